@@ -39,6 +39,9 @@ void candidate_describe(Candidate *candidate, const Plan *plan)
         .flops_per_token = (int64_t)plan_flops_per_token(plan),
         .tokens_per_step = plan->tokens_per_step,
         .ops = plan->node_count,
+        .rows = plan->rows,
+        .recompute = plan->recompute,
+        .fp8 = plan->fp8,
     };
 }
 

@@ -118,6 +118,8 @@ static const Field experiment_fields[] = {
 static const Field size_fields[] = {
     FIELD(PlanSize, params, INT64),          FIELD(PlanSize, flops_per_token, INT64),
     FIELD(PlanSize, tokens_per_step, INT64), FIELD(PlanSize, ops, INT),
+    FIELD(PlanSize, rows, INT),              FIELD(PlanSize, recompute, INT),
+    FIELD(PlanSize, fp8, INT),
     {0},
 };
 static const Field training_fields[] = {

@@ -98,7 +98,7 @@ int review_seeds_wanted(const Journal *journal, const Experiment *experiment)
 static bool same_size(PlanSize a, PlanSize b)
 {
     return a.params == b.params && a.flops_per_token == b.flops_per_token && a.tokens_per_step == b.tokens_per_step &&
-           a.ops == b.ops;
+           a.ops == b.ops && a.rows == b.rows && a.recompute == b.recompute && a.fp8 == b.fp8;
 }
 
 static bool is_simpler(PlanSize plan, PlanSize than)

@@ -321,6 +321,14 @@ def test_a_slow_training_is_flagged_and_run_again(lab):
     assert rows[2]["trainings"] == "2" and "ran slowly" in rows[2]["notes"]
 
 
+@pytest.mark.parametrize("setting", [{"FP8": 1}, {"RECOMPUTE": 1}, {"DEVICE_BATCH_SIZE": 1}])
+@pytest.mark.parametrize("rate", [500, 2000])
+def test_a_setting_that_changes_the_speed_is_not_taken_for_a_slow_card(lab, setting, rate):
+    with LlmServer([proposal(f"gain=0.01 rate={rate}", **setting)]) as server:
+        lab.run("--max", 2, "--budget", 1, "--judge", "strict", env=server.anthropic_env)
+    assert lab.statuses() == ["baseline", "keep"] and len(lab.calls(0)) == len(lab.calls(1)) == 1
+
+
 def test_a_slow_baseline_gives_no_false_win(lab):
     with LlmServer(ideas("gain=-0.001")) as server:
         lab.run("--max", 2, "--budget", 1, env=server.anthropic_env | {"BASELINE": "rate=600,1000 luck=0.03,0"})
