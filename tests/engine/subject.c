@@ -80,8 +80,8 @@ Backend *cpu_backend(void)
 Subject subject_open(const Plan *plan, Backend *backend, bool no_reuse)
 {
     Error err;
-    Subject subject = {plan, .count = ROWS * plan->seq};
-    subject.tokens = xcalloc(subject.count + ROWS, sizeof *subject.tokens);
+    Subject subject = {plan, .count = plan->rows * plan->seq};
+    subject.tokens = xcalloc(subject.count + plan->rows, sizeof *subject.tokens);
     subject.losses = xcalloc(subject.count, sizeof *subject.losses);
     assert_ok(engine_open(&subject.engine, backend, plan, (EngineOptions){7, BOS, .no_reuse = no_reuse}, &err));
     subject_draw_tokens(&subject, 0);
@@ -98,7 +98,7 @@ void subject_close(Subject *subject)
 void subject_draw_tokens(Subject *subject, uint64_t seed)
 {
     Random random = {seed};
-    for (int i = 0; i < subject->count + ROWS; i++)
+    for (int i = 0; i < subject->count + subject->plan->rows; i++)
         subject->tokens[i] = random_below(&random, 9) ? (int32_t)random_below(&random, BOS) : BOS;
 }
 

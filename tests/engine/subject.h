@@ -18,8 +18,8 @@ Plan *zoo_plan(const char *model, int seq);
 typedef struct {
     const Plan *plan;
     Engine *engine;
-    int32_t *tokens; // [ROWS, seq + 1]
-    int count;       // ROWS * seq
+    int32_t *tokens; // [plan->rows, seq + 1]
+    int count;       // plan->rows * seq
     float *losses;   // [count], of the latest pass
 } Subject;
 

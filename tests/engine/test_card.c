@@ -6,6 +6,8 @@
 
 enum { CARD_SEQ = 128 };
 static const char *const other_models[] = {"1", "2", "3", "4", "5", "6", "clip", "average", NULL};
+static const char *const odd_shapes[] = {"width 384, 72 rows", "width 640, ratio 3.5", "width 896, grouped heads of 64",
+                                         NULL};
 
 // Bounds on |got - want| / |want|.
 #define LOSSES 6e-3
@@ -87,6 +89,7 @@ int main(int argc, char **argv)
     struct CMUnitTest tests[64];
     int count = add_tests(tests, op_models);
     count += add_tests(tests + count, other_models);
+    count += add_tests(tests + count, odd_shapes);
     tests[count++] = (struct CMUnitTest)cmocka_unit_test(fp8);
     int failed = _cmocka_run_group_tests("models", tests, count, zoo_open, zoo_close);
     card->close(card);

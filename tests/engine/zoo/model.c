@@ -1,4 +1,4 @@
-// Small models for the engine's tests, chosen by the variable MODEL: a name from the table at the end, or a number,
+// Small models for the engine's tests, chosen by the variable MODEL: a name from one of the tables, or a number,
 // which seeds a random model. Weights are random, since zeros would hide most gradients.
 #include "base/memory.h"
 #include "base/random.h"
@@ -57,9 +57,11 @@ static Tensor only_embed(Model *m, Tensor x)
     return x;
 }
 
+// A mix reads the norm of an embedding from its table. Here two such norms have one table.
 static Tensor with_norm(Model *m, Tensor x)
 {
-    return mix(m, {norm(m, x)}, {x});
+    Tensor first = norm(m, x), second = norm(m, x);
+    return mix(m, {first, scalar(m, "a", around_one())}, {x}, {second, .scale = 0.5}, {first, .scale = -0.25});
 }
 
 static Tensor with_linear(Model *m, Tensor x)
@@ -193,6 +195,31 @@ static Tensor with_average(Model *m, Tensor x)
     return with_linear(m, with_ngrams(m, x));
 }
 
+// ---- A block of the real model, in shapes that do not fill the card's tiles ----
+
+static const struct OddShape {
+    const char *name;
+    int width, head_dim, kv_heads, hidden, rows;
+} odd_shapes[] =
+    {
+        {"width 384, 72 rows", 384, 128, 3, 1536, 72},
+        {"width 640, ratio 3.5", 640, 128, 5, 2240, 2},
+        {"width 896, grouped heads of 64", 896, 64, 2, 3584, 3},
+},
+  *odd_shape;
+
+static Tensor with_odd_shape(Model *m, Tensor x)
+{
+    run = (Training){.tokens_per_step = (long)odd_shape->rows * sequence_length(m), .max_rows = odd_shape->rows};
+    Tensor x0 = norm(m, x);
+    x = mix(m, {x0, scalar(m, "resid", around_one())}, {x0});
+    Attention a = heads(x, x.width / odd_shape->head_dim, odd_shape->kv_heads, odd_shape->head_dim);
+    a.values[0] = (ValueTable){table(m, "values", a.kv_heads * a.head_dim, around_one()), 32, spread(32)};
+    x = attention(m, norm(m, x), a);
+    x = mlp(m, norm(m, x), hidden(x, odd_shape->hidden));
+    return norm(m, mix(m, {x}, {x0, scalar(m, "skip", around_one())}));
+}
+
 // ---- Random models ----
 
 static int below(int bound)
@@ -312,6 +339,9 @@ void build(Model *m)
     Tensor (*body)(Model *, Tensor) = chance.state ? random_model : NULL;
     for (size_t i = 0; i < COUNT_OF(models); i++)
         body = strcmp(name, models[i].name) == 0 ? models[i].body : body;
+    for (size_t i = 0; i < COUNT_OF(odd_shapes); i++)
+        odd_shape = strcmp(name, odd_shapes[i].name) == 0 ? &odd_shapes[i] : odd_shape;
+    body = odd_shape ? with_odd_shape : body;
     require(body, "there is no model '%s'", name);
 
     adam = adamw(m, "adam", (AdamW){.lr = 0.01, .beta1 = 0.8, .beta2 = 0.95, .eps = 1e-6, .decay = 0.1});
@@ -320,7 +350,7 @@ void build(Model *m)
     matrices = muon(m, "matrices", (Muon){0.02, 0.95, .momentum = momentum, .steps = 2, .coefficients = steps});
     run = (Training){.tokens_per_step = 2L * sequence_length(m), .max_rows = 2};
 
-    int width = chance.state ? 32 << below(3) : 32;
+    int width = odd_shape ? odd_shape->width : chance.state ? 32 << below(3) : 32;
     head = (HeadLoss){.softcap = 3, .weights = {adam, normal(1 / sqrt(width))}};
     Tensor x = body(m, embed(m, table(m, "embedding", width, around_one())));
     head_loss(m, x, head);
