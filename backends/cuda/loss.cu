@@ -30,19 +30,6 @@ static __device__ float fast_exp2(float x)
     return x;
 }
 
-static __device__ float block_max(float x)
-{
-    __shared__ float parts[32];
-    for (int step = 16; step > 0; step /= 2)
-        x = fmaxf(x, __shfl_xor_sync(~0U, x, step));
-    if (threadIdx.x % 32 == 0)
-        parts[threadIdx.x / 32] = x;
-    __syncthreads();
-    for (int warp = 0; warp < blockDim.x / 32; warp++)
-        x = fmaxf(x, parts[warp]);
-    return x;
-}
-
 template <int VECTORS, bool GRADIENT, bool FP8>
 static __global__ void __launch_bounds__(1024, 1) loss_kernel(LossArgs a, Fp8Scale scale)
 {

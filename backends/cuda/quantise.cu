@@ -4,18 +4,6 @@
 
 constexpr int THREADS = 256, TILE_ROWS = 128, TILE_COLS = 64;
 
-static __device__ float block_max(float x)
-{
-    __shared__ float parts[THREADS / 32];
-    x = __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(x))); // floats above 0 order as their bits do
-    if (threadIdx.x % 32 == 0)
-        parts[threadIdx.x / 32] = x;
-    __syncthreads();
-    for (float part : parts)
-        x = fmaxf(x, part);
-    return x;
-}
-
 // THREADS blocks; a warp takes a row at a time.
 static __global__ void __launch_bounds__(THREADS) longest_kernel(QuantiseArgs a, float *longest)
 {

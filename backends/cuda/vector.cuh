@@ -134,6 +134,20 @@ __device__ inline float row_sum(float x)
     return one[0];
 }
 
+// Over a block of whole warps along x. The whole block must call it, and only once.
+__device__ inline float block_max(float x)
+{
+    __shared__ float parts[32];
+    for (int step = 16; step > 0; step /= 2)
+        x = fmaxf(x, __shfl_xor_sync(~0U, x, step));
+    if (threadIdx.x % 32 == 0)
+        parts[threadIdx.x / 32] = x;
+    __syncthreads();
+    for (int warp = 0; warp < blockDim.x / 32; warp++)
+        x = fmaxf(x, parts[warp]);
+    return x;
+}
+
 __device__ inline float inverse_rms(float squares, int width)
 {
     return rsqrtf(squares / width + RMS_EPSILON);

@@ -8,7 +8,7 @@
 // into spare registers; its epilogue and its stores are spread over the next tile's products.
 #include "backends/cuda/hopper/product.h"
 
-#include "backends/cuda/hopper/cluster.cuh"
+#include "backends/cuda/hopper/pipeline.cuh"
 #include "backends/cuda/hopper/product_epilogues.cuh"
 
 struct Tiling {
@@ -16,13 +16,13 @@ struct Tiling {
     int cluster; // blocks: 1 or 2
 };
 
-// The tuner times them all for each shape. Calling later tiles into L2 ahead of time only slows them.
+// The tuner times them all for each shape. Calling later tiles into L2 ahead of time only slows them, and at width 640
+// the tall tiling beats a wide one that ends each row with half a tile.
 constexpr Tiling TILINGS[] = {{true, 2}, {true, 1}, {false, 2}};
 
-constexpr int STEP_K = PANEL_COLS, CONSUMER_WARPS = 8, THREADS = 3 * WARPGROUP;
+constexpr int STEP_K = PANEL_COLS;
 constexpr int B_PANEL_BYTES = 64 * PANEL_ROW_BYTES, OUT_PANEL_BYTES = 16 * PANEL_ROW_BYTES;
 constexpr int MAX_FP8_DEPTH = 4096; // a longer sum would lose its small terms, which cuBLASLt's kernels keep
-constexpr int STAGE_BYTES = (128 + 256) * PANEL_ROW_BYTES;
 
 struct Problem {
     CUtensorMap a, b, c, other;
@@ -31,48 +31,20 @@ struct Problem {
     int steps, tiles_across, tiles; // a tile here is a whole cluster's
 };
 
-// Shared memory: the stages, two panels for each warp's stores, the epilogue's floats, and the barriers.
-struct Layout {
-    static constexpr int STAGES = 4, OUT = STAGES * STAGE_BYTES, FLOATS = OUT + CONSUMER_WARPS * 2 * OUT_PANEL_BYTES;
-    static constexpr int BARRIERS = FLOATS + 4 * EPILOGUE_SHARED_FLOATS;
-    static constexpr int BYTES = BARRIERS + 8 * (2 * STAGES + CONSUMER_WARPS) + 1024;
-    static_assert(BYTES <= MAX_SHARED_BYTES);
-
-    uint32_t base;
-    DEVICE uint32_t stage(int s) const
-    {
-        return base + s * STAGE_BYTES;
-    }
+// Beside the stages: two panels for each warp's stores, the epilogue's floats, and a barrier for each warp.
+constexpr int FLOATS_AT = CONSUMER_WARPS * 2 * OUT_PANEL_BYTES, BARRIERS_AT = FLOATS_AT + 4 * EPILOGUE_SHARED_FLOATS;
+struct Layout : Pipeline<BARRIERS_AT + 8 * CONSUMER_WARPS> {
     DEVICE uint32_t out(int warp, int panel) const
     {
-        return base + OUT + (2 * warp + panel % 2) * OUT_PANEL_BYTES;
+        return own((2 * warp + panel % 2) * OUT_PANEL_BYTES);
     }
     DEVICE float *floats() const
     {
-        return static_cast<float *>(__cvta_shared_to_generic(base + FLOATS));
-    }
-    DEVICE uint32_t full(int s) const
-    {
-        return base + BARRIERS + 8 * s;
-    }
-    DEVICE uint32_t empty(int s) const
-    {
-        return full(STAGES + s);
+        return static_cast<float *>(__cvta_shared_to_generic(own(FLOATS_AT)));
     }
     DEVICE uint32_t other_full(int warp) const
     {
-        return full(2 * STAGES + warp);
-    }
-};
-
-struct Ring {
-    int stage = 0, parity = 0;
-    DEVICE void advance()
-    {
-        if (++stage == Layout::STAGES) {
-            stage = 0;
-            parity ^= 1;
-        }
+        return own(BARRIERS_AT + 8 * warp);
     }
 };
 
@@ -101,12 +73,12 @@ template <bool WIDE> struct Tiles {
 
 template <bool WIDE, Major B, class Epi> static DEVICE void produce(const Problem &p, Layout shared)
 {
-    Ring ring;
+    Cursor<STAGES> ring;
     for (Tiles<WIDE> tile{p}; tile.more(); tile.next()) {
         int row = tile.row(), col = tile.col();
         for (int k = 0; k < p.steps * STEP_K; k += STEP_K, ring.advance()) {
-            uint32_t to = shared.stage(ring.stage), full = shared.full(ring.stage);
-            barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
+            uint32_t to = shared.stage(ring.slot()), full = shared.full(ring.slot());
+            barrier_wait(shared.empty(ring.slot()), ring.parity() ^ 1);
             barrier_expect(full, STAGE_BYTES);
             load_panel(to, &p.a, row, k, full);
             to += tile.ROWS * PANEL_ROW_BYTES;
@@ -217,7 +189,7 @@ template <bool WIDE, Major B, class Epi> static DEVICE void consume(const Proble
         if (lane < p.tiling.cluster)
             barrier_arrive_in(shared.empty(stage), lane);
     };
-    Ring ring;
+    Cursor<STAGES> ring;
     float sums[PARTS][EACH];
     Outgoing<WIDE, Epi> last = {p, shared, warp, lane};
     bool has_last = false;
@@ -228,12 +200,12 @@ template <bool WIDE, Major B, class Epi> static DEVICE void consume(const Proble
         __syncwarp();
         int last_stage = 0;
         for (int step = 0; step < p.steps; step++, ring.advance()) {
-            barrier_wait(shared.full(ring.stage), ring.parity);
-            multiply_stage<B, Epi::A>(sums, shared.stage(ring.stage), group, step > 0);
+            barrier_wait(shared.full(ring.slot()), ring.parity());
+            multiply_stage<B, Epi::A>(sums, shared.stage(ring.slot()), group, step > 0);
             wgmma_wait<1>();
             if (step > 0)
                 release(last_stage);
-            last_stage = ring.stage;
+            last_stage = ring.slot();
 #pragma unroll
             for (int panel = 0; panel < last.PANELS; panel++)
                 if (has_last && step == panel * p.steps / last.PANELS + delay)
@@ -259,32 +231,13 @@ template <bool WIDE, Major B, class Epi> static DEVICE void consume(const Proble
 template <bool WIDE, Major B, class Epi>
 static __global__ void __launch_bounds__(THREADS, 1) product_kernel(const __grid_constant__ Problem p)
 {
-    extern __shared__ char memory[];
-    const Layout shared{(shared_address(memory) + 1023) & ~1023U};
-    int warp = warp_uniform(threadIdx.x / 32);
+    const Layout shared;
     Epi::start(p.args, shared.floats());
-    if (threadIdx.x == 0) {
-        for (int stage = 0; stage < shared.STAGES; stage++) {
-            barrier_init(shared.full(stage), 1);
-            barrier_init(shared.empty(stage), CONSUMER_WARPS * p.tiling.cluster);
-        }
-        for (int i = 0; i < CONSUMER_WARPS; i++)
-            barrier_init(shared.other_full(i), 1);
-        fence_shared_for_async();
-    }
-    __syncwarp();
-    cluster_sync();
-    if (warp >= CONSUMER_WARPS) {
-        registers_shrink<24>();
-        if (threadIdx.x == 32 * CONSUMER_WARPS)
-            produce<WIDE, B, Epi>(p, shared);
-    } else {
-        registers_grow<240>();
-        consume<WIDE, B, Epi>(p, shared, warp);
-    }
-    // A block stays until its partner has stopped signalling it.
-    __syncwarp();
-    cluster_sync();
+    for (int warp = 0; threadIdx.x == 0 && warp < CONSUMER_WARPS; warp++)
+        barrier_init(shared.other_full(warp), 1);
+    shared.run(
+        p.tiling.cluster, [&] { produce<WIDE, B, Epi>(p, shared); },
+        [&](int warp) { consume<WIDE, B, Epi>(p, shared, warp); });
 }
 
 struct Kernel {

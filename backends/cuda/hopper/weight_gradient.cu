@@ -5,16 +5,14 @@
 // A block takes a 128 x 256 tile over a share of k, and the two blocks of a cluster share each read of b.
 #include "backends/cuda/hopper/product.h"
 
-#include "backends/cuda/hopper/cluster.cuh"
 #include "backends/cuda/hopper/fp8.cuh"
-#include "backends/cuda/hopper/ring.cuh"
+#include "backends/cuda/hopper/pipeline.cuh"
 
 namespace
 {
 
-constexpr int ROWS = 128, COLS = 256, STEP_K = 128, STAGES = 4, CONSUMER_WARPS = 8, THREADS = 3 * WARPGROUP;
-constexpr int A_BYTES = STEP_K * ROWS, STAGE_BYTES = A_BYTES + COLS * STEP_K;
-constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + 16 * STAGES + 1024;
+constexpr int ROWS = 128, COLS = 256, STEP_K = 128, A_BYTES = STEP_K * ROWS;
+static_assert(STAGE_BYTES == A_BYTES + COLS * STEP_K);
 constexpr int STEPS_BETWEEN_CARRIES = 4; // at 16, a sum of terms of one sign comes out 1% short
 
 struct Problem {
@@ -24,21 +22,7 @@ struct Problem {
     float *partials; // [gridDim.z] of c's shape, unless there is one share
 };
 
-struct Layout {
-    uint32_t base;
-    DEVICE uint32_t stage(int s) const
-    {
-        return base + s * STAGE_BYTES;
-    }
-    DEVICE uint32_t full(int s) const
-    {
-        return stage(STAGES) + 8 * s;
-    }
-    DEVICE uint32_t empty(int s) const
-    {
-        return full(STAGES + s);
-    }
-};
+using Layout = Pipeline<0>;
 
 DEVICE void produce(const Problem &p, Layout shared, int first, int last)
 {
@@ -144,30 +128,10 @@ template <Fp8Format A>
 __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(THREADS, 1)
     weight_gradient_kernel(const __grid_constant__ Problem p)
 {
-    extern __shared__ __align__(1024) uint8_t dynamic_shared[];
-    const Layout shared{(shared_address(dynamic_shared) + 1023) & ~1023U};
-    int warp = warp_uniform(threadIdx.x / 32);
+    const Layout shared;
     int first = p.steps * blockIdx.z / gridDim.z, last = p.steps * (blockIdx.z + 1) / gridDim.z;
-    if (threadIdx.x == 0) {
-        for (int stage = 0; stage < STAGES; stage++) {
-            barrier_init(shared.full(stage), 1);
-            barrier_init(shared.empty(stage), 2 * CONSUMER_WARPS);
-        }
-        fence_shared_for_async();
-    }
-    __syncwarp();
-    cluster_sync();
-    if (warp >= CONSUMER_WARPS) {
-        registers_shrink<24>();
-        if (threadIdx.x == 32 * CONSUMER_WARPS)
-            produce(p, shared, first, last);
-    } else {
-        registers_grow<240>();
-        consume<A>(p, shared, last - first, warp);
-    }
-    // A block stays until its partner has stopped signalling it.
-    __syncwarp();
-    cluster_sync();
+    shared.run(
+        2, [&] { produce(p, shared, first, last); }, [&](int warp) { consume<A>(p, shared, last - first, warp); });
 }
 
 __global__ void add_shares_kernel(float4 *c, const float4 *partials, int64_t count, int shares)
@@ -208,12 +172,13 @@ cudaError_t hopper_weight_gradient(const ProductArgs *a, void *workspace, size_t
     grid.z = count_shares(grid.x * grid.y, min(room, int64_t{p.steps / STAGES}), sms);
     p.partials = grid.z > 1 ? static_cast<float *>(workspace) : nullptr;
     auto kernel = a->a8.format == FP8_E4M3 ? weight_gradient_kernel<FP8_E4M3> : weight_gradient_kernel<FP8_E5M2>;
-    for (cudaError_t status : {encode_panel_map(&p.a, a->a, a->k, a->m / 2, a->m / 2, STEP_K),
-                               encode_panel_map(&p.b, a->b, a->n, a->k / 2, a->k / 2, COLS / 2),
-                               cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES)})
+    for (cudaError_t status :
+         {encode_panel_map(&p.a, a->a, a->k, a->m / 2, a->m / 2, STEP_K),
+          encode_panel_map(&p.b, a->b, a->n, a->k / 2, a->k / 2, COLS / 2),
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Layout::BYTES)})
         if (status != cudaSuccess)
             return status;
-    kernel<<<grid, THREADS, SHARED_BYTES, stream>>>(p);
+    kernel<<<grid, THREADS, Layout::BYTES, stream>>>(p);
     if (p.partials)
         add_shares_kernel<<<(count / 4 + 255) / 256, 256, 0, stream>>>(
             static_cast<float4 *>(a->c), static_cast<float4 *>(workspace), count / 4, grid.z);
