@@ -41,12 +41,19 @@ constexpr int BATCH = 8; // positions whose loads are in flight together
 template <bool HOPPER>
 static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carries carries, int chunk)
 {
-    extern __shared__ float dots[]; // [BATCH, blockDim.x]
-    int64_t begin = int64_t{blockIdx.x} * chunk, end = min(begin + chunk, a.tokens);
-    int column = 8 * threadIdx.x, id = a.ids[a.order[begin]];
-    int group_threads = a.gates ? a.width / a.groups / 8 : 1;
+    extern __shared__ int2 entries[];                         // [chunk], each a token and its id
+    float *dots = reinterpret_cast<float *>(entries + chunk); // [BATCH, blockDim.x]
+    int64_t begin = int64_t{blockIdx.x} * chunk;
+    int count = min(int64_t{chunk}, a.tokens - begin), id_before = begin > 0 ? a.ids[a.order[begin - 1]] : -1;
+    for (int i = threadIdx.x; i < chunk; i += blockDim.x) {
+        int token = a.order[begin + min(i, count - 1)];
+        entries[i] = {token, a.ids[token]};
+    }
+    __syncthreads();
+    int column = 8 * threadIdx.x, id = entries[0].y;
+    int group_threads = a.gates ? a.width / a.groups / 8 : 1, own_group = threadIdx.x / group_threads;
     bool active = column < a.width;
-    bool carried = begin > 0 && a.ids[a.order[begin - 1]] == id;
+    bool carried = id == id_before;
     if (threadIdx.x == 0)
         carries.ids[blockIdx.x] = carried ? id : -1;
     Vec sum = {};
@@ -59,37 +66,36 @@ static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carr
         sum = {};
     };
 
-    for (int64_t first = begin; first < end; first += BATCH) {
-        int ids[BATCH];
+    for (int first = 0; first < count; first += BATCH) {
         float gates[BATCH];
         uint4 dy[BATCH], rows[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            int64_t token = a.order[min(first + i, end - 1)];
-            ids[i] = a.ids[token];
-            dy[i] = load_raw_if(active && first + i < end, a.dy, token * a.stride + column);
-            gates[i] = active && a.gates ? a.gates[token * a.groups + threadIdx.x / group_threads] : 1;
+            int64_t token = entries[first + i].x, row = entries[first + i].y;
+            dy[i] = load_raw_if(active && first + i < count, a.dy, token * a.stride + column);
+            rows[i] = load_raw_if(active && a.gates, a.table, row * a.width + column);
+            gates[i] = active && a.gates ? a.gates[token * a.groups + own_group] : 1;
         }
 #pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            rows[i] = load_raw_if(active && a.gates, a.table, int64_t{ids[i]} * a.width + column);
-#pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            if (ids[i] != id)
+            if (entries[first + i].y != id)
                 end_run();
-            id = ids[i];
+            id = entries[first + i].y;
             sum = sum + gates[i] * widen(dy[i]);
             dots[i * blockDim.x + threadIdx.x] = dot(widen(dy[i]), widen(rows[i]));
         }
         if (!a.gates)
             continue;
         __syncthreads();
-        for (int job = threadIdx.x; job < BATCH * a.groups && first + job / a.groups < end; job += blockDim.x) {
+        for (int job = threadIdx.x; job < BATCH * a.groups && first + job / a.groups < count; job += blockDim.x) {
             int i = job / a.groups, group = job % a.groups;
             float total = 0;
-            for (int thread = 0; thread < group_threads; thread++)
+            // Neighbours start at different places, and so in different banks.
+            int thread = job % group_threads;
+#pragma unroll 4
+            for (int n = 0; n < group_threads; n++, thread = thread + 1 == group_threads ? 0 : thread + 1)
                 total += dots[i * blockDim.x + group * group_threads + thread];
-            a.dgates[int64_t{a.order[first + i]} * a.groups + group] = total;
+            a.dgates[int64_t{entries[first + i].x} * a.groups + group] = total;
         }
         __syncthreads();
     }
@@ -134,7 +140,8 @@ void cuda_lookup_backward(Backend *self, const LookupArgs *args)
     Carries carries = {reinterpret_cast<int32_t *>(sums + int64_t{chunks} * args->width), sums};
     auto sum_runs = cuda->hopper ? backward_kernel<true> : backward_kernel<false>;
     auto sum_carries = cuda->hopper ? carries_kernel<true> : carries_kernel<false>;
-    sum_runs<<<chunks, threads, BATCH * threads * sizeof(float), cuda->stream>>>(*args, carries, chunk);
+    size_t shared_bytes = chunk * sizeof(int2) + BATCH * threads * sizeof(float);
+    sum_runs<<<chunks, threads, shared_bytes, cuda->stream>>>(*args, carries, chunk);
     sum_carries<<<chunks, threads, 0, cuda->stream>>>(*args, carries);
     CUDA_LAUNCHED(cuda);
 }
