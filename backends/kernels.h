@@ -113,6 +113,10 @@ typedef struct {
     MixTerm terms[MAX_MIX_TERMS];
     void *sum, *normed;         // forward; either may be NULL
     const void *dsum, *dnormed; // backward; either may be NULL. The sum is computed again from the terms.
+    // A term whose x is `table` has row_scales[t] * table[ids[t],:] for token t. Its dx still has a row for each token.
+    const void *table; // or NULL
+    const int32_t *ids;
+    const float *row_scales;
 } MixArgs;
 
 // gates[t,g] = scale * sigmoid(x[t, :inputs] . weight[g,:])

@@ -29,11 +29,22 @@ static float coefficient(const MixTerm *term)
     return term->weight ? term->scale * *term->weight : term->scale;
 }
 
+static const float *term_row(const MixArgs *args, int i, int64_t t)
+{
+    const void *x = args->terms[i].x;
+    return row_of(x, x == args->table ? args->ids[t] : t, args->width);
+}
+
+static float row_scale(const MixArgs *args, int i, int64_t t)
+{
+    return args->terms[i].x == args->table ? args->row_scales[t] : 1;
+}
+
 static void sum_terms(const MixArgs *args, int64_t t, float *sum)
 {
     for (int i = 0; i < args->count; i++) {
-        const MixTerm *term = &args->terms[i];
-        vector_scale_add(args->width, sum, coefficient(term), row_of(term->x, t, args->width), i ? sum : NULL);
+        float scale = coefficient(&args->terms[i]) * row_scale(args, i, t);
+        vector_scale_add(args->width, sum, scale, term_row(args, i, t), i ? sum : NULL);
     }
 }
 
@@ -67,7 +78,7 @@ static void mix_backward_token(const MixArgs *args, int64_t t, float *dots)
     }
 
     for (int i = 0; i < args->count; i++)
-        dots[i] = args->terms[i].dweight ? vector_dot(n, dsum, row_of(args->terms[i].x, t, n)) : 0;
+        dots[i] = args->terms[i].dweight ? row_scale(args, i, t) * vector_dot(n, dsum, term_row(args, i, t)) : 0;
     for (int i = 0; i < args->count; i++) {
         const MixTerm *term = &args->terms[i];
         float total = 0;

@@ -116,6 +116,8 @@ const Case cases[] = {
 
     BOTH_WAYS(mix, "baseline",       2051, 512, .terms = "AB", .sum = true, .normed = true, .add = ADD_IN_PLACE),
     BOTH_WAYS(mix, "first layer",    131, 640, .terms = "AA", .sum = true, .normed = true),
+    BOTH_WAYS(mix, "table",          2051, 640, .terms = "AT", .vocab = 301, .sum = true, .normed = true, .add = ADD_OTHER),
+    BOTH_WAYS(mix, "table twice",    131, 512, .terms = "TaT", .vocab = 77, .sum = true, .normed = true),
     BOTH_WAYS(mix, "one term",       3, 8, .terms = "A", .sum = true),
     BOTH_WAYS(mix, "no weights",     77, 384, .terms = "ab", .sum = true, .add = ADD_OTHER),
     BOTH_WAYS(mix, "only normed",    65, 896, .terms = "aBC", .normed = true),

@@ -27,7 +27,7 @@ typedef struct Case {
     HeadShape heads;
     int rows, window;
 
-    // mix: a letter for each term's x, in upper case if the term has a weight
+    // mix: a letter for each term's x, in upper case if the term has a weight; t is a table of `vocab` rows
     const char *terms;
     bool sum, normed;
 

@@ -26,6 +26,16 @@ void drive_norm_backward(Trial *trial, const Case *shape)
     trial->backend->norm_backward(trial->backend, &a);
 }
 
+// Skewed ids are like text's: a few take most positions, and many take none. The last id is always there.
+static int32_t *random_ids(Trial *trial, const Case *shape)
+{
+    int32_t *ids = xcalloc(shape->tokens, sizeof *ids);
+    for (int t = 0; t < shape->tokens; t++)
+        ids[t] = shape->vocab * pow(random_uniform(&trial->random), shape->skewed ? 12 : 1);
+    ids[shape->tokens / 2] = shape->vocab - 1;
+    return ids;
+}
+
 // The first term that has the same x as term i.
 static int first_use(const char *terms, int i)
 {
@@ -44,6 +54,13 @@ static MixArgs mix_inputs(Trial *trial, const Case *shape, float *first_x)
         if (first == i)
             a.terms[i].x =
                 input(trial, "x", ACTIVATIONS, elements(shape), i ? bell(trial, elements(shape), 1) : first_x);
+        if (first == i && tolower(shape->terms[i]) == 't') {
+            int32_t *ids = random_ids(trial, shape);
+            a.table = a.terms[i].x;
+            a.ids = input_bytes(trial, "ids", ids, a.tokens * sizeof *ids);
+            a.row_scales = floats(trial, "row scales", a.tokens, 0.5F, 2);
+            free(ids);
+        }
         a.terms[i].x = a.terms[first].x;
         a.terms[i].scale = scales[i];
         if (isupper(shape->terms[i]))
@@ -104,16 +121,6 @@ void drive_gate_backward(Trial *trial, const Case *shape)
     a.dweight = gradient(trial, "dweight", a.groups * a.inputs, FP32);
     a.dx = updated(trial, "dx", ACTIVATIONS, elements(shape), bell(trial, elements(shape), 0.25F), ROUNDED_ONCE);
     trial->backend->gate_backward(trial->backend, &a);
-}
-
-// Skewed ids are like text's: a few take most positions, and many take none. The last id is always there.
-static int32_t *random_ids(Trial *trial, const Case *shape)
-{
-    int32_t *ids = xcalloc(shape->tokens, sizeof *ids);
-    for (int t = 0; t < shape->tokens; t++)
-        ids[t] = shape->vocab * pow(random_uniform(&trial->random), shape->skewed ? 12 : 1);
-    ids[shape->tokens / 2] = shape->vocab - 1;
-    return ids;
 }
 
 static int by_id_then_position(const void *left, const void *right, void *ids)

@@ -1,7 +1,7 @@
 // y = x / rms(x). The norm of a mix is left to the mix, which has the row in hand.
-#include "train/walk.h"
+#include "train/ops/norm.h"
 
-enum { RSTD };
+#include "train/walk.h"
 
 static bool done_by_mix(const Walk *w, const PlanNode *node)
 {
@@ -13,9 +13,9 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     if (done_by_mix(w, node))
         return;
     state->value = new_activation(w, node->width);
-    state->kept[RSTD] = new_floats(w, 1);
+    state->kept[NORM_RSTD] = new_floats(w, 1);
     NormArgs args = {w->tokens, node->width, .x = at(w, w->nodes[node->x].value), .y = at(w, state->value),
-                     .rstd = at(w, state->kept[RSTD])};
+                     .rstd = at(w, state->kept[NORM_RSTD])};
     LAUNCH(w->launcher, norm_forward, args, row_cost(w, "norm", 2L * node->width));
 }
 
@@ -27,7 +27,7 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     NormArgs args = {w->tokens,
                      node->width,
                      .y = at(w, state->value),
-                     .rstd = at(w, state->kept[RSTD]),
+                     .rstd = at(w, state->kept[NORM_RSTD]),
                      .dy = at(w, state->gradient),
                      .dx_add = at(w, dx.so_far),
                      .dx = at(w, dx.sum)};
