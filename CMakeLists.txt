@@ -65,6 +65,8 @@ embed_text(core kernel_reference_main_text kernels/device/reference_main.c.in)
 embed_text(core kernel_product_text kernels/device/product_hopper.cu)
 embed_text(core kernel_ptx_text backends/cuda/hopper/ptx.cuh)
 embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
+include(cmake/SourceHash.cmake)
+add_source_hash(core trainer_source_hash backends data train)
 include(cmake/Commands.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)

@@ -26,7 +26,7 @@ typedef struct {
     int64_t total_tokens, num_steps, num_params;
     int depth, epoch;
     char chip[128];
-    char build[64];             // the program's version and backends
+    char build[64];             // the program's version, its backends and a hash of the trainer's source
     char promoted_kernels[512]; // the ids of those that ran, between spaces
     Protocol protocol;
     Digest plan_hash, dataset_hash;

@@ -14,6 +14,8 @@
 
 static const double LOSS_SMOOTHING = 0.9, WORST_LOSS = 100;
 
+extern const char trainer_source_hash[];
+
 #ifdef AUTORESEARCH_HAVE_CUDA
 #define BUILD_NAME AUTORESEARCH_VERSION " cpu+cuda"
 #else
@@ -36,10 +38,10 @@ TrainSummary train_job_summary(const TrainJob *job)
     TrainSummary summary = {.status = TRAIN_FAILED,
                             .num_params = plan_parameters(job->plan),
                             .depth = job->plan->depth,
-                            .build = BUILD_NAME,
                             .protocol = job->protocol,
                             .plan_hash = job->plan->hash,
                             .dataset_hash = dataset_info(job->dataset)->hash};
+    snprintf(summary.build, sizeof summary.build, BUILD_NAME " %s", trainer_source_hash);
     memcpy(summary.chip, job->hardware->chip, sizeof summary.chip);
     return summary;
 }
