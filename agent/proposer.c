@@ -338,8 +338,8 @@ static int greet_llm(Proposer *proposer, Error *err)
     int status = llm_check(&reply, proposer->llm, err);
     proposer->unreported = reply.usage;
     if (status == 0) {
-        say(proposer, "Proposals come from %s at %s, in turn with the optimiser", llm_model(proposer->llm),
-            llm_host(proposer->llm));
+        say(proposer, "Proposals come from %s at %s%s", llm_model(proposer->llm), llm_host(proposer->llm),
+            proposer->options.llm_share < 1 ? ", in turn with the optimiser" : "");
     } else if (reply.outcome == LLM_OUTAGE) {
         say(proposer,
             "The LLM is unavailable, so key and model are unchecked; the optimiser proposes until it answers: %s",

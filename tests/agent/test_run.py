@@ -130,7 +130,8 @@ def test_a_hopeless_training_is_stopped_early_unless_that_is_turned_off(lab):
     usual = [f"curve={i / 100} gain={-i / 300}" for i in range(1, 7)]
     with LlmServer(ideas(*usual, "curve=3 do=hang", "curve=3 wait=0.3 gain=-1")) as server:
         env = server.anthropic_env | {"BASELINE": "curve=0"}
-        lab.run("--max", 8, "--llm-share", 1, env=env)
+        done = lab.run("--max", 8, "--llm-share", 1, env=env)
+        assert "Proposals come from" in done.stdout and "with the optimiser" not in done.stdout
         assert lab.statuses()[-1] == "early_stop" and not is_alive(lab.calls()[-1]["pid"])
         lab.run("--max", 9, "--llm-share", 1, "--no-early-stop", env=env)
     assert lab.statuses()[-1] == "discard" and lab.rows()[-2]["val_bpb"] == "0.000000"
