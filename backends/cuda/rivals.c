@@ -29,6 +29,7 @@ struct LibraryCall {
     bool attends;
     ProductArgs product;
     AttentionArgs attention;
+    void *graph; // of the trainer's kernel, once that has been rehearsed
     cudaDataType input_type, output_type;
     cublasOperation_t b_operation, a_operation;
     cublasLtMatmulDesc_t desc;
@@ -56,7 +57,9 @@ int library_run(const LibraryCall *call, Error *err)
                                       p->add ? p->add : p->c, call->c, p->c, call->c, &call->algo, cuda->workspace,
                                       WORKSPACE_BYTES, NULL),
                      err);
-    if (call->attends)
+    if (call->graph)
+        shared.backend->graph_launch(shared.backend, call->graph);
+    else if (call->attends)
         shared.backend->attention_forward(shared.backend, &call->attention);
     else
         shared.backend->product(shared.backend, p);
@@ -187,5 +190,11 @@ int library_prepare(LibraryCall **out, LibraryKind kind, const Task *task, void 
     shared.backend->rehearsing = true;
     int status = library_run(call, err);
     shared.backend->rehearsing = false;
+    // A step runs it from a graph, so its host code, which would decide a small shape, costs the trainer nothing.
+    if (status == 0) {
+        shared.backend->graph_begin(shared.backend);
+        status = library_run(call, err);
+        call->graph = shared.backend->graph_end(shared.backend);
+    }
     return status < 0 ? -1 : shared.backend->wait(shared.backend, EVERYTHING, err);
 }

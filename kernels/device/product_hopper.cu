@@ -4,7 +4,7 @@
 // fill the card, the SPLIT blocks of a cluster take one tile, each a share of k, and add up through shared memory.
 // clang-format off
 //@ tune TILE_M 128 64
-//@ tune TILE_N 256 128 64
+//@ tune TILE_N 256 192 128 64
 //@ tune STAGES 4 8
 //@ tune CLUSTER 1 2
 //@ tune SPLIT 1 2 4 8
@@ -105,6 +105,17 @@ struct Result {
     void *c;
     int m, n;
 };
+
+// Calls one warp's 16 rows of `other` into L2, while the tile is multiplied.
+DEVICE void prefetch_other(const Result &c, int row, int col)
+{
+    constexpr int SIZE = OUTPUT_F32 ? 4 : 2, LINE = 128 / SIZE;
+    int lane = threadIdx.x % 32;
+    row += lane % 16;
+    for (int at = col + lane / 16 * LINE; row < c.m && at < min(c.n, col + TILE_N); at += 2 * LINE)
+        asm volatile(
+            "prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(c.other) + (int64_t{row} * c.n + at) * SIZE));
+}
 
 // 16 rows by 64 columns of one warp. fp32 goes straight from the registers, and bf16 through shared memory.
 DEVICE void store_sums(const Result &c, const float *sums, uint32_t out, int row, int col)
@@ -209,6 +220,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, 1)
     int first_step = blockIdx.x % SPLIT * steps; // a share past the end of k reads zeros
     auto row = [&](int tile) { return (tile / tiles_across * CLUSTER + (int)blockIdx.x % CLUSTER) * TILE_M; };
     auto col = [&](int tile) { return tile % tiles_across * TILE_N; };
+    if (warp == WARPS && threadIdx.x % 32 < 3) // or the first load and the first store would each wait for a map
+        asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x % 32 == 0   ? &a
+                                                      : threadIdx.x % 32 == 1 ? &b
+                                                                              : &c_map));
     if (threadIdx.x == 0) {
         for (int stage = 0; stage < STAGES; stage++) {
             barrier_init(shared.full(stage), 1);
@@ -219,10 +234,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, 1)
     meet();
     unsigned turn = 0, stored = 0;
     float sums[TILE_N / 2];
+    const Result result = {&c_map, other, c, m, n};
     auto store_tile = [&](int tile) {
 #pragma unroll
         for (int panel = 0; panel < TILE_N / 64; panel++)
-            store_sums({&c_map, other, c, m, n}, sums + 32 * panel, shared.out(warp, stored++), row(tile) + 16 * warp,
+            store_sums(result, sums + 32 * panel, shared.out(warp, stored++), row(tile) + 16 * warp,
                        col(tile) + 64 * panel);
     };
     if (warp == WARPS) {
@@ -231,6 +247,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, 1)
                 load_stage(shared, turn++, &a, &b, row(tile), col(tile), 64 * step);
     } else {
         for (int tile = first; tile < tiles; tile += stride) {
+            if (ENDING % 2)
+                prefetch_other(result, row(tile) + 16 * warp, col(tile));
             multiply_tile(sums, shared, turn, steps, warp / 4);
             if (SPLIT == 1)
                 store_tile(tile);

@@ -276,11 +276,13 @@ template <int COUNT> DEVICE void pin(uint32_t (&values)[COUNT])
 #define WGMMA_TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9,"
 #define WGMMA_30 WGMMA_TEN() WGMMA_TEN(1) WGMMA_TEN(2)
 #define WGMMA_60 WGMMA_30 WGMMA_TEN(3) WGMMA_TEN(4) WGMMA_TEN(5)
-#define WGMMA_120 WGMMA_60 WGMMA_TEN(6) WGMMA_TEN(7) WGMMA_TEN(8) WGMMA_TEN(9) WGMMA_TEN(10) WGMMA_TEN(11)
+#define WGMMA_90 WGMMA_60 WGMMA_TEN(6) WGMMA_TEN(7) WGMMA_TEN(8)
+#define WGMMA_120 WGMMA_90 WGMMA_TEN(9) WGMMA_TEN(10) WGMMA_TEN(11)
 #define WGMMA_D4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define WGMMA_D16(i) WGMMA_D4(i), WGMMA_D4((i) + 4), WGMMA_D4((i) + 8), WGMMA_D4((i) + 12)
 #define WGMMA_D32(i) WGMMA_D16(i), WGMMA_D16((i) + 16)
 #define WGMMA_D64(i) WGMMA_D32(i), WGMMA_D32((i) + 32)
+#define WGMMA_D96(i) WGMMA_D64(i), WGMMA_D32((i) + 64)
 #define WGMMA_D128(i) WGMMA_D64(i), WGMMA_D64((i) + 64)
 
 // Defines wgmma() with `a` in shared memory and with `a` in registers. i0 to i6 number the operands after d.
@@ -303,5 +305,6 @@ template <int COUNT> DEVICE void pin(uint32_t (&values)[COUNT])
 
 WGMMA_DEFINE(64, WGMMA_30 "%30,%31", WGMMA_D32, 32, 33, 34, 35, 36, 37, 38)
 WGMMA_DEFINE(128, WGMMA_60 "%60,%61,%62,%63", WGMMA_D64, 64, 65, 66, 67, 68, 69, 70)
+WGMMA_DEFINE(192, WGMMA_90 "%90,%91,%92,%93,%94,%95", WGMMA_D96, 96, 97, 98, 99, 100, 101, 102)
 WGMMA_DEFINE(256, WGMMA_120 "%120,%121,%122,%123,%124,%125,%126,%127", WGMMA_D128, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
