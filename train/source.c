@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char config_text[], model_text[], preset_original_text[], preset_tuned_text[];
+extern const char config_text[], model_text[], preset_original_text[], preset_tuned_text[], preset_best_text[];
 
 Source source_builtin(void)
 {
@@ -145,7 +145,7 @@ int source_apply_preset(Source *source, const char *name, Error *err)
 {
     static const struct {
         const char *name, *text;
-    } presets[] = {{"original", preset_original_text}, {"tuned", preset_tuned_text}};
+    } presets[] = {{"original", preset_original_text}, {"tuned", preset_tuned_text}, {"best", preset_best_text}};
     size_t which = 0;
     while (which < COUNT_OF(presets) && strcmp(presets[which].name, name) != 0)
         which++;

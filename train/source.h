@@ -8,7 +8,7 @@
 
 #define SOURCE_CONFIG_PATH "train/config.h"
 #define SOURCE_MODEL_PATH "train/model.c"
-#define PRESET_NAMES "original|tuned"
+#define PRESET_NAMES "original|tuned|best"
 enum { SOURCE_MAX_BYTES = 256 * 1024 }; // of each file
 
 // Owns both texts, which come from malloc. Release with source_free; {0} is fine.

@@ -136,6 +136,9 @@ TEST(presets_have_the_published_sizes)
 {
     Hardware card = {.tier = TIER_DATACENTER, .memory_bytes = (int64_t)80 << 30};
     Source source = builtin_with("MATRIX_LR=0.07");
+    Plan *best = preset_plan(&source, "best", card);
+    assert_true(best->depth == 6 && best->tokens_per_step == 65536);
+    plan_free(best);
     Plan *tuned = preset_plan(&source, "tuned", card), *original = preset_plan(&source, "original", card);
     assert_int_equal(lround((double)plan_parameters(tuned) / 1e5), 809);
     assert_int_equal(lround((double)plan_parameters(original) / 1e5), 503);
