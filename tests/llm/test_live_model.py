@@ -26,12 +26,13 @@ BRIEF = """Change one learning rate, and leave `edits` empty. Pick a new value e
 """
 # It mostly echoes the first example, so after two keeps it is steered to a change that should lose.
 SECOND_BRIEF = BRIEF.replace("raise UNEMBEDDING_LR", "lower UNEMBEDDING_LR").replace('"0.01"', '"0.002"')
-# Short files keep the prompt short, as attention over it takes most of this test's time.
+# Short files keep the prompt short, as attention over it takes most of this test's time. The optimiser takes the
+# trials that the model fumbles, so the rate with most to gain has no range, and is left to the model.
 CONFIG = """#define DEPTH 1
 #define ASPECT_RATIO 32
 #define HEAD_DIM 32
 #define TOTAL_BATCH_SIZE 128
-#define UNEMBEDDING_LR 0.001 // [0.001..0.1 log]
+#define UNEMBEDDING_LR 0.001
 #define MATRIX_LR 0.03 // [0.001..0.1 log]
 """
 MODEL = """#include "config.h"
@@ -105,7 +106,7 @@ def test_a_keep_and_a_revert(lab, server_url):
     (lab.dir / "train/config.h").write_text(CONFIG)
     (lab.dir / "train/model.c").write_text(MODEL)
     service = ["--base-url", server_url + "/v1", "--llm-share", 1, "--reply-tokens", 120, "--llm-timeout", 3600]
-    job = ["--max", 20, "--steps", 30, "--judge", "strict"]
+    job = ["--max", 200, "--steps", 30, "--judge", "strict"]
     run = lab.start(*job, *service, real=True, env={"OPENAI_API_KEY": KEY})
 
     def statuses():
