@@ -73,7 +73,7 @@ typedef struct {
 typedef struct {
     int64_t params, flops_per_token, tokens_per_step;
     int ops;
-    int rows, recompute, fp8; // these change only the speed
+    int rows, recompute, fp8; // these change the speed of a model of one size
 } PlanSize;
 
 typedef struct {

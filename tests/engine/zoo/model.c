@@ -197,16 +197,17 @@ static Tensor with_average(Model *m, Tensor x)
 
 // ---- A block of the real model, in shapes that do not fill the card's tiles ----
 
-static const struct OddShape {
+typedef struct {
     const char *name;
     int width, head_dim, kv_heads, hidden, rows;
-} odd_shapes[] =
-    {
-        {"width 384, 72 rows", 384, 128, 3, 1536, 72},
-        {"width 640, ratio 3.5", 640, 128, 5, 2240, 2},
-        {"width 896, grouped heads of 64", 896, 64, 2, 3584, 3},
-},
-  *odd_shape;
+} OddShape;
+
+static const OddShape odd_shapes[] = {
+    {"width 384, 72 rows", 384, 128, 3, 1536, 72},
+    {"width 640, ratio 3.5", 640, 128, 5, 2240, 2},
+    {"width 896, grouped heads of 64", 896, 64, 2, 3584, 3},
+};
+static const OddShape *odd_shape; // the chosen one, or NULL
 
 static Tensor with_odd_shape(Model *m, Tensor x)
 {
