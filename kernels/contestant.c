@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "kernels/built_in.h"
 #include "kernels/cubin.h"
 #include "kernels/toolchain.h"
 
@@ -11,7 +12,7 @@
 
 enum { MAX_CUBIN_BYTES = 64 << 20 };
 
-extern const char kernel_values_text[], kernel_harness_text[], kernel_ptx_text[], kernel_cluster_text[];
+extern const char kernel_values_text[], kernel_harness_text[];
 
 const char *kernel_verdict_name(KernelVerdict verdict)
 {
@@ -72,10 +73,8 @@ static int compile_source(Contestant *c, const Task *task, const Knobs *knobs, c
 {
     Buffer code = {0};
     declaration_append_code(&code, c->source, task, knobs);
-    const SourceFile files[] = {{"kernel.cu", code.data},
-                                {"backends/cuda/hopper/ptx.cuh", kernel_ptx_text},
-                                {"backends/cuda/hopper/cluster.cuh", kernel_cluster_text},
-                                {0}};
+    SourceFile files[1 + KERNEL_HEADER_COUNT + 1] = {{"kernel.cu", code.data}};
+    memcpy(files + 1, kernel_headers, sizeof kernel_headers);
     int status = compile(&c->cubin_path, &c->compiler_log, files, venue, err);
     buffer_free(&code);
     return status;

@@ -3,10 +3,11 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "kernels/built_in.h"
 
 #include <stdlib.h>
 
-extern const char kernel_prompt_text[], kernel_ptx_text[], kernel_cluster_text[];
+extern const char kernel_prompt_text[];
 
 static const char *const directions[] = {
     "Find what limits the fastest kernel above, and remove that.",
@@ -25,10 +26,11 @@ void kernel_prompt_system(Buffer *out, bool hopper)
     buffer_puts(out, kernel_prompt_text);
     if (!hopper)
         return;
-    buffer_puts(out, "\n# Headers for this card\n#include \"backends/cuda/hopper/ptx.cuh\" gives:\n");
-    kernel_prompt_append_source(out, kernel_ptx_text);
-    buffer_puts(out, "#include \"backends/cuda/hopper/cluster.cuh\" adds:\n");
-    kernel_prompt_append_source(out, kernel_cluster_text);
+    buffer_puts(out, "\n# Headers for this card\n");
+    for (int i = 0; i < KERNEL_HEADER_COUNT; i++) {
+        buffer_printf(out, "#include \"%s\" gives:\n", kernel_headers[i].name);
+        kernel_prompt_append_source(out, kernel_headers[i].text);
+    }
 }
 
 static void append_attempt(Buffer *out, const char *title, const cJSON *attempt)

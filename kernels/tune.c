@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
+#include "kernels/built_in.h"
 
 #include <stdlib.h>
 
@@ -69,7 +70,7 @@ int tune_contests(Contest *contests, size_t count, const char *source, Archive *
         heats[i].task = contests[i].task;
         for (int j = 0; j < heats[i].task.tensor_count; j++)
             heats[i].task.tensors[j].tolerance = 0.02;
-        status = add_settings(&heats[i], source, venue, err);
+        status = add_settings(&heats[i], source ? source : kernel_built_in(&heats[i].task), venue, err);
     }
     if (status == 0)
         status = contests_run(heats, count, &heat_rules, venue, err);

@@ -3,11 +3,9 @@
 
 #include "kernels/archive.h"
 
-extern const char kernel_product_text[]; // kernels/device/product_hopper.cu
-
-// Tries the settings of `source` at each contest's task, in one worker. Each task's fastest is then judged in full, in
-// another, so that its recorded time owes nothing to having been picked. The contests hold only their incumbents, and
-// gain their winners, which are archived. Settings that fail are archived too.
+// Tries the settings of `source` (if NULL, of the built-in kernel) at each contest's task, in one worker. Each task's
+// fastest is then judged in full, in another, so that its recorded time owes nothing to having been picked. The
+// contests hold only their incumbents, and gain their winners, which are archived. Settings that fail are archived too.
 int tune_contests(Contest *contests, size_t count, const char *source, Archive *archive, const Venue *venue,
                   Error *err);
 

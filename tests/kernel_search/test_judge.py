@@ -116,17 +116,17 @@ def test_a_file_from_windows_is_read(kernels, autoresearch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("form", ["nt", "nt:add", "nt:relu2", "nn:relu2-backward", "tn:f32out:add"])
-def test_every_setting_of_the_built_in_kernel_is_correct(kernels, archive, venue, form):
+@pytest.mark.parametrize("form", ["nt", "nt:add", "nt:relu2", "nn:relu2-backward", "nt:f32out", "tn:f32out:add"])
+def test_every_setting_of_a_built_in_kernel_is_correct(kernels, archive, venue, form):
     if "LD_LIBRARY_PATH" in venue or "H100" not in kernels("promote").stdout:
         pytest.skip("it needs an H100")
     kernels("search", f"product:328x264x1096:{form}", "--llm", "none")
     assert [attempt["verdict"] for attempt in archive()] == ["correct"]  # any that failed would be there too
 
 
-@pytest.mark.parametrize("form", ["nt", "tn:f32out:add"])
-def test_the_built_in_kernel_compiles(check, form):
-    source = (HERE.parent.parent / "kernels/device/product_hopper.cu").read_text()
+@pytest.mark.parametrize(("name", "form"), [("product", "nt:add"), ("product_f32", "tn:f32out:add")])
+def test_a_built_in_kernel_compiles(check, name, form):
+    source = (HERE.parent.parent / f"kernels/device/{name}_hopper.cu").read_text()
     record = check(f"product:512x512x512:{form}", source, "--compile-for", 90)
     assert record["verdict"] == "compiled" and " 0 bytes spill stores" in record["compiler"]
 
