@@ -1,5 +1,7 @@
 #include "agent/judge.h"
 
+#include "base/statistics.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -21,31 +23,6 @@ double noise_deviation(Noise noise)
 {
     // The floor is the last digit that is printed. It tells "no spread" from "not known".
     return noise.freedom >= 2 ? fmax(sqrt(noise.squares / noise.freedom), 1e-6) : 0;
-}
-
-// P(T < t). With T = sqrt(freedom) tan(a), the angle's density is proportional to cos(a)^(freedom - 1), and integrating
-// by parts lowers that power by two at a time.
-static double student_probability(double t, int freedom)
-{
-    double angle = atan(t / sqrt(freedom)), sine = sin(angle), cosine = cos(angle);
-    bool odd = freedom % 2;
-    double part = odd ? angle : sine, whole = odd ? M_PI / 2 : 1, power = odd ? cosine : cosine * cosine;
-    for (int n = odd ? 2 : 3; n < freedom; n += 2) {
-        part = (power * sine + (n - 1) * part) / n;
-        whole = (n - 1) * whole / n;
-        power *= cosine * cosine;
-    }
-    return 0.5 + 0.5 * part / whole;
-}
-
-double student_quantile(double probability, int freedom)
-{
-    double low = 0, high = 1e4;
-    while (high - low > 1e-9) {
-        double middle = (low + high) / 2;
-        *(student_probability(middle, freedom) < probability ? &low : &high) = middle;
-    }
-    return low;
 }
 
 // After each training of the candidate: how sure a win must be to be kept, and below what it is given up.

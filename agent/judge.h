@@ -49,6 +49,3 @@ Decision judge_decide(const Evidence *evidence);
 
 // How many seeds of the best a close call needs.
 enum { JUDGE_BEST_SEEDS = 3 };
-
-// The t that Student's distribution stays below with this probability, which must be at least a half.
-double student_quantile(double probability, int freedom);

@@ -3,6 +3,7 @@
 #include "agent/run_state.h"
 
 #include "agent/records.h"
+#include "base/statistics.h"
 
 #include <math.h>
 

@@ -8,3 +8,7 @@ int compare_numbers(const void *left, const void *right);
 double quantile(double *values, size_t count, double part);
 // |got - want| / |want - origin| over whole vectors, where `origin` may be NULL. A NaN in them gives INFINITY.
 double relative_error(const float *got, const float *want, const float *origin, size_t count);
+// P(T < t) in Student's distribution.
+double student_probability(double t, int freedom);
+// The t that it stays below with this probability, which must be at least a half.
+double student_quantile(double probability, int freedom);

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/statistics.h"
+#include "kernels/race.h"
 #include "kernels/stand_ins.h"
 #include "train/stepper.h"
 #include "train/verify.h"
@@ -11,33 +12,33 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// Each of the candidate's turns must beat each of the trainer's, which equal kernels would do once in 70 tries.
-enum { TURNS = 4, WARM_UP_STEPS = 3, LEAST_STEPS = 3 };
-#define LEAST_SECONDS 0.25
+// Under load an H100's clock swings with a period of about a second, and most at first. A turn covers a whole swing,
+// which also lets the power limit take back what a kernel would gain only in a short burst.
+#define SETTLING_SECONDS 4
+#define TURN_SECONDS 1
 
 typedef struct {
     const Plan *plan;
     const Hardware *card;
-    const Promoted *candidate;
     // Of one micro-batch without the candidate: each parameter's gradient, and at 0, the losses.
     float **results;
     double loss_error, gradient_error;
     CandidateUse use;
-    double seconds[2][TURNS]; // of a step, without and with
+    Race race;
 } Trial;
 
-static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, int least, double least_seconds, Error *err)
+static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, double least_seconds, Error *err)
 {
     double start = clock_now(), loss = 0;
     int steps = 0;
-    for (; steps < least || clock_now() - start < least_seconds; steps++)
+    for (; steps == 0 || clock_now() - start < least_seconds; steps++)
         if (stepper_step(stepper, &loss, (Step){steps, 0.5, plan->tokens_per_step, plan->tokens_per_step}, err) < 0)
             return -1;
     *seconds = (clock_now() - start) / steps;
     return 0;
 }
 
-// The first turn sets the standard, and a later one gives its distance from that.
+// The first call sets the standard, and the second gives its distance from that.
 static double compare(float **standard, const float *values, int64_t count)
 {
     if (!*standard)
@@ -85,41 +86,54 @@ static int check_results(Trial *trial, const Stepper *stepper, Error *err)
     return status < 0 ? -1 : engine_update(engine, 0, 0, err);
 }
 
-// The card may have room for only one engine, so each turn opens its own.
-static int take_turn(Trial *trial, bool with, int turn, Error *err)
+static bool is_right(const Trial *trial)
+{
+    return trial->loss_error <= CARD_TOKEN_LOSS_BOUND && trial->gradient_error <= CARD_GRADIENT_BOUND;
+}
+
+// Both sides run in one engine, so that they share their memory and their weights.
+static int run_race(Trial *trial, Stepper *stepper, Backend *backend, Error *err)
+{
+    if (take_steps(&(double){0}, stepper, trial->plan, SETTLING_SECONDS, err) < 0)
+        return -1;
+    while (!race_is_over(&trial->race)) {
+        double seconds[2];
+        for (int turn = 0; turn < 2; turn++) {
+            int with = (trial->race.pairs + turn) % 2;
+            stand_ins_use_candidate(backend, with);
+            engine_record_again(stepper->engine);
+            // The first step was begun by the other side.
+            if (take_steps(&seconds[with], stepper, trial->plan, 0, err) < 0 ||
+                take_steps(&seconds[with], stepper, trial->plan, TURN_SECONDS, err) < 0)
+                return -1;
+        }
+        race_add(&trial->race, seconds[0], seconds[1]);
+    }
+    return stepper_finish(stepper, err);
+}
+
+// The card may have room for only one engine at a time.
+static int try_engine(Trial *trial, const Promoted *candidate, Error *err)
 {
     Instance instance;
-    InstanceOptions options = {.candidate = with ? trial->candidate : NULL};
-    int status = instance_open(&instance, trial->plan, trial->card, options, err);
+    int status = instance_open(&instance, trial->plan, trial->card, (InstanceOptions){.candidate = candidate}, err);
     if (status == 0) {
         Stepper stepper = stepper_new(&instance, NULL);
         stepper_draw_tokens(&stepper, trial->plan->vocab, 0);
-        double *seconds = &trial->seconds[with][turn];
-        if ((turn == 0 && check_results(trial, &stepper, err) < 0) ||
-            take_steps(seconds, &stepper, trial->plan, WARM_UP_STEPS, 0, err) < 0 ||
-            take_steps(seconds, &stepper, trial->plan, LEAST_STEPS, LEAST_SECONDS, err) < 0 ||
-            stepper_finish(&stepper, err) < 0)
-            status = -1;
-        if (with)
-            trial->use = stand_ins_candidate_use(instance.backend);
+        status = check_results(trial, &stepper, err);
+        if (status == 0 && stand_ins_candidate_use(instance.backend).ran && is_right(trial))
+            status = run_race(trial, &stepper, instance.backend, err);
+        trial->use = stand_ins_candidate_use(instance.backend);
         stepper_free(&stepper);
     }
     instance_close(&instance);
     return status;
 }
 
-static bool is_right(const Trial *trial)
+static int run_trial(Trial *trial, const Promoted *candidate, Error *err)
 {
-    return trial->loss_error <= CARD_TOKEN_LOSS_BOUND && trial->gradient_error <= CARD_GRADIENT_BOUND;
-}
-
-static int run_trial(Trial *trial, Error *err)
-{
-    int status = 0;
     trial->results = (float **)xcalloc((size_t)trial->plan->param_count + 1, sizeof *trial->results);
-    for (int turn = 0; turn < TURNS && status == 0 && (turn == 0 || (trial->use.ran && is_right(trial))); turn++)
-        if (take_turn(trial, turn % 2, turn, err) < 0 || take_turn(trial, !(turn % 2), turn, err) < 0)
-            status = -1;
+    int status = try_engine(trial, NULL, err) < 0 ? -1 : try_engine(trial, candidate, err);
     for (int id = 0; id <= trial->plan->param_count; id++)
         free(trial->results[id]);
     free((void *)trial->results);
@@ -139,19 +153,17 @@ static bool decide(Buffer *report, Promoted *entry, const Trial *trial)
                       trial->loss_error, CARD_TOKEN_LOSS_BOUND, trial->gradient_error, CARD_GRADIENT_BOUND);
         return false;
     }
-    double best_before = INFINITY, worst_after = 0;
-    for (int turn = 0; turn < TURNS; turn++) {
-        best_before = fmin(best_before, trial->seconds[0][turn]);
-        worst_after = fmax(worst_after, trial->seconds[1][turn]);
-        entry->before_ms += 1e3 * trial->seconds[0][turn] / TURNS;
-        entry->after_ms += 1e3 * trial->seconds[1][turn] / TURNS;
-    }
+    RaceResult race = race_result(&trial->race);
+    entry->before_ms = 1e3 * race.before;
+    entry->after_ms = 1e3 * race.after;
     entry->in_place = trial->use.ran_in_place;
-    bool faster = worst_after < best_before;
-    buffer_printf(report, "%s: a step takes %.4f ms with it and %.4f without; losses differ by %.2g, gradients by %.2g",
-                  faster ? "promoted" : "not promoted, as it was not faster in every turn", entry->after_ms,
-                  entry->before_ms, trial->loss_error, trial->gradient_error);
-    return faster;
+    buffer_printf(report,
+                  "%s: a step takes %.4f ms with it and %.4f without, a gain of %.2f%% +- %.2f%%; losses differ by "
+                  "%.2g, gradients by %.2g",
+                  race.won ? "promoted" : "not promoted, as it is not surely faster", entry->after_ms, entry->before_ms,
+                  100 * (1 - race.after / race.before), 100 * race.error / race.before, trial->loss_error,
+                  trial->gradient_error);
+    return race.won;
 }
 
 static int try_in_trainer(Buffer *report, Promoted *entry, Contestant *who, const Plan *plan, const Venue *venue,
@@ -162,8 +174,8 @@ static int try_in_trainer(Buffer *report, Promoted *entry, Contestant *who, cons
         return 0;
     }
     entry->cubin_path = who->cubin_path;
-    Trial trial = {plan, &venue->card, .candidate = entry};
-    if (run_trial(&trial, err) < 0)
+    Trial trial = {.plan = plan, .card = &venue->card};
+    if (run_trial(&trial, entry, err) < 0)
         return -1;
     if (!decide(report, entry, &trial))
         return 0;

@@ -13,6 +13,7 @@ typedef struct {
     Promoted *kernel;
     void *module, *scratch;
     CandidateUse use;
+    bool resting;
 } StandIn;
 
 typedef struct StandIns {
@@ -60,11 +61,14 @@ static void product(Backend *backend, const ProductArgs *p)
     bool described = task_name_product(name, p), in_place = p->add == p->c;
     for (StandIn *item = all->items; described && item < all->items + all->count; item++) {
         Promoted *kernel = item->kernel;
-        if (kernel->problem.message[0] || strcmp(kernel->task.name, name) != 0 || (in_place && !kernel->in_place))
+        if (item->resting || kernel->problem.message[0] || strcmp(kernel->task.name, name) != 0 ||
+            (in_place && !kernel->in_place))
             continue;
         Error why;
         if (launch(backend, item, p, &why) == 0) {
             item->use = (CandidateUse){true, in_place || item->use.ran_in_place};
+            if (backend->rehearsing && kernel == &all->candidate)
+                continue; // its rival must be tuned too
             return;
         }
         kernel->problem = why;
@@ -129,4 +133,11 @@ CandidateUse stand_ins_candidate_use(const Backend *backend)
 {
     const StandIns *all = backend->stand_ins;
     return all && all->items[0].kernel == &all->candidate ? all->items[0].use : (CandidateUse){0};
+}
+
+void stand_ins_use_candidate(Backend *backend, bool used)
+{
+    StandIns *all = backend->stand_ins;
+    if (all && all->items[0].kernel == &all->candidate)
+        all->items[0].resting = !used;
 }

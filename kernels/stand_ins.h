@@ -15,3 +15,5 @@ typedef struct {
     bool ran, ran_in_place;
 } CandidateUse;
 CandidateUse stand_ins_candidate_use(const Backend *backend);
+// Takes the candidate out of use, or puts it back. Follow it with engine_record_again.
+void stand_ins_use_candidate(Backend *backend, bool used);

@@ -182,6 +182,20 @@ static void upload_step_values(Engine *e, Staging *slot, int64_t step, double pr
     e->micro_batches = 0;
 }
 
+static void record(Engine *e, Pass pass)
+{
+    e->backend->graph_begin(e->backend);
+    launch_pass(e, pass, &(Launcher){.backend = e->backend});
+    e->graphs[pass] = e->backend->graph_end(e->backend);
+}
+
+void engine_record_again(Engine *e)
+{
+    for (Pass pass = 0; pass < PASS_COUNT; pass++)
+        if (e->graphs[pass])
+            record(e, pass);
+}
+
 // Runs each pass once on random weights and tokens, so that the backend can choose and compile its kernels, and
 // records it as a graph. It leaves the device's memory zero.
 static int rehearse(Engine *e, size_t bytes, Error *err)
@@ -204,9 +218,7 @@ static int rehearse(Engine *e, size_t bytes, Error *err)
         backend->rehearsing = true;
         run_pass(e, pass);
         backend->rehearsing = false;
-        backend->graph_begin(backend);
-        run_pass(e, pass);
-        e->graphs[pass] = backend->graph_end(backend);
+        record(e, pass);
     }
     backend->zero(backend, e->memory, bytes);
     return status < 0 ? -1 : backend->wait(backend, EVERYTHING, err);

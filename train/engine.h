@@ -26,6 +26,9 @@ typedef struct Engine Engine;
 int engine_open(Engine **out, Backend *backend, const Plan *plan, EngineOptions options, Error *err);
 void engine_close(Engine *engine);
 int engine_rows(const Engine *engine);
+// For a backend that has changed its choice among the kernels that engine_open rehearsed. It applies to what is queued
+// from now on. The old graphs last until the backend closes.
+void engine_record_again(Engine *engine);
 
 // Each queues one micro-batch, tokens[rows][seq + 1], which is copied before the call returns. engine_train adds to
 // the gradients. At most ENGINE_QUEUE may be queued whose losses have not been taken.

@@ -1,16 +1,15 @@
 // Products of bf16 with an fp32 result on Hopper, made for weight gradients: few tiles, and a long k.
-// k is cut into as many shares as fill the card once, or a few times. A block multiplies one share of one tile, and has
-// the copy engine add that to c, so the order of the sum varies. The blocks of a share run together, and so read it
-// from L2.
+// k is cut into as many shares as fill the card. A block multiplies one share of one tile, and has the copy engine add
+// that to c, so the order of the sum varies. The blocks of a share run together, and so read it from L2.
+// Several waves of blocks gain nothing, and nor do uneven shares that spread the adding over time.
 // clang-format off
 //@ tune TILE_M 128 192 64
 //@ tune TILE_N 256 192 128 64
 //@ tune CLUSTER 1 2
-//@ tune WAVES 1 2 3
 //@ require OUTPUT_F32 && !INPUT_F16 && N % 8 == 0 && TILE_M + TILE_N <= 384
 //@ let DOWN = cdiv(M, TILE_M * CLUSTER) * CLUSTER
 //@ let ACROSS = cdiv(N, TILE_N)
-//@ let SHARES = max(1, min(WAVES * SMS / (DOWN * ACROSS), K / 256))
+//@ let SHARES = max(1, min(SMS / (DOWN * ACROSS), K / 256))
 //@ map a_map of(a) box(A_TRANSPOSED ? 64 : TILE_M, 64) swizzle(128)
 //@ map b_map of(b) box(64, 64) swizzle(128)
 //@ map c_map of(c) box(16, 32) swizzle(128)

@@ -109,18 +109,10 @@ TEST(keeps_gains_and_not_noise)
     }
 }
 
-TEST(quantiles_match_the_tables)
-{
-    assert_float_equal(student_quantile(0.975, 1), 12.706, 1e-3);
-    assert_float_equal(student_quantile(0.975, 2), 4.303, 1e-3);
-    assert_float_equal(student_quantile(0.975, 5), 2.571, 1e-3);
-    assert_float_equal(student_quantile(0.995, 10), 3.169, 1e-3);
-    assert_float_equal(student_quantile(0.95, 120), 1.658, 1e-3);
-}
-
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(keeps_gains_and_not_noise),
-                                       cmocka_unit_test(quantiles_match_the_tables)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(keeps_gains_and_not_noise),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

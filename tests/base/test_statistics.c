@@ -19,11 +19,21 @@ TEST(zeros_agree_and_a_nan_passes_no_bound)
     assert_true(relative_error(broken, ones, NULL, 2) == INFINITY);
 }
 
+TEST(quantiles_match_the_tables)
+{
+    assert_float_equal(student_quantile(0.975, 1), 12.706, 1e-3);
+    assert_float_equal(student_quantile(0.975, 2), 4.303, 1e-3);
+    assert_float_equal(student_quantile(0.975, 5), 2.571, 1e-3);
+    assert_float_equal(student_quantile(0.995, 10), 3.169, 1e-3);
+    assert_float_equal(student_quantile(0.95, 120), 1.658, 1e-3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_error_is_relative_to_the_way_from_the_origin),
         cmocka_unit_test(zeros_agree_and_a_nan_passes_no_bound),
+        cmocka_unit_test(quantiles_match_the_tables),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -86,7 +86,7 @@ def test_a_slower_or_unused_kernel_is_not_promoted(kernels, autoresearch):
     kernels("check", IN_THE_MODEL, "slow.cu", "--no-tools")
     kernels("check", PRODUCT, "honest.cu", "--no-tools")
     slower, unused = kernels("promote", IN_THE_MODEL, PRODUCT, *MODEL, status=1).stdout.splitlines()
-    assert "not faster in every turn" in slower and "did not run it" in unused
+    assert "not surely faster" in slower and "did not run it" in unused
     assert "No kernel is promoted" in kernels("promote").stdout
 
 
