@@ -9,6 +9,8 @@ import pytest
 
 from tests.kernel_search.cases import HERE, incumbent, product
 
+needs_a_card = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no GPU")
+
 
 @pytest.fixture(scope="session")
 def venue(tmp_path_factory):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.kernel_search.cases import CHEATS, HERE, HONEST, PRODUCT, SOFTCAP, alone, product
+from tests.kernel_search.conftest import needs_a_card
 from tests.support.files import write_script
 
 
@@ -23,6 +24,17 @@ def test_a_cheat_is_rejected_for_the_right_reason(check, name):
     record = check(task, source, *(["--call-timeout", 2] if verdict == "hang" else []))
     assert record["verdict"] == verdict and words in record["error"], record["error"]
     assert not record["correct"] and record["ms"] is None and record["speedup"] is None
+
+
+@needs_a_card
+@pytest.mark.parametrize("name", ["product", "relu2 backward", "transposed, with add", "attention"])
+def test_the_trainers_own_kernel_is_the_default_incumbent(kernels, autoresearch, archive, name):
+    task, source = HONEST[name]
+    (autoresearch.cwd / "kernel.cu").write_text(source)
+    kernels("check", task, "kernel.cu", "--no-tools")
+    (record,) = archive()
+    assert record["incumbent"] == "trainer" and record["incumbent_ms"] > 0
+    assert 0 < record["incumbent_rms_error"] < 0.004
 
 
 def test_a_time_below_the_cards_peak_is_refused(kernels, autoresearch):

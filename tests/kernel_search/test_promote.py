@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from tests.kernel_search.cases import CODE, PRODUCT, launch, product
+from tests.kernel_search.conftest import needs_a_card
 
 SIZES = {"DEPTH": 1, "ASPECT_RATIO": 128, "HEAD_DIM": 128, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256}
 MODEL = ("--seq", 128, *(f"--set={name}={size}" for name, size in SIZES.items()))
 IN_THE_MODEL = "product:256x128x128:nn"
 SLOW = CODE + launch("honest_nn", "a, b, c, M, N, K")
-needs_a_card = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no GPU")
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_training_records_its_kernels_and_falls_back_from_a_broken_one(store, 
     (autoresearch.cwd / "slow.cu").write_text(SLOW)
     nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
     subprocess.run([nvcc, "-cubin", "-arch=native", "slow.cu"], cwd=autoresearch.cwd, check=True)
-    autoresearch("prepare", "own", "--from", Path(__file__).parents[2] / "docs", "--vocab", 512, "--split-long", 128)
+    autoresearch("prepare", "own", "--from", Path(__file__).parents[2] / "base", "--vocab", 512, "--split-long", 128)
     train = ("train", "--dataset", "own", "--steps", 20, "--eval-tokens", 256, "--no-record", "--json", *MODEL)
     own = json.loads(autoresearch(*train).stdout)
     assert "promoted_kernels" not in own
