@@ -145,7 +145,7 @@ static int search_settings(Session *session, Error *err)
 {
     const char *from = args_text(session->args, "from", NULL);
     if (!from && session->venue.card.capability != 90)
-        return fail(err, "the built-in kernel is for Hopper; name one with `//@ tune` lines in --from");
+        return fail(err, "the built-in kernels are for Hopper; name one with `//@ tune` lines in --from");
     char *source = NULL;
     Contest *contests = xcalloc(session->task_count, sizeof *contests);
     int status = from ? toolchain_read_source(&source, from, err) : 0;
