@@ -1,19 +1,9 @@
 #include "agent/judge.h"
 
-#include "base/statistics.h"
-
 #include <math.h>
 #include <stdio.h>
 
-void scores_add(Scores *scores, double val_bpb)
-{
-    double deviation = val_bpb - scores->mean;
-    scores->count++;
-    scores->mean += deviation / scores->count;
-    scores->squares += deviation * (val_bpb - scores->mean);
-}
-
-void noise_add(Noise *noise, const Scores *scores)
+void noise_add(Noise *noise, const Moments *scores)
 {
     noise->squares += scores->squares;
     noise->freedom += scores->count > 1 ? scores->count - 1 : 0;
@@ -41,8 +31,8 @@ static Decision decided(DecisionKind kind, const char *words, double gain)
 
 static Decision weighed(DecisionKind kind, const char *words, const Evidence *evidence)
 {
-    int seeds = evidence->candidate.count;
-    Decision decision = {.kind = kind, .gain = evidence->best.mean - evidence->candidate.mean};
+    int seeds = evidence->candidate.all.count;
+    Decision decision = {.kind = kind, .gain = evidence->best.all.mean - evidence->candidate.all.mean};
     snprintf(decision.reason, sizeof decision.reason, "%s: %.6f %s on %d seed%s, with noise %.6f", words,
              fabs(decision.gain), decision.gain < 0 ? "higher" : "lower", seeds, seeds == 1 ? "" : "s",
              noise_deviation(evidence->noise));
@@ -52,7 +42,7 @@ static Decision weighed(DecisionKind kind, const char *words, const Evidence *ev
 // The candidate is no worse on the protocol's seed. That may be luck: its own, or the best's lack of it.
 static Decision weigh(const Evidence *evidence)
 {
-    const Scores *candidate = &evidence->candidate, *best = &evidence->best;
+    const Moments *candidate = &evidence->candidate.all, *best = &evidence->best.all;
     double noise = noise_deviation(evidence->noise), gain = best->mean - candidate->mean;
     if (noise == 0)
         return (Decision){.kind = evidence->can_measure_best ? DECISION_MEASURE_BEST : DECISION_CONFIRM};

@@ -1,6 +1,8 @@
 // Whether a candidate beats the best so far, given their scores and the noise between seeds (docs/running.md).
 #pragma once
 
+#include "base/statistics.h"
+
 #include <stdbool.h>
 
 typedef enum {
@@ -10,18 +12,16 @@ typedef enum {
 
 // One plan's val_bpb on several seeds. Start as {0}.
 typedef struct {
-    int count;
-    double first;         // on the protocol's seed
-    double mean, squares; // of the deviations from the mean
+    double first; // on the protocol's seed
+    Moments all;
 } Scores;
-void scores_add(Scores *scores, double val_bpb);
 
 // The spread between seeds, pooled over plans. Start as {0}.
 typedef struct {
     double squares;
     int freedom;
 } Noise;
-void noise_add(Noise *noise, const Scores *scores);
+void noise_add(Noise *noise, const Moments *scores);
 double noise_deviation(Noise noise); // 0 until enough is known to judge by
 
 typedef struct {

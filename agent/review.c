@@ -60,12 +60,12 @@ static Tally tally_trainings(const Experiment *experiment, const char *build)
         else if (!scored)
             tally.failed_seeds++;
         else if (!training->slow || ++dropped > MOST_SLOW_SEEDS_DROPPED)
-            scores_add(&tally.scores, training->val_bpb);
+            moments_add(&tally.scores.all, training->val_bpb);
         tally.diverged |= training->purpose != PURPOSE_SCORE && training->outcome == OUTCOME_DIVERGED;
     }
     if (tally.standing >= 0) {
         tally.scores.first = experiment->trainings[tally.standing].val_bpb;
-        scores_add(&tally.scores, tally.scores.first);
+        moments_add(&tally.scores.all, tally.scores.first);
     }
     return tally;
 }
@@ -77,7 +77,7 @@ static Noise pool_noise(const Journal *journal, const Tag *tag, const char *buil
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         if (experiment->training_count > 1) {
             Tally tally = tally_trainings(experiment, build);
-            noise_add(&noise, &tally.scores);
+            noise_add(&noise, &tally.scores.all);
         }
     }
     return noise;
@@ -91,7 +91,7 @@ double review_noise(const Journal *journal, const Tag *tag)
 int review_seeds_wanted(const Journal *journal, const Experiment *experiment)
 {
     Tally tally = tally_trainings(experiment, current_build(journal, &journal->tags[experiment->tag]));
-    int wanted = JUDGE_BEST_SEEDS - tally.scores.count - (tally.standing < 0);
+    int wanted = JUDGE_BEST_SEEDS - tally.scores.all.count - (tally.standing < 0);
     return tally.failed_seeds == 0 && wanted > 0 ? wanted : 0;
 }
 

@@ -52,19 +52,19 @@ static Half find_half(const Run *run, int number, int64_t seed)
 static FinalResult sum_up(const Run *run)
 {
     const Tag *tag = run_tag(run);
-    Scores baseline = {0}, winner = {0}, gains = {0};
+    Moments baseline = {0}, winner = {0}, gains = {0};
     for (int i = 0; i < run->final_seeds; i++) {
         const Training *before = find_half(run, tag->baseline, final_seed(run, i)).scored;
         const Training *after = find_half(run, tag->best, final_seed(run, i)).scored;
         if (before && after) {
-            scores_add(&baseline, before->val_bpb);
-            scores_add(&winner, after->val_bpb);
-            scores_add(&gains, before->val_bpb - after->val_bpb);
+            moments_add(&baseline, before->val_bpb);
+            moments_add(&winner, after->val_bpb);
+            moments_add(&gains, before->val_bpb - after->val_bpb);
         }
     }
     if (gains.count < 2)
         return (FinalResult){0};
-    double error = sqrt(gains.squares / (gains.count - 1) / gains.count);
+    double error = moments_error(gains);
     double reach = student_quantile(0.975, gains.count - 1) * error;
     return (FinalResult){gains.count, tag->baseline, tag->best,          baseline.mean,     winner.mean,
                          gains.mean,  error,         gains.mean - reach, gains.mean + reach};

@@ -30,6 +30,19 @@ double relative_error(const float *got, const float *want, const float *origin, 
     return isnan(error) ? INFINITY : error;
 }
 
+void moments_add(Moments *moments, double value)
+{
+    double deviation = value - moments->mean;
+    moments->count++;
+    moments->mean += deviation / moments->count;
+    moments->squares += deviation * (value - moments->mean);
+}
+
+double moments_error(Moments moments)
+{
+    return sqrt(moments.squares / (moments.count - 1) / moments.count);
+}
+
 // With T = sqrt(freedom) tan(a), the angle's density is proportional to cos(a)^(freedom - 1), and integrating
 // by parts lowers that power by two at a time.
 double student_probability(double t, int freedom)

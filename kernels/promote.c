@@ -99,7 +99,7 @@ static int run_race(Trial *trial, Stepper *stepper, Backend *backend, Error *err
     while (!race_is_over(&trial->race)) {
         double seconds[2];
         for (int turn = 0; turn < 2; turn++) {
-            int with = (trial->race.pairs + turn) % 2;
+            int with = (trial->race.gains.count + turn) % 2;
             stand_ins_use_candidate(backend, with);
             engine_record_again(stepper->engine);
             // The first step was begun by the other side.

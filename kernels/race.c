@@ -1,31 +1,23 @@
 #include "kernels/race.h"
 
-#include "base/statistics.h"
-
-#include <math.h>
-
 enum { PAIRS = 16, HOPELESS_PAIRS = 4 };
 #define SURENESS 0.999
 
 void race_add(Race *race, double before, double after)
 {
-    race->pairs++;
     race->pairs_won += after < before;
-    race->before += before;
-    race->after += after;
-    race->squares += pow(before - after, 2);
+    moments_add(&race->before, before);
+    moments_add(&race->gains, before - after);
 }
 
 bool race_is_over(const Race *race)
 {
-    return race->pairs >= (race->pairs_won ? PAIRS : HOPELESS_PAIRS);
+    return race->gains.count >= (race->pairs_won ? PAIRS : HOPELESS_PAIRS);
 }
 
 RaceResult race_result(const Race *race)
 {
-    int count = race->pairs;
-    double gain = (race->before - race->after) / count;
-    double error = sqrt(fmax(race->squares / count - gain * gain, 0) / (count - 1));
-    return (RaceResult){race->before / count, race->after / count, error,
-                        gain > student_quantile(SURENESS, count - 1) * error};
+    double gain = race->gains.mean, error = moments_error(race->gains);
+    return (RaceResult){race->before.mean, race->before.mean - gain, error,
+                        gain > student_quantile(SURENESS, race->gains.count - 1) * error};
 }

@@ -2,12 +2,14 @@
 // most one race in a thousand, by Student's test on the pairs' differences.
 #pragma once
 
+#include "base/statistics.h"
+
 #include <stdbool.h>
 
 // Start as {0}.
 typedef struct {
-    int pairs, pairs_won;
-    double before, after, squares; // sums: of the times, and of their squared differences
+    int pairs_won;
+    Moments before, gains;
 } Race;
 
 typedef struct {

@@ -9,7 +9,8 @@ import pytest
 
 from tests.kernel_search.cases import HERE, incumbent, product
 
-needs_a_card = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no GPU")
+HAS_A_CARD = Path("/dev/nvidiactl").exists()
+needs_a_card = pytest.mark.skipif(not HAS_A_CARD, reason="there is no GPU")
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +20,7 @@ def venue(tmp_path_factory):
         pytest.skip("there is no nvcc")
     folder = tmp_path_factory.mktemp("venue")
     env = {"AUTORESEARCH_CACHE": str(folder / "cache")}
-    if Path("/dev/nvidiactl").exists():
+    if HAS_A_CARD:
         return env
     build = ["g++", "-O1", "-shared", "-fPIC", f"-I{HERE.parent.parent}", "-Wl,-soname,libcuda.so.1"]
     subprocess.run([*build, HERE / "mock_driver.cpp", "-o", folder / "libcuda.so.1"], check=True)

@@ -11,7 +11,7 @@ static int count_wins(double gain, int races)
     for (int i = 0; i < races; i++) {
         Race race = {0};
         while (!race_is_over(&race)) {
-            double step = 1 + 0.01 * race.pairs, before = step + 0.001 * random_normal(&random);
+            double step = 1 + 0.01 * race.gains.count, before = step + 0.001 * random_normal(&random);
             race_add(&race, before, step - gain + 0.001 * random_normal(&random));
         }
         wins += race_result(&race).won;
@@ -35,10 +35,10 @@ TEST(a_slower_change_is_given_up_early_and_a_faster_one_is_not_believed_early)
     while (!race_is_over(&slower))
         race_add(&slower, 2, 3);
     while (!race_is_over(&faster))
-        race_add(&faster, 3, faster.pairs % 2 ? 1 : 2);
-    assert_int_equal(slower.pairs, 4);
+        race_add(&faster, 3, faster.gains.count % 2 ? 1 : 2);
+    assert_int_equal(slower.gains.count, 4);
     assert_false(race_result(&slower).won);
-    assert_int_equal(faster.pairs, 16);
+    assert_int_equal(faster.gains.count, 16);
     RaceResult result = race_result(&faster);
     assert_true(result.won && result.before == 3 && result.after == 1.5);
     assert_float_equal(result.error, 0.5 / sqrt(15), 1e-6);
