@@ -129,15 +129,18 @@ void stand_ins_name_used(char *out, size_t size, const Backend *backend)
     buffer_free(&ids);
 }
 
+static bool has_candidate(const StandIns *all)
+{
+    return all && all->items[0].kernel == &all->candidate;
+}
+
 CandidateUse stand_ins_candidate_use(const Backend *backend)
 {
-    const StandIns *all = backend->stand_ins;
-    return all && all->items[0].kernel == &all->candidate ? all->items[0].use : (CandidateUse){0};
+    return has_candidate(backend->stand_ins) ? backend->stand_ins->items[0].use : (CandidateUse){0};
 }
 
 void stand_ins_use_candidate(Backend *backend, bool used)
 {
-    StandIns *all = backend->stand_ins;
-    if (all && all->items[0].kernel == &all->candidate)
-        all->items[0].resting = !used;
+    if (has_candidate(backend->stand_ins))
+        backend->stand_ins->items[0].resting = !used;
 }
