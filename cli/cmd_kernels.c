@@ -470,8 +470,8 @@ const Command cmd_kernels = {
         "autoresearch kernels search attention:8x4x2048x128 --turns 20 --max-dollars 5\n"
         "autoresearch kernels export --format chat > rows.jsonl   # for fine-tuning\n"
         "autoresearch kernels check product:4096x4096x512 mine.cu   # judge one kernel\n"
-        "autoresearch kernels search product:4096x4096x512 --llm none   # tiles, stages and clusters\n"
-        "autoresearch kernels bench product:4096x4096x512   # the best so far beside cuBLAS and cuBLASLt\n"
+        "autoresearch kernels search product:131072x512x2048:nn --llm none   # tiles, stages and clusters\n"
+        "autoresearch kernels bench product:131072x512x2048:nn   # the best so far beside cuBLAS and cuBLASLt\n"
         "autoresearch kernels promote product:131072x512x2048:nn --preset original   # use it, if a step is faster\n",
     .options = {options, llm_options, plan_options},
     .run = run,
