@@ -22,11 +22,14 @@ static const Option options[] = {
      .help = "how to read the files of --from (default: by their names)"},
     {"column", OPTION_TEXT, "NAME",
      .help = "the column that holds the documents (default: text, or the only one with text)"},
+    {"encoding", OPTION_TEXT, "NAME",
+     .help = "the files' character set, such as GBK or WINDOWS-1252; iconv -l lists them (default: UTF-8)"},
     {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 10, or all of --from)", 1, 100000},
     {"vocab", OPTION_INT, "N", "size of the vocabulary (default: 8192)", MIN_VOCAB, MAX_VOCAB},
     {"split-long", OPTION_INT, "TOKENS", "cut longer documents into parts of this length; 2048 fills one row", 1, 1e9},
     {"threads", OPTION_INT, "N", "threads to use (default: one for each core)", 1, MAX_THREADS},
     {"rebuild", OPTION_FLAG, .help = "start again with a new tokenizer, and the hub's newest commit"},
+    {"replace", OPTION_FLAG, .help = "replace a dataset of this name that was made from other text or options"},
     {"list", OPTION_FLAG, .help = "list the datasets, and say which are prepared"},
     {"dry-run", OPTION_FLAG, .help = "say what would be fetched and how much disk is needed, and stop"},
     {"export", OPTION_TEXT, "DIR", .help = "also write packed rows and the tokens' byte counts there, as NumPy files"},
@@ -112,11 +115,13 @@ static int run(const Args *args, Error *err)
                              .patterns = {include, exclude},
                              .format = (Format)index_of(args_text(args, "format", "auto"), formats),
                              .column = args_text(args, "column", NULL),
+                             .encoding = args_text(args, "encoding", NULL),
                              .shards = (int)args_int(args, "shards", 0),
                              .vocab = (int)args_int(args, "vocab", 0),
                              .split_long = (int)args_int(args, "split-long", 0),
                              .threads = (int)args_int(args, "threads", 0),
-                             .rebuild = args_has(args, "rebuild")};
+                             .rebuild = args_has(args, "rebuild"),
+                             .replace = args_has(args, "replace")};
     int status = args_has(args, "dry-run") ? dry_run(&wanted, args_has(args, "json"), err)
                                            : prepare_and_export(args, &wanted, err);
     free(from);

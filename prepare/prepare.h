@@ -25,8 +25,10 @@ typedef struct {
     Patterns patterns;
     Format format;
     const char *column;
+    const char *encoding; // iconv's name for the character set of files without a byte-order mark; NULL: UTF-8
     int shards, vocab, split_long, threads;
     bool rebuild; // keep nothing of what was prepared before, but for downloads
+    bool replace; // a dataset of this name that holds other content may be replaced
 } PrepareOptions;
 
 // What reading met, for the user to see.
