@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "data/dataset_shards.h"
 #include "data/manifest.h"
+#include "data/versions.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -122,20 +123,45 @@ static void list_shards(Dataset *dataset)
 
 static int load(Dataset *dataset, Error *err)
 {
-    if (manifest_load(&dataset->manifest, dataset->dir, MANIFEST_FILE, err) < 0 ||
-        manifest_open_tokenizer(&dataset->tokenizer, &dataset->manifest, dataset->dir, err) < 0)
+    if (manifest_open_tokenizer(&dataset->tokenizer, &dataset->manifest, dataset->dir, err) < 0)
         return -1;
+    bool published = !text_starts_with(dataset->name, "hf:") && !recipe_is_of_documents(&dataset->manifest.recipe);
+    const int32_t *exact = tokenizer_token_bytes_exact(dataset->tokenizer);
     dataset->info = (DatasetInfo){.name = dataset->name,
                                   .hash = manifest_hash(&dataset->manifest),
                                   .vocab = tokenizer_vocab(dataset->tokenizer),
                                   .bos = tokenizer_bos(dataset->tokenizer),
-                                  .token_bytes = tokenizer_token_bytes(dataset->tokenizer),
-                                  .token_bytes_exact = tokenizer_token_bytes_exact(dataset->tokenizer)};
+                                  .published = published,
+                                  .token_bytes = published ? tokenizer_token_bytes(dataset->tokenizer) : exact,
+                                  .token_bytes_exact = exact};
     list_shards(dataset);
     return parallel_for(dataset->manifest.shard_count, parallel_default_threads(), check_shard, dataset, err);
 }
 
+static int find_manifest(Dataset *dataset, const char *hash, Error *err)
+{
+    int status = manifest_load(&dataset->manifest, dataset->dir, MANIFEST_FILE, err);
+    if (!hash || !hash[0])
+        return status < 0 ? say_how_to_mend(dataset, err) : 0;
+    if (status == 0 && text_starts_with(manifest_hash(&dataset->manifest).hex, hash))
+        return 0;
+    manifest_free(&dataset->manifest);
+    Versions earlier = versions_load(dataset->dir);
+    size_t index = 0;
+    if ((status = versions_find(&index, earlier, dataset->name, hash, err)) == 0) {
+        dataset->manifest = earlier.items[index];
+        earlier.items[index] = (Manifest){0};
+    }
+    versions_free(&earlier);
+    return status;
+}
+
 int dataset_open(Dataset **out, const char *name, Error *err)
+{
+    return dataset_open_version(out, name, NULL, err);
+}
+
+int dataset_open_version(Dataset **out, const char *name, const char *hash, Error *err)
 {
     Dataset *dataset = xcalloc(1, sizeof *dataset);
     dataset->name = xstrdup(name);
@@ -143,6 +169,8 @@ int dataset_open(Dataset **out, const char *name, Error *err)
     if (status == 0 && !dataset_exists(name))
         status = fail(err, "dataset %s is not prepared: %s has no " MANIFEST_FILE ". Run `autoresearch prepare %s`",
                       name, dataset->dir, name);
+    if (status == 0)
+        status = find_manifest(dataset, hash, err);
     if (status == 0 && load(dataset, err) < 0)
         status = say_how_to_mend(dataset, err);
     if (status == 0)

@@ -20,7 +20,9 @@ typedef struct {
     Digest hash; // of the tokenizer and every shard
     int vocab, bos;
     int64_t tokens[SPLIT_COUNT], documents[SPLIT_COUNT]; // tokens include each document's BOS
-    // Bytes of text for each token id, 0 for special tokens: as the original counts them, and truly.
+    bool published; // one of the hub's datasets that have names, which are packed and scored as the original does
+    // Bytes of text for each token id, 0 for special tokens: those that val_bpb counts, and the true ones. They differ
+    // only in a published dataset, where a fragment of a character counts as 3.
     const int32_t *token_bytes, *token_bytes_exact;
 } DatasetInfo;
 
@@ -33,6 +35,8 @@ bool dataset_exists(const char *name);
 
 // On success the caller releases *out with dataset_close. A missing, truncated or altered shard fails here.
 int dataset_open(Dataset **out, const char *name, Error *err);
+// The same for the version, current or earlier, whose DatasetInfo.hash starts with `hash`. NULL or "" is the current one.
+int dataset_open_version(Dataset **out, const char *name, const char *hash, Error *err);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 const Tokenizer *dataset_tokenizer(const Dataset *dataset);
 void dataset_close(Dataset *dataset);

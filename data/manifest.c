@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +10,11 @@
 #include <string.h>
 
 enum { MANIFEST_VERSION = 1, MANIFEST_MAX_BYTES = 64 << 20 };
+
+bool recipe_is_of_documents(const Recipe *recipe)
+{
+    return text_starts_with(recipe->source, DOCUMENTS_SOURCE);
+}
 
 char *datasets_dir(void)
 {

@@ -7,6 +7,7 @@
 #include "data/shard.h"
 
 #define MANIFEST_FILE "manifest.json"
+#define DOCUMENTS_SOURCE "documents " // and their hash
 
 // A document's place in a source of many files.
 typedef struct {
@@ -37,6 +38,9 @@ typedef struct {
     ManifestShard *shards;        // those of a split are in order
     size_t shard_count;
 } Manifest;
+
+// Whether its source is a hash of documents, as for --from and the sample, and not a repository.
+bool recipe_is_of_documents(const Recipe *recipe);
 
 // The folder that holds all datasets, and that of one. The caller frees them.
 char *datasets_dir(void);
