@@ -19,6 +19,19 @@ Protocol protocol_default(const Hardware *hardware)
     return protocol;
 }
 
+int64_t protocol_tokens_wanted(const Protocol *protocol, const Hardware *hardware)
+{
+    // 5M tokens a second on an H100, where `original` trains at 2.1M.
+    const double peak_flops_per_token = 2e8, largest_usual_step = 524288;
+    static const double usual_peak[] = {
+        [TIER_CPU] = 2e13, [TIER_CONSUMER] = 2e14, [TIER_PROFESSIONAL] = 5e14, [TIER_DATACENTER] = 2e15};
+    double peak = hardware->peak_flops > 0 ? hardware->peak_flops : usual_peak[hardware->tier];
+    double step = hardware->tier == TIER_CPU ? 4.0 * tier_defaults(TIER_CPU)->tokens_per_step : largest_usual_step;
+    if (protocol->steps)
+        return (int64_t)((double)protocol->steps * step);
+    return (int64_t)(protocol->budget_seconds * peak / peak_flops_per_token * fmax(protocol->ranks, 1));
+}
+
 void protocol_add_options(Words *words, const Protocol *protocol)
 {
     words_addf(words, "--dataset=%s", protocol->dataset);

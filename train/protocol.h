@@ -19,6 +19,8 @@ typedef struct {
 
 // The published protocol on a card, and a small one on the CPU.
 Protocol protocol_default(const Hardware *hardware);
+// How many tokens a training may take on this hardware, with room for models that are faster than any preset.
+int64_t protocol_tokens_wanted(const Protocol *protocol, const Hardware *hardware);
 // Adds the options that make `autoresearch train` follow this protocol.
 void protocol_add_options(Words *words, const Protocol *protocol);
 // The caller releases the result.

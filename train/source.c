@@ -57,19 +57,43 @@ static int load_text(char **out, const char *path, Error *err)
     return status;
 }
 
+static bool holds(const char *dir, const char *name)
+{
+    char *path = xformat("%s/%s", dir, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+static char *lab_above(const char *start)
+{
+    char *dir = realpath(start, NULL);
+    while (dir && !holds(dir, SOURCE_CONFIG_PATH) && !holds(dir, SOURCE_MODEL_PATH)) {
+        char *parent = holds(dir, ".git") || strcmp(dir, "/") == 0 ? NULL : path_parent(dir);
+        free(dir);
+        dir = parent;
+    }
+    return dir;
+}
+
+char *source_lab_root(void)
+{
+    return lab_above(".");
+}
+
 int source_load(Source *out, const char *dir, Error *err)
 {
-    char *config = xformat("%s/" SOURCE_CONFIG_PATH, dir), *model = xformat("%s/" SOURCE_MODEL_PATH, dir);
-    int status = 0;
-    *out = (Source){0};
-    if (!path_exists(config) && !path_exists(model)) {
-        *out = source_builtin();
-    } else if (load_text(&out->config, config, err) < 0 || load_text(&out->model, model, err) < 0) {
+    char *lab = lab_above(dir);
+    *out = lab ? (Source){0} : source_builtin();
+    if (!lab)
+        return 0;
+    char *config = xformat("%s/" SOURCE_CONFIG_PATH, lab), *model = xformat("%s/" SOURCE_MODEL_PATH, lab);
+    int status = load_text(&out->config, config, err) < 0 ? -1 : load_text(&out->model, model, err);
+    if (status < 0)
         source_free(out);
-        status = -1;
-    }
     free(config);
     free(model);
+    free(lab);
     return status;
 }
 

@@ -20,7 +20,10 @@ extern const char ops_text[]; // train/dsl/ops.h
 
 Source source_builtin(void);
 Source source_copy(const Source *source);
-// Reads both files under `dir`. A folder with neither gives the built-in source.
+// The lab that the current folder belongs to: the nearest one at or above it that holds either file, looking no higher
+// than the top of a git repository. NULL if there is none. The caller frees it.
+char *source_lab_root(void);
+// Reads both files of the lab that `dir` belongs to. Outside a lab it gives the built-in source.
 int source_load(Source *out, const char *dir, Error *err);
 // Turns a file as it was saved into UTF-8 with LF line ends, which the caller frees.
 int source_decode(char **out, const void *bytes, size_t size, Error *err);
