@@ -8,6 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// What one command may spend on an LLM unless --max-dollars says otherwise.
+enum { LLM_DEFAULT_MAX_DOLLARS = 20 };
+
 // The user's choices. NULL or 0 leaves one to the environment, then to the key file or a default.
 typedef struct {
     const char *service; // "anthropic", "openai" or "none"
