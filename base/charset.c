@@ -3,146 +3,126 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <string.h>
+#include <strings.h>
 
-enum { REPLACEMENT = 0xfffd, DETECT_BYTES = 1 << 20, PATTERN_BYTES = 4096 };
-
-static uint32_t from_windows_1252(unsigned char byte)
-{
-    // 0x80 to 0x9f; the rest is Latin-1. The five unassigned bytes keep their numbers, as in browsers.
-    static const uint16_t high[32] = {0x20ac, 0x81,   0x201a, 0x192,  0x201e, 0x2026, 0x2020, 0x2021,
-                                      0x2c6,  0x2030, 0x160,  0x2039, 0x152,  0x8d,   0x17d,  0x8f,
-                                      0x90,   0x2018, 0x2019, 0x201c, 0x201d, 0x2022, 0x2013, 0x2014,
-                                      0x2dc,  0x2122, 0x161,  0x203a, 0x153,  0x9d,   0x17e,  0x178};
-    return byte >= 0x80 && byte < 0xa0 ? high[byte - 0x80] : byte;
-}
-
-static size_t skip_ascii(const unsigned char *bytes, size_t at, size_t size)
-{
-    for (uint64_t word = 0; at + 8 <= size; at += 8) {
-        memcpy(&word, bytes + at, 8);
-        if (word & 0x8080808080808080ULL)
-            break;
-    }
-    while (at < size && bytes[at] < 0x80)
-        at++;
-    return at;
-}
-
-static int utf8_length_at(const unsigned char *bytes, size_t at, size_t size)
-{
-    uint32_t code = 0;
-    return utf8_decode(&code, (const char *)bytes + at, size - at);
-}
-
-static bool is_mostly_utf8(const unsigned char *bytes, size_t size)
-{
-    size_t valid = 0, stray = 0;
-    for (size_t at = 0; (at = skip_ascii(bytes, at, size)) < size;) {
-        int length = utf8_length_at(bytes, at, size);
-        valid += length > 0;
-        stray += length == 0 && at + 3 < size; // the sample may end inside a character
-        at += length ? (size_t)length : 1;
-    }
-    return stray <= valid;
-}
-
-// Without a mark, UTF-16 shows by its ASCII: printable characters with a zero byte, always on the same side.
-static bool looks_like_utf16(const unsigned char *bytes, size_t size, int high_side)
-{
-    size_t units = (size < PATTERN_BYTES ? size : PATTERN_BYTES) / 2, ascii = 0;
-    for (size_t i = 0; i < units; i++) {
-        unsigned high = bytes[2 * i + high_side], low = bytes[2 * i + !high_side];
-        if (high == 0 && low < 0x20 && (low < '\t' || low > '\r'))
-            return false;
-        ascii += high == 0;
-    }
-    return ascii >= 2 && ascii * 10 >= units;
-}
-
-Charset charset_detect(size_t *mark_bytes, const void *bytes, size_t size)
+const char *charset_of_mark(size_t *mark_bytes, const void *bytes, size_t size)
 {
     static const struct {
         const char *bytes;
         size_t size;
-        Charset charset;
-    } marks[] = {{"\xef\xbb\xbf", 3, CHARSET_UTF8},
-                 {"\xff\xfe\0\0", 4, CHARSET_UTF32_LE},
-                 {"\0\0\xfe\xff", 4, CHARSET_UTF32_BE},
-                 {"\xff\xfe", 2, CHARSET_UTF16_LE},
-                 {"\xfe\xff", 2, CHARSET_UTF16_BE}};
+        const char *name;
+    } marks[] = {{"\xef\xbb\xbf", 3, "UTF-8"},
+                 {"\xff\xfe\0\0", 4, "UTF-32LE"},
+                 {"\0\0\xfe\xff", 4, "UTF-32BE"},
+                 {"\xff\xfe", 2, "UTF-16LE"},
+                 {"\xfe\xff", 2, "UTF-16BE"}};
+    *mark_bytes = 0;
     for (size_t i = 0; i < COUNT_OF(marks); i++) {
         if (size >= marks[i].size && memcmp(bytes, marks[i].bytes, marks[i].size) == 0) {
             *mark_bytes = marks[i].size;
-            return marks[i].charset;
+            return marks[i].name;
         }
     }
-    *mark_bytes = 0;
-    if (looks_like_utf16(bytes, size, 1))
-        return CHARSET_UTF16_LE;
-    if (looks_like_utf16(bytes, size, 0))
-        return CHARSET_UTF16_BE;
-    return is_mostly_utf8(bytes, size < DETECT_BYTES ? size : DETECT_BYTES) ? CHARSET_UTF8 : CHARSET_WINDOWS_1252;
+    return NULL;
 }
 
-static size_t decode_narrow(Buffer *out, bool utf8, const unsigned char *bytes, size_t size, bool last)
+// From UTF-8 there is nothing to convert, and glibc's iconv would let codes past U+10FFFF through.
+int charset_open(Charset *out, const char *name, Error *err)
 {
-    size_t copied = 0, at = 0;
-    while ((at = skip_ascii(bytes, at, size)) < size) {
-        int length = utf8 ? utf8_length_at(bytes, at, size) : 0;
-        if (length) {
-            at += (size_t)length;
-            continue;
-        }
-        if (utf8 && !last && size - at < 4)
-            break;
-        buffer_append(out, bytes + copied, at - copied);
-        utf8_append(out, from_windows_1252(bytes[at]));
-        copied = ++at;
+    *out = (Charset){.name = name ? name : "UTF-8"};
+    if (strcasecmp(out->name, "UTF-8") == 0 || strcasecmp(out->name, "UTF8") == 0)
+        return 0;
+    iconv_t converter = iconv_open("UTF-8", out->name);
+    if ((intptr_t)converter == -1)
+        return fail(err, "this machine has no character set named '%s'; `iconv -l` lists the names", out->name);
+    out->converter = converter;
+    return 0;
+}
+
+size_t charset_utf8_size(const char *text, size_t size)
+{
+    size_t at = 0;
+    for (int length = 1; at < size && length; at += (size_t)length) {
+        uint64_t word = 0x80;
+        uint32_t code = 0;
+        if (size - at >= sizeof word)
+            memcpy(&word, text + at, sizeof word);
+        length = word & 0x8080808080808080ULL ? utf8_decode(&code, text + at, size - at) : (int)sizeof word;
     }
-    buffer_append(out, bytes + copied, at - copied);
     return at;
 }
 
-static uint32_t read_unit(const unsigned char *bytes, size_t width, bool big_endian)
+bool charset_convert(Buffer *out, size_t *used, Charset *charset, const void *bytes, size_t size, bool last)
 {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < width; i++)
-        unit = unit << 8 | bytes[big_endian ? i : width - 1 - i];
-    return unit;
-}
-
-static size_t decode_wide(Buffer *out, size_t width, bool big_endian, const unsigned char *bytes, size_t size,
-                          bool last)
-{
-    size_t at = 0;
-    while (size - at >= (last ? width : 4)) {
-        uint32_t code = read_unit(bytes + at, width, big_endian);
-        at += width;
-        uint32_t pair = width == 2 && size - at >= 2 ? utf16_pair(code, read_unit(bytes + at, 2, big_endian)) : 0;
-        at += pair ? 2 : 0;
-        utf8_append(out, pair ? pair : code);
+    enum { LONGEST_CHARACTER = 4, SPARE_BYTES = 64 };
+    if (!charset->converter) {
+        *used = charset_utf8_size(bytes, size);
+        buffer_append(out, bytes, *used);
+        return *used == size || (!last && size - *used < LONGEST_CHARACTER);
     }
-    if (last && at < size)
-        utf8_append(out, REPLACEMENT);
-    return last ? size : at;
+    char *in = (char *)bytes;
+    size_t left = size;
+    int fault = 0;
+    do {
+        size_t room = left + SPARE_BYTES;
+        char *end = buffer_reserve(out, room + SPARE_BYTES);
+        fault = left && iconv(charset->converter, &in, &left, &end, &room) == (size_t)-1 ? errno : 0;
+        room += SPARE_BYTES;
+        if (last && !fault) // some converters hold a letter back, in case an accent follows
+            iconv(charset->converter, NULL, NULL, &end, &room);
+        buffer_resize(out, (size_t)(end - out->data));
+    } while (fault == E2BIG);
+    *used = size - left;
+    return !fault || (fault == EINVAL && !last);
 }
 
-size_t charset_decode(Buffer *out, Charset charset, const void *bytes, size_t size, bool last)
+void charset_close(Charset *charset)
 {
-    if (size == 0)
+    if (charset->converter)
+        iconv_close(charset->converter);
+    *charset = (Charset){0};
+}
+
+int charset_read(Buffer *out, const void *bytes, size_t size, Error *err)
+{
+    Charset charset;
+    size_t mark = 0, used = 0, start = out->size, line = 1;
+    if (charset_open(&charset, charset_of_mark(&mark, bytes, size), err) < 0)
+        return -1;
+    const char *name = charset.name, *text = size ? (const char *)bytes + mark : "";
+    bool valid = charset_convert(out, &used, &charset, text, size - mark, true);
+    charset_close(&charset);
+    // UTF-16 without a mark may pass for UTF-8, but for its NULs.
+    size_t end = start + strlen(buffer_text(out) + start);
+    if (valid && end == out->size)
         return 0;
-    if (charset == CHARSET_UTF8 || charset == CHARSET_WINDOWS_1252)
-        return decode_narrow(out, charset == CHARSET_UTF8, bytes, size, last);
-    size_t width = charset == CHARSET_UTF16_LE || charset == CHARSET_UTF16_BE ? 2 : 4;
-    return decode_wide(out, width, charset == CHARSET_UTF16_BE || charset == CHARSET_UTF32_BE, bytes, size, last);
+    for (size_t at = start; at < end; at++)
+        line += out->data[at] == '\n';
+    if (end < out->size)
+        error_set(err, "line %zu: byte %zu is NUL; this is not a text file, or not UTF-8; save the file as UTF-8", line,
+                  end - start);
+    else
+        error_set(err, "line %zu: byte 0x%02x is not valid %s; save the file as UTF-8", line, (unsigned char)text[used],
+                  name);
+    buffer_resize(out, start);
+    return -1;
 }
 
 void charset_to_utf8(Buffer *out, const void *bytes, size_t size)
 {
-    if (size == 0)
-        return;
-    size_t mark = 0;
-    Charset charset = charset_detect(&mark, bytes, size);
-    charset_decode(out, charset, (const char *)bytes + mark, size - mark, true);
+    Error err;
+    if (charset_read(out, bytes, size, &err) < 0)
+        buffer_append(out, bytes, size);
+}
+
+void charset_decode(Buffer *out, int unused, const void *bytes, size_t size, bool last)
+{
+    Charset charset;
+    Error err;
+    size_t used = (size_t)unused;
+    if (charset_open(&charset, "WINDOWS-1252", &err) == 0)
+        charset_convert(out, &used, &charset, bytes, size, last);
+    charset_close(&charset);
 }

@@ -1,22 +1,32 @@
-// Turns text as people save it (UTF-8, UTF-16, UTF-32, Windows-1252; with a byte-order mark or not) into UTF-8.
+// Turns bytes into UTF-8 with iconv(3). Nothing is guessed: text is in the character set of its byte-order mark, else
+// in the one that the caller names, else UTF-8.
 #pragma once
 
 #include "base/buffer.h"
 
+#include <iconv.h>
 #include <stdbool.h>
 
-typedef enum {
-    CHARSET_UTF8, // a byte that is no part of a valid sequence is read as Windows-1252
-    CHARSET_WINDOWS_1252,
-    CHARSET_UTF16_LE,
-    CHARSET_UTF16_BE,
-    CHARSET_UTF32_LE,
-    CHARSET_UTF32_BE,
+// Start it as {0}, which is UTF-8, and release it with charset_close.
+typedef struct {
+    const char *name;
+    iconv_t converter; // NULL for UTF-8, which is only checked
 } Charset;
 
-// Judges a file by its beginning. *mark_bytes is the length of its byte-order mark.
-Charset charset_detect(size_t *mark_bytes, const void *bytes, size_t size);
-// Appends UTF-8 and returns how many bytes it used: all of them if `last`, else all but an unfinished character.
-size_t charset_decode(Buffer *out, Charset charset, const void *bytes, size_t size, bool last);
-// Both, for a whole file.
+// The character set that a mark at the start of the bytes stands for, or NULL.
+const char *charset_of_mark(size_t *mark_bytes, const void *bytes, size_t size);
+// `name` is one that `iconv -l` lists, or NULL for UTF-8. It must outlive *out.
+int charset_open(Charset *out, const char *name, Error *err);
+// Appends UTF-8, and sets *used to the bytes that it took: all but, unless `last`, an unfinished character. False if it
+// stopped at a byte that is not valid.
+bool charset_convert(Buffer *out, size_t *used, Charset *charset, const void *bytes, size_t size, bool last);
+void charset_close(Charset *charset);
+
+// Appends a whole file that is UTF-8 or has a mark. The message for any other gives the line, and not the file.
+int charset_read(Buffer *out, const void *bytes, size_t size, Error *err);
+// How many bytes at the start are valid UTF-8.
+size_t charset_utf8_size(const char *text, size_t size);
+
 void charset_to_utf8(Buffer *out, const void *bytes, size_t size);
+enum { CHARSET_UTF8 };
+void charset_decode(Buffer *out, int unused, const void *bytes, size_t size, bool last);

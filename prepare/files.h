@@ -25,6 +25,8 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
 
 // By the ending of a file's name, less .gz or .zst. FORMAT_TEXT for one that says nothing.
 Format format_of_name(const char *path);
+// True for a README, a licence, a list of checksums or a dataset's metadata, by its name.
+bool name_describes_data(const char *path);
 // Rough figures for --dry-run: the text in a file of this size, and the disk that preparing `text_bytes` takes when
 // `held_bytes` of them are in a Corpus at once.
 int64_t likely_text_bytes(const char *path, int64_t size);

@@ -1,4 +1,4 @@
-#include "prepare/files.h"
+#include "prepare/files_kind.h"
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -22,28 +22,6 @@ typedef struct {
     size_t file_count;
     Task *tasks;
 } Job;
-
-static bool has_ending(const char *path, const char *ending)
-{
-    static const char *const packings[] = {"", ".gz", ".gzip", ".zst", ".zstd"};
-    size_t length = strlen(path), size = strlen(ending);
-    for (size_t i = 0; i < COUNT_OF(packings); i++) {
-        size_t tail = size + strlen(packings[i]);
-        if (length >= tail && strncasecmp(path + length - tail, ending, size) == 0 &&
-            strcasecmp(path + length - tail + size, packings[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
-Format format_of_name(const char *path)
-{
-    if (has_ending(path, ".parquet") || has_ending(path, ".pq"))
-        return FORMAT_PARQUET;
-    if (has_ending(path, ".jsonl") || has_ending(path, ".ndjson") || has_ending(path, ".json"))
-        return FORMAT_JSONL;
-    return has_ending(path, ".csv") || has_ending(path, ".tsv") ? FORMAT_CSV : FORMAT_TEXT;
-}
 
 static Format format_of(const InputFile *input, const ReadOptions *options)
 {
@@ -105,14 +83,14 @@ static int read_decoded(const Job *job, Task *task, TextStream *stream, Error *e
                                 : fail(err, "it is binary; --from reads text, JSON Lines, CSV, TSV and Parquet, plain "
                                             "or packed with gzip or zstd");
     }
-    task->sink.counts.legacy_files += stream->charset == CHARSET_WINDOWS_1252;
-    if (job->options->format == FORMAT_AUTO && input->in_folder && has_ending(input->path, ".json") &&
+    if (job->options->format == FORMAT_AUTO && input->in_folder && name_has_ending(input->path, "json ") &&
         !looks_like_records(stream->text.data))
         format = FORMAT_TEXT;
     if (format == FORMAT_JSONL)
         return read_jsonl(&task->sink, stream, job->options->column, err);
     if (format == FORMAT_CSV)
-        return read_csv(&task->sink, stream, has_ending(input->path, ".tsv") ? '\t' : ',', job->options->column, err);
+        return read_csv(&task->sink, stream, name_has_ending(input->path, "tsv ") ? '\t' : ',', job->options->column,
+                        err);
     return read_text(&task->sink, stream, job->file_count, err);
 }
 
@@ -136,7 +114,8 @@ static int read_task(void *context, size_t index, int worker, Error *err)
     Task *task = &job->tasks[index];
     task->sink = (Sink){.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0};
     TextStream stream;
-    int status = text_stream_open(&stream, task->input->path, job->progress, err);
+    int status =
+        text_stream_open(&stream, task->input->path, job->options->encoding, TEXT_BLOCK_BYTES, job->progress, err);
     if (status == 0)
         status = read_opened(job, task, &stream, err);
     text_stream_close(&stream);

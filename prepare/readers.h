@@ -14,8 +14,11 @@ typedef struct {
 
 typedef struct {
     Format format;
-    const char *column; // NULL: see column_choose
+    const char *column;   // NULL: see column_choose
+    const char *encoding; // NULL: UTF-8
     RowFilter filter;
+    bool published; // a named dataset: its documents are taken as they are
+    bool quiet;     // do not print the column and a sample
 } ReadOptions;
 
 // The streams have had their first text_stream_more.
