@@ -1,5 +1,6 @@
-# add_source_hash(TARGET SYMBOL FOLDER...) defines `const char SYMBOL[]` as 12 hex digits that change with any C or CUDA
-# file under the folders, and with nothing else. Run as a script, this file writes the definition.
+# add_source_hash(TARGET SYMBOL PATH...) defines `const char SYMBOL[]` as 12 hex digits that change with the named files
+# and any C or CUDA file under the named folders, and with nothing else.
+# Run as a script, this file writes the definition.
 if(CMAKE_SCRIPT_MODE_FILE)
     foreach(file IN LISTS FILES)
         file(SHA256 ${file} hash)
@@ -12,10 +13,17 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 function(add_source_hash target symbol)
-    foreach(folder IN LISTS ARGN)
-        list(APPEND patterns ${folder}/*.c ${folder}/*.h ${folder}/*.cu ${folder}/*.cuh)
+    set(named "")
+    foreach(path IN LISTS ARGN)
+        get_filename_component(path ${path} ABSOLUTE)
+        if(IS_DIRECTORY ${path})
+            list(APPEND patterns ${path}/*.c ${path}/*.h ${path}/*.cu ${path}/*.cuh)
+        else()
+            list(APPEND named ${path})
+        endif()
     endforeach()
     file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
+    list(APPEND files ${named})
     # These are the experiment's own, and the plan's hash covers them.
     list(FILTER files EXCLUDE REGEX "/train/(model\\.c|config\\.h)$")
     set(output ${PROJECT_BINARY_DIR}/embedded/${symbol}.c)

@@ -71,6 +71,10 @@ static void load_entry(Promoted *out, const char *folder, const char *name, cons
     out->in_place = json_bool(entry, "in_place", false);
     out->before_ms = json_number(entry, "before_ms", 0);
     out->after_ms = json_number(entry, "after_ms", 0);
+    char *content = xformat("%s %s %s %d", out->task.name, json_string(entry, "source_sha256", ""),
+                            json_string(entry, "cubin_sha256", ""), out->in_place);
+    out->content = sha256_of(content, strlen(content));
+    free(content);
     cJSON_Delete(entry);
     free(path);
 }
@@ -99,6 +103,16 @@ void promoted_free(Promoted *entries, size_t count)
     for (size_t i = 0; i < count; i++)
         free(entries[i].cubin_path);
     free(entries);
+}
+
+void promoted_name_all(char out[PROMOTIONS_NAME_SIZE], const Promoted *entries, size_t count)
+{
+    Buffer all = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!entries[i].problem.message[0])
+            buffer_puts(&all, entries[i].content.hex);
+    snprintf(out, PROMOTIONS_NAME_SIZE, "%.12s", all.size ? sha256_of(all.data, all.size).hex : "");
+    buffer_free(&all);
 }
 
 static cJSON *entry_to_json(const Promoted *entry, const char *source, const Buffer *cubin, const Hardware *card)

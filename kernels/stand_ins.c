@@ -22,6 +22,7 @@ typedef struct StandIns {
     Promoted candidate, *stored;
     size_t stored_count, count;
     StandIn *items;
+    char in_force[PROMOTIONS_NAME_SIZE];
 } StandIns;
 
 static void warn(const Promoted *kernel)
@@ -101,6 +102,7 @@ void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *cand
     } else if (all->count) {
         all->own_product = backend->product;
         backend->product = product;
+        promoted_name_all(all->in_force, all->stored, all->stored_count);
     }
 }
 
@@ -116,6 +118,11 @@ void stand_ins_close(Backend *backend)
     free(all->items);
     free(all);
     backend->stand_ins = NULL;
+}
+
+void stand_ins_name_in_force(char out[PROMOTIONS_NAME_SIZE], const Backend *backend)
+{
+    snprintf(out, PROMOTIONS_NAME_SIZE, "%s", backend->stand_ins ? backend->stand_ins->in_force : "");
 }
 
 void stand_ins_name_used(char *out, size_t size, const Backend *backend)

@@ -8,6 +8,8 @@
 // NULL, comes before them. Call it before the engine opens, and stand_ins_close before the backend closes.
 void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *candidate);
 void stand_ins_close(Backend *backend);
+// Names the promotions that were in force when the backend opened, whichever shapes it then ran; empty for none.
+void stand_ins_name_in_force(char out[PROMOTIONS_NAME_SIZE], const Backend *backend);
 // The ids of those that have run, between spaces.
 void stand_ins_name_used(char *out, size_t size, const Backend *backend);
 
