@@ -73,12 +73,15 @@ static void print_score(const Score *score, const Protocol *protocol, const Hard
     cJSON_Delete(json);
 }
 
-// Only a name that the user typed is prepared: a file from elsewhere should start no download.
-static int open_dataset(Dataset **out, const char *name, const Args *args, Error *err)
+// The version that the model was trained on, unless the user names a dataset. Only a name that the user typed is
+// prepared: a file from elsewhere should start no download.
+static int open_dataset(Dataset **out, const char *name, const Checkpoint *model, const Args *args, Error *err)
 {
-    if (args_has(args, "dataset") && prepare_if_missing(name, err) < 0)
-        return -1;
-    return dataset_open(out, name, err);
+    if (!args_has(args, "dataset"))
+        return dataset_open_version(out, name, model->state.dataset_hash.hex, err) < 0
+                   ? fail(err, "%s. `--dataset %s` scores it on the present version", err->message, name)
+                   : 0;
+    return prepare_if_missing(name, err) < 0 ? -1 : dataset_open(out, name, err);
 }
 
 static int run(const Args *args, Error *err)
@@ -92,9 +95,9 @@ static int run(const Args *args, Error *err)
     Protocol protocol = model.state.protocol;
     if (status == 0)
         status = protocol_from_args(&protocol, args, err);
-    if (status == 0 &&
-        (open_dataset(&dataset, protocol.dataset, args, err) < 0 || check_tokenizer(&model, dataset, path, err) < 0 ||
-         score_model(&score, &model, dataset, &hardware, &protocol, err) < 0))
+    if (status == 0 && (open_dataset(&dataset, protocol.dataset, &model, args, err) < 0 ||
+                        check_tokenizer(&model, dataset, path, err) < 0 ||
+                        score_model(&score, &model, dataset, &hardware, &protocol, err) < 0))
         status = -1;
     if (status == 0)
         print_score(&score, &protocol, &hardware, args_has(args, "json"));

@@ -4,6 +4,7 @@
 #include "cli/ranks.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
+#include "prepare/supply.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -30,7 +31,7 @@ static void materials_free(Materials *held)
 
 static int check_usage(const Args *args, Error *err)
 {
-    static const char *const fixed[] = {"preset", "set", "rev", "seq", "seed"};
+    static const char *const fixed[] = {"preset", "set", "rev", "seq", "seed", "dataset-version"};
     for (size_t i = 0; i < COUNT_OF(fixed) && args_has(args, "resume"); i++)
         if (args_has(args, fixed[i]))
             return fail_usage(err, "--%s cannot go with --resume, which takes it from the checkpoint", fixed[i]);
@@ -59,10 +60,40 @@ static int read_checkpoint(Materials *held, const Args *args, Error *err)
     int status = protocol_from_args(&setup->protocol, args, err);
     bool has_new_length = args_has(args, "steps") || args_has(args, "budget");
     if (status == 0 && has_new_length && !protocol_comparable(&setup->protocol, &state->protocol) &&
-        budget_is_used(&state->spent, &setup->protocol))
+        !budget_allows(&state->spent, &setup->protocol, held->checkpoint.plan->tokens_per_step))
         return fail_usage(err, "%s has trained for %" PRId64 " steps and %.1f s; give a total above that", path,
-                          state->spent.steps, state->spent.timed_seconds);
+                          state->spent.steps, state->spent.seconds);
     return status;
+}
+
+// A run that is saved where it was resumed from carries that file on, unless it would drop the optimiser's state.
+static bool may_overwrite(const Args *args)
+{
+    char *from = realpath(args_text(args, "resume", ""), NULL), *to = realpath(args_text(args, "save", ""), NULL);
+    bool carries_on = from && to && strcmp(from, to) == 0 && !args_has(args, "weights-only");
+    free(from);
+    free(to);
+    return carries_on || args_has(args, "overwrite");
+}
+
+// A resumed run goes on with the data that it began with. A file from elsewhere starts no download.
+static int open_dataset(Materials *held, const Args *args, Error *err)
+{
+    const TrainSetup *setup = &held->setup;
+    const char *name = setup->protocol.dataset, *version = args_text(args, "dataset-version", NULL);
+    if (held->checkpoint.plan) {
+        const char *hash = held->checkpoint.state.dataset_hash.hex;
+        if (args_has(args, "dataset") && prepare_if_missing(name, err) < 0)
+            return -1;
+        if (dataset_open_version(&held->dataset, name, hash, err) < 0)
+            return fail_within(err, "%s was trained on data with the hash %.12s", args_text(args, "resume", ""), hash);
+        if (!hash[0] || dataset_info(held->dataset)->vocab != held->checkpoint.plan->vocab)
+            return fail(err, "%s does not match the data that it names", args_text(args, "resume", ""));
+        return 0;
+    }
+    if (!version && prepare_for_training(name, protocol_tokens_wanted(&setup->protocol, &setup->hardware), err) < 0)
+        return -1;
+    return dataset_open_version(&held->dataset, name, version, err);
 }
 
 static int open_materials(Materials *held, const Args *args, Reporter *reporter, Error *err)
@@ -77,21 +108,15 @@ static int open_materials(Materials *held, const Args *args, Reporter *reporter,
     if (status != 0)
         return status;
     setup->protocol.ranks = held->ranks.seat.size > 1 ? held->ranks.seat.size : 0;
-    if (save && held->ranks.seat.rank == 0 && checkpoint_check_path(save, err) < 0)
+    if (save && held->ranks.seat.rank == 0 && checkpoint_check_path(save, may_overwrite(args), err) < 0)
         return fail_within(err, "--save");
-    const char *name = setup->protocol.dataset;
-    bool is_users_name = !resume || args_has(args, "dataset"); // a file from elsewhere should start no download
-    if ((is_users_name && prepare_if_missing(name, err) < 0) || dataset_open(&held->dataset, name, err) < 0)
+    if (open_dataset(held, args, err) < 0)
         return EXIT_FAILURE;
-    const DatasetInfo *info = dataset_info(held->dataset);
-    if (resume && (strcmp(info->hash.hex, held->checkpoint.state.dataset_hash.hex) != 0 ||
-                   info->vocab != held->checkpoint.plan->vocab))
-        return fail(err, "%s was trained on data with the hash %.12s, and %s has %.12s; prepare it as it was then",
-                    resume, held->checkpoint.state.dataset_hash.hex, name, info->hash.hex);
     if (resume)
         return 0;
     report_phase(reporter, "compile");
-    CompileOptions options = {setup->protocol.seq, info->vocab, setup->sandbox, &setup->hardware};
+    CompileOptions options = {setup->protocol.seq, dataset_info(held->dataset)->vocab, setup->sandbox,
+                              &setup->hardware};
     return source_resolve(&held->compiled, &setup->source, &options, err);
 }
 
@@ -124,7 +149,8 @@ static TrainJob make_job(const Materials *held, const Args *args)
         .save = {.path = args_text(args, "save", NULL),
                  .source = &held->setup.source,
                  .tokenizer = dataset_tokenizer(held->dataset),
-                 .weights_only = args_has(args, "weights-only")},
+                 .weights_only = args_has(args, "weights-only"),
+                 .overwrite = may_overwrite(args)},
         .stop_after = args_int(args, "stop-after", 0),
         .stop = &stop_requested,
     };
@@ -226,7 +252,7 @@ static const Option options[] = {
     {"gpus", OPTION_INT, "N", "share each step among N cards of this machine, or N processes on the CPU", 1, MAX_RANKS},
     {"dataset-version", OPTION_TEXT, "HASH", "an earlier version of the dataset, such as a tag's", 0, 0},
     {"split", OPTION_TEXT, "val|heldout", "which rows to score (val)", 0, 0},
-    {"save", OPTION_TEXT, "FILE", "write the model as safetensors, before evaluation or on Ctrl-C", 0, 0},
+    {"save", OPTION_TEXT, "FILE", "write the model as safetensors, at the end or on Ctrl-C", 0, 0},
     {"overwrite", OPTION_FLAG, NULL, "let --save replace an existing file, once the training has succeeded", 0, 0},
     {"weights-only", OPTION_FLAG, NULL, "save no optimiser state: smaller, but not for --resume", 0, 0},
     {"stop-after", OPTION_INT, "K", "save and stop after K steps, without changing the schedule", 1, 1e9},
@@ -243,7 +269,7 @@ const Command cmd_train = {
     .summary = "train one model against the clock, and score it",
     .operands = "",
     .details =
-        "Compiles train/config.h and train/model.c of the current folder (or the built-in ones), trains for the\n"
+        "Compiles train/config.h and train/model.c of the lab that you are in (or the built-in ones), trains for the\n"
         "budget, prints val_bpb, and adds a row to results/DATASET/results.tsv. A named dataset that is missing\n"
         "is prepared first.\n",
     .examples =

@@ -22,7 +22,7 @@ const Option plan_options[] = {PLAN_OPTIONS, {0}};
 
 const Option train_options[] = {
     PLAN_OPTIONS,
-    {"budget", OPTION_NUMBER, "SECONDS", "timed training (300 on a card, 10 on the CPU)", 0.001, 1e7},
+    {"budget", OPTION_NUMBER, "SECONDS", "training time (300 on a card, 10 on the CPU)", 0.001, 1e7},
     {"steps", OPTION_INT, "N", "train for N steps, whatever the clock says", 1, 1e9},
     {"eval-tokens", OPTION_INT, "N", "tokens to score (20971520 on a card, 32768 on the CPU)", 1, 1e12},
     {"seed", OPTION_INT, "N", "seed of the initial weights (42)", 0, 1e14},
@@ -77,7 +77,10 @@ static Sandbox sandbox_for_commit(const Source *source)
 int source_from_args(Source *out, Sandbox *sandbox, const Args *args, Error *err)
 {
     const char *rev = args_text(args, "rev", NULL), *preset = args_text(args, "preset", NULL), *assignment;
-    if ((rev ? source_load_rev(out, ".", rev, err) : source_load(out, ".", err)) < 0)
+    char *lab = source_lab_root();
+    int status = rev ? source_load_rev(out, lab ? lab : ".", rev, err) : source_load(out, ".", err);
+    free(lab);
+    if (status < 0)
         return EXIT_FAILURE;
     if (args_has(args, "no-sandbox"))
         *sandbox = SANDBOX_OFF;

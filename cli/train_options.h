@@ -13,7 +13,7 @@ extern const Option plan_options[];
 typedef struct {
     Hardware hardware;
     Protocol protocol;
-    Source source;   // of --rev, or else the current folder's, after --preset and --set; it may still hold AUTO
+    Source source;   // of --rev, or else the lab's, after --preset and --set; it may still hold AUTO
     Sandbox sandbox; // for that source; SANDBOX_OFF only with --no-sandbox
 } TrainSetup;
 

@@ -21,7 +21,7 @@ struct Loader {
     Packer packer;
     size_t row_tokens, capacity;
     int32_t *rows;
-    int *epochs;
+    ReadPlace *places;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -56,6 +56,14 @@ static size_t hand_over(Loader *loader, size_t rows, bool failed)
     return room;
 }
 
+static ReadPlace place_of(const Loader *loader)
+{
+    const Packer *packer = &loader->packer;
+    int64_t tokens = dataset_info(loader->dataset)->tokens[loader->options.split];
+    return (ReadPlace){packer->epoch, (double)packer->used_tokens / (double)tokens,
+                       packer->packing == PACK_ONCE && packer->used_tokens == tokens};
+}
+
 static void *pack_ahead(void *argument)
 {
     Loader *loader = argument;
@@ -69,7 +77,7 @@ static void *pack_ahead(void *argument)
             int32_t *row = loader->rows + slot * loader->row_tokens;
             if ((status = packer_next_row(&loader->packer, row, loader->row_tokens, &loader->error)) < 0)
                 break;
-            loader->epochs[slot] = loader->packer.epoch;
+            loader->places[slot] = place_of(loader);
         }
     }
     return NULL;
@@ -78,7 +86,7 @@ static void *pack_ahead(void *argument)
 static void release(Loader *loader)
 {
     free(loader->rows);
-    free(loader->epochs);
+    free(loader->places);
     free(loader);
 }
 
@@ -86,20 +94,22 @@ int loader_open(Loader **out, const Dataset *dataset, LoaderOptions options, Err
 {
     assert(options.seq > 0 && options.skip_rows >= 0);
     size_t shard_count = dataset_shard_count(dataset, options.split);
-    const char *name = dataset_info(dataset)->name;
+    const DatasetInfo *info = dataset_info(dataset);
+    const char *name = info->name;
     if (shard_count == 0)
         return fail(err, "dataset %s has no %s documents; `autoresearch prepare %s` adds them if its source has them",
                     name, split_names[options.split], name);
+    Packing packing = info->published ? PACK_BEST_FIT : options.split == SPLIT_TRAIN ? PACK_IN_ORDER : PACK_ONCE;
     Loader *loader = xmalloc(sizeof *loader);
     *loader = (Loader){.dataset = dataset,
                        .options = options,
-                       .packer = {.source = {shard_count, get_shard, loader}},
+                       .packer = {.source = {shard_count, get_shard, loader}, packing, (Token)info->bos},
                        .row_tokens = (size_t)options.seq + 1,
                        .capacity = options.ahead_rows > 1 ? (size_t)options.ahead_rows : 1,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .changed = PTHREAD_COND_INITIALIZER};
     loader->rows = xcalloc(loader->capacity * loader->row_tokens, sizeof *loader->rows);
-    loader->epochs = xcalloc(loader->capacity, sizeof *loader->epochs);
+    loader->places = xcalloc(loader->capacity, sizeof *loader->places);
     // The thread inherits a full mask, which leaves signals to the caller's threads.
     sigset_t all, old;
     sigfillset(&all);
@@ -114,7 +124,7 @@ int loader_open(Loader **out, const Dataset *dataset, LoaderOptions options, Err
     return 0;
 }
 
-int loader_next(Loader *loader, int32_t *rows, int count, int *epoch, Error *err)
+int loader_next(Loader *loader, int32_t *rows, int count, ReadPlace *place, Error *err)
 {
     for (size_t left = (size_t)count; left > 0;) {
         pthread_mutex_lock(&loader->lock);
@@ -126,8 +136,7 @@ int loader_next(Loader *loader, int32_t *rows, int count, int *epoch, Error *err
             return fail(err, "%s", loader->error.message);
         ready = smaller(smaller(ready, left), loader->capacity - slot);
         memcpy(rows, loader->rows + slot * loader->row_tokens, ready * loader->row_tokens * sizeof *rows);
-        if (epoch)
-            *epoch = loader->epochs[slot + ready - 1];
+        *place = loader->places[slot + ready - 1];
         rows += ready * loader->row_tokens;
         left -= ready;
         pthread_mutex_lock(&loader->lock);

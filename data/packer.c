@@ -2,6 +2,41 @@
 
 #include <string.h>
 
+static bool ends_shard(const Packer *packer)
+{
+    return packer->next_document == packer->shard.document_count;
+}
+
+static bool ends_pass(const Packer *packer)
+{
+    return ends_shard(packer) && packer->shards_begun == packer->source.count;
+}
+
+static int read_document(PooledDocument *out, Packer *packer, Error *err)
+{
+    const ShardSource *source = &packer->source;
+    if (ends_shard(packer)) {
+        if (source->get(&packer->shard, source->context, packer->shards_begun % source->count, err) < 0)
+            return -1;
+        packer->shards_begun++;
+        packer->next_document = 0;
+    }
+    const ShardDocument *document = &packer->shard.documents[packer->next_document++];
+    int epoch = (int)((packer->shards_begun - 1) / source->count) + 1;
+    *out = (PooledDocument){packer->shard.tokens + document->start, document->length, epoch};
+    return 0;
+}
+
+// Copies as much of the document as fits, and returns how much that is.
+static size_t place(Packer *packer, int32_t *row, size_t filled, size_t row_tokens, PooledDocument document)
+{
+    size_t taken = document.length < row_tokens - filled ? document.length : row_tokens - filled;
+    for (size_t i = 0; row && i < taken; i++)
+        row[filled + i] = document.tokens[i];
+    packer->epoch = document.epoch > packer->epoch ? document.epoch : packer->epoch;
+    return taken;
+}
+
 // How many pooled documents have at most this length.
 static size_t count_up_to(const Packer *packer, size_t length)
 {
@@ -11,24 +46,17 @@ static size_t count_up_to(const Packer *packer, size_t length)
     return below + (range && packer->pool[below].length <= length);
 }
 
-static int take_batch(Packer *packer, Error *err)
+static int pool_batch(Packer *packer, Error *err)
 {
-    if (packer->next_document == packer->shard.document_count) {
-        const ShardSource *source = &packer->source;
-        if (source->get(&packer->shard, source->context, packer->shards_begun % source->count, err) < 0)
-            return -1;
-        packer->epoch = (int)(packer->shards_begun++ / source->count) + 1;
-        packer->next_document = 0;
-    }
-    const Shard *shard = &packer->shard;
-    for (size_t taken = 0; taken < PACKER_BATCH && packer->next_document < shard->document_count; taken++) {
-        const ShardDocument *document = &shard->documents[packer->next_document];
-        if (taken && document->starts_group)
+    for (size_t taken = 0; taken < PACKER_BATCH; taken++) {
+        if (taken && (ends_shard(packer) || packer->shard.documents[packer->next_document].starts_group))
             break;
-        size_t at = count_up_to(packer, document->length);
+        PooledDocument document;
+        if (read_document(&document, packer, err) < 0)
+            return -1;
+        size_t at = count_up_to(packer, document.length);
         memmove(&packer->pool[at + 1], &packer->pool[at], (packer->pooled++ - at) * sizeof *packer->pool);
-        packer->pool[at] = (PooledDocument){shard->tokens + document->start, document->length};
-        packer->next_document++;
+        packer->pool[at] = document;
     }
     return 0;
 }
@@ -42,18 +70,50 @@ static PooledDocument pick(Packer *packer, size_t room)
     return document;
 }
 
-int packer_next_row(Packer *packer, int32_t *row, size_t row_tokens, Error *err)
+static int pack_best_fit(Packer *packer, int32_t *row, size_t row_tokens, Error *err)
 {
     for (size_t filled = 0; filled < row_tokens;) {
         while (packer->pooled < PACKER_POOL)
-            if (take_batch(packer, err) < 0)
+            if (pool_batch(packer, err) < 0)
                 return -1;
-        size_t room = row_tokens - filled;
-        PooledDocument document = pick(packer, room);
-        size_t taken = document.length < room ? document.length : room;
-        for (size_t i = 0; row && i < taken; i++)
-            row[filled + i] = document.tokens[i];
-        filled += taken;
+        PooledDocument document = pick(packer, row_tokens - filled);
+        filled += place(packer, row, filled, row_tokens, document);
+        packer->used_tokens += document.length;
     }
     return 0;
+}
+
+static void use_rest(Packer *packer, size_t tokens)
+{
+    packer->rest.tokens += tokens;
+    packer->rest.length -= (uint32_t)tokens;
+    packer->used_tokens += (int64_t)tokens;
+}
+
+static int pack_in_order(Packer *packer, int32_t *row, size_t row_tokens, Error *err)
+{
+    size_t filled = 1;
+    while (filled < row_tokens) {
+        if (packer->rest.length == 0) {
+            if (packer->packing == PACK_ONCE && ends_pass(packer))
+                break;
+            if (read_document(&packer->rest, packer, err) < 0)
+                return -1;
+            // The row's own BOS stands for the document's, if there is text after it.
+            use_rest(packer, filled == 1 && packer->rest.length > 1);
+        }
+        size_t taken = place(packer, row, filled, row_tokens, packer->rest);
+        use_rest(packer, taken);
+        filled += taken;
+    }
+    for (size_t i = filled; row && i < row_tokens; i++)
+        row[i] = packer->bos;
+    if (row)
+        row[0] = packer->bos;
+    return 0;
+}
+
+int packer_next_row(Packer *packer, int32_t *row, size_t row_tokens, Error *err)
+{
+    return (packer->packing == PACK_BEST_FIT ? pack_best_fit : pack_in_order)(packer, row, row_tokens, err);
 }

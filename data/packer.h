@@ -1,11 +1,22 @@
-// The original's best-fit packing. Before each pick the pool is refilled to at least 1,000 documents, in batches of 128
-// that never span a row group. The pick is the longest document that fits; if none does, the shortest is cropped and
-// its tail is lost. Ties go to the earliest.
+// Lays documents out in rows, each of which starts with BOS.
 #pragma once
 
 #include "data/shard.h"
 
+#include <stdbool.h>
+
 enum { PACKER_POOL = 1000, PACKER_BATCH = 128 };
+
+typedef enum {
+    // The original's. Before each pick the pool is refilled to at least 1,000 documents, in batches of 128 that never
+    // span a row group. The pick is the longest document that fits; if none does, the shortest is cropped and its tail
+    // is lost. Ties go to the earliest.
+    PACK_BEST_FIT,
+    // One document after another. What does not fit goes on in the next row, so each token is a target once in a pass.
+    PACK_IN_ORDER,
+    // The same for one pass, and after it only BOS, which counts no bytes.
+    PACK_ONCE,
+} Packing;
 
 typedef struct {
     size_t count; // at least 1
@@ -16,14 +27,19 @@ typedef struct {
 typedef struct {
     const Token *tokens;
     uint32_t length;
+    int epoch;
 } PooledDocument;
 
-// Start it as {.source = source}. It owns no memory.
+// Set the first three members, and leave the rest 0. It owns no memory.
 typedef struct {
     ShardSource source;
+    Packing packing;
+    Token bos;
+    int epoch;           // the latest pass that a row has drawn on, counted from 1
+    int64_t used_tokens; // of the source, cropped ones included
     Shard shard;
     size_t shards_begun, next_document;
-    int epoch; // of the last batch taken, counted from 1
+    PooledDocument rest; // of the document that the last row ended in
     size_t pooled;
     PooledDocument pool[PACKER_POOL + PACKER_BATCH]; // by length, then by arrival
 } Packer;

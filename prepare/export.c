@@ -44,10 +44,11 @@ static int append_rows(Buffer *out, Loader *loader, int64_t rows, size_t row_tok
     size_t bytes = (size_t)rows * row_tokens * sizeof(Token);
     Token *tokens = (Token *)buffer_reserve(out, bytes);
     int32_t *batch = xcalloc(AHEAD_ROWS * row_tokens, sizeof *batch);
-    int status = 0, epoch = 0;
+    int status = 0;
+    ReadPlace place;
     for (int count = 0; rows > 0 && status == 0; rows -= count) {
         count = rows < AHEAD_ROWS ? (int)rows : AHEAD_ROWS;
-        status = loader_next(loader, batch, count, &epoch, err);
+        status = loader_next(loader, batch, count, &place, err);
         for (size_t i = 0; i < (size_t)count * row_tokens; i++)
             *tokens++ = (Token)batch[i];
     }

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CHECKPOINT_VERSION "1"
 
@@ -28,10 +29,12 @@ static int64_t stored_count(const Plan *plan, const Engine *engine, int id, Tens
     return kind == TENSOR_WEIGHT && !plan_averages(plan, id) ? 0 : engine_tensor_size(engine, id, kind);
 }
 
-int checkpoint_check_path(const char *path, Error *err)
+int checkpoint_check_path(const char *path, bool overwrite, Error *err)
 {
     if (!path[0] || path_is_dir(path) || path[strlen(path) - 1] == '/')
         return fail(err, "'%s' is a folder; name a file, such as model.safetensors", path);
+    if (!overwrite && path_exists(path))
+        return fail(err, "%s exists; name another file, or add --overwrite to replace it", path);
     char *parent = path_parent(path);
     Draft draft = {.fd = -1};
     int status = dir_make(parent, err) < 0 ? -1 : draft_open(&draft, path, 0644, err);
@@ -47,9 +50,7 @@ static void add_state(cJSON *metadata, const RunState *state)
     cJSON_AddStringToObject(json, "dataset_hash", state->dataset_hash.hex);
     cJSON_AddNumberToObject(json, "steps", (double)state->spent.steps);
     cJSON_AddNumberToObject(json, "tokens", (double)state->spent.tokens);
-    cJSON_AddNumberToObject(json, "timed_tokens", (double)state->spent.timed_tokens);
-    cJSON_AddNumberToObject(json, "timed_seconds", state->spent.timed_seconds);
-    cJSON_AddNumberToObject(json, "untimed_seconds", state->spent.untimed_seconds);
+    cJSON_AddNumberToObject(json, "timed_seconds", state->spent.seconds);
     cJSON_AddNumberToObject(json, "loss_average", state->loss_average);
     Buffer text = {0};
     json_append(&text, json);
@@ -109,19 +110,28 @@ static int write_tensor(const Draft *draft, Engine *engine, int id, TensorKind k
     return status;
 }
 
-int checkpoint_save(const Instance *instance, const RunState *state, const SaveOptions *options, Error *err)
+int checkpoint_write(Draft *out, const Instance *instance, const RunState *state, const SaveOptions *options,
+                     Error *err)
 {
-    Draft draft;
-    int status =
-        draft_open(&draft, options->path, 0644, err) < 0 ? -1 : write_header(&draft, instance, state, options, err);
+    int status = draft_open(out, options->path, 0644, err) < 0 ? -1 : write_header(out, instance, state, options, err);
     for (int id = 1; id <= instance->plan->param_count && status == 0; id++)
         for (size_t k = 0; k < kind_count(!options->weights_only) && status == 0; k++)
             if (stored_count(instance->plan, instance->engine, id, kinds[k].kind))
-                status = write_tensor(&draft, instance->engine, id, kinds[k].kind, err);
-    if (status == 0)
-        status = draft_commit(&draft, err);
-    draft_close(&draft);
+                status = write_tensor(out, instance->engine, id, kinds[k].kind, err);
     return status;
+}
+
+int checkpoint_commit(Draft *draft, const SaveOptions *options, Error *err)
+{
+    if (options->overwrite || !path_exists(options->path))
+        return draft_commit(draft, err);
+    char *beside = xformat("%s.%d", options->path, (int)getpid());
+    draft->path = beside;
+    if (draft_commit(draft, err) == 0)
+        error_set(err, "%s appeared during the training and is left alone; the model is in %s", options->path, beside);
+    draft->path = options->path;
+    free(beside);
+    return -1;
 }
 
 static bool is_seconds(double value)
@@ -137,15 +147,13 @@ static int read_state(RunState *state, const char *text, Error *err)
     Spent *spent = &state->spent;
     spent->steps = json_count(json, "steps", INT32_MAX, -1);
     spent->tokens = json_count(json, "tokens", INT64_MAX, -1);
-    spent->timed_tokens = json_count(json, "timed_tokens", spent->tokens, -1);
-    spent->timed_seconds = json_number(json, "timed_seconds", -1);
-    spent->untimed_seconds = json_number(json, "untimed_seconds", -1);
+    // Version 0.1.0 kept the time of its first steps apart.
+    spent->seconds = json_number(json, "timed_seconds", NAN) + json_number(json, "untimed_seconds", 0);
     state->loss_average = json_number(json, "loss_average", NAN);
     snprintf(state->dataset_hash.hex, sizeof state->dataset_hash.hex, "%s", json_string(json, "dataset_hash", ""));
     int status = protocol_from_json(&state->protocol, json_get(json, "protocol"), err);
-    if (status == 0 &&
-        (spent->steps < 1 || spent->tokens < spent->steps || spent->timed_tokens < 0 ||
-         !is_seconds(spent->timed_seconds) || !is_seconds(spent->untimed_seconds) || !isfinite(state->loss_average)))
+    if (status == 0 && (spent->steps < 1 || spent->tokens < spent->steps || !is_seconds(spent->seconds) ||
+                        !isfinite(state->loss_average)))
         status = fail(err, "its counts of steps, tokens and seconds are missing or impossible");
     cJSON_Delete(json);
     return status;

@@ -20,13 +20,17 @@ typedef struct {
     const char *path;
     const Source *source;
     const Tokenizer *tokenizer;
-    bool weights_only;
+    bool weights_only, overwrite;
 } SaveOptions;
 
-// Fails now if `path` could not be written later.
-int checkpoint_check_path(const char *path, Error *err);
-// Atomic: a reader or a crash sees the old file or the new one, whole.
-int checkpoint_save(const Instance *instance, const RunState *state, const SaveOptions *options, Error *err);
+// Fails now if `path` could not, or may not, be written later.
+int checkpoint_check_path(const char *path, bool overwrite, Error *err);
+// Saving takes two steps, so that a model can be scored before it replaces another. The first writes a draft, which the
+// caller releases with draft_close, also on failure. The second gives it its name: a reader or a crash sees the old
+// file or the new one, whole.
+int checkpoint_write(Draft *out, const Instance *instance, const RunState *state, const SaveOptions *options,
+                     Error *err);
+int checkpoint_commit(Draft *draft, const SaveOptions *options, Error *err);
 
 typedef struct {
     Plan *plan;

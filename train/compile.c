@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "train/explicit_zero.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -13,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-extern const char runtime_text[];
+extern const char runtime_text[], written_text[];
 
 // CPU time is the real limit; the deadline is generous, so that a busy machine refuses no honest source.
 enum { COMPILER_CPU_SECONDS = 10, PROGRAM_CPU_SECONDS = 2, DEADLINE_SECONDS = 60 };
@@ -58,9 +59,17 @@ static int write_file(const Workshop *shop, const char *name, const void *bytes,
 
 static int write_text(const Workshop *shop, const char *name, const char *text, Error *err)
 {
+    return write_file(shop, name, text, strlen(text), err);
+}
+
+static int write_source(const Workshop *shop, const char *name, const char *text, Error *err)
+{
     if (strlen(text) > SOURCE_MAX_BYTES)
         return fail(err, "%s is larger than the limit of %d bytes", name, SOURCE_MAX_BYTES);
-    return write_file(shop, name, text, strlen(text), err);
+    char *marked = explicit_zero_mark(text);
+    int status = write_text(shop, name, marked, err);
+    free(marked);
+    return status;
 }
 
 // The files have the names that the user knows, so that the compiler's messages do too.
@@ -71,8 +80,9 @@ static int lay_out(Workshop *shop, const Source *source, Error *err)
     char *folder = xformat("%s/train", shop->dir);
     int status = dir_make(folder, err);
     free(folder);
-    if (status < 0 || write_text(shop, SOURCE_CONFIG_PATH, source->config, err) < 0 ||
-        write_text(shop, SOURCE_MODEL_PATH, source->model, err) < 0 ||
+    if (status < 0 || write_source(shop, SOURCE_CONFIG_PATH, source->config, err) < 0 ||
+        write_source(shop, SOURCE_MODEL_PATH, source->model, err) < 0 ||
+        write_text(shop, "train/written.h", written_text, err) < 0 ||
         write_text(shop, "train/ops.h", ops_text, err) < 0)
         return -1;
     return write_text(shop, "train/runtime.c", runtime_text, err);
@@ -206,6 +216,7 @@ static int build_program(const Workshop *shop, Error *err)
                     "-Werror=incompatible-pointer-types",
                     "-Werror=int-conversion",
                     "-Werror=return-type",
+                    "-includetrain/written.h",
                     "-oplan",
                     SOURCE_MODEL_PATH,
                     "runtime.o",

@@ -48,7 +48,8 @@ static int add_batch(double *totals, const Instance *instance, const Batch *batc
 int evaluate(Score *out, const Instance *instance, Loader *rows, const Dataset *dataset, const Protocol *protocol,
              Error *err)
 {
-    int batch_rows = engine_rows(instance->engine), status = 0, epoch = 1;
+    int batch_rows = engine_rows(instance->engine), status = 0;
+    ReadPlace place = {0};
     int64_t rows_left = (protocol->eval_tokens + protocol->seq - 1) / protocol->seq, turn = 0, queued = 0, taken = 0;
     Batch batches[IN_FLIGHT];
     for (int i = 0; i < IN_FLIGHT; i++)
@@ -65,7 +66,8 @@ int evaluate(Score *out, const Instance *instance, Loader *rows, const Dataset *
         Batch *batch = &batches[queued % IN_FLIGHT];
         batch->rows = rows_left < batch_rows ? (int)rows_left : batch_rows;
         rows_left -= batch->rows;
-        status = loader_next(rows, batch->tokens, batch->rows, &epoch, err);
+        status = loader_next(rows, batch->tokens, batch->rows, &place, err);
+        rows_left = place.ended ? 0 : rows_left;
         if (status == 0 && turn++ % team_size(instance->team) == team_rank(instance->team)) {
             status = engine_evaluate(instance->engine, batch->tokens, err);
             queued++;
@@ -84,6 +86,6 @@ int evaluate(Score *out, const Instance *instance, Loader *rows, const Dataset *
                    .bpb_exact = totals[NATS] / (M_LN2 * totals[BYTES_EXACT]),
                    .loss = totals[NATS] / totals[TOKENS],
                    .tokens = (int64_t)totals[TOKENS],
-                   .epoch = epoch};
+                   .epoch = place.epoch};
     return 0;
 }

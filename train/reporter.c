@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { EVENTS_VERSION = 1 };
@@ -48,10 +50,27 @@ static void send_event(Reporter *reporter, cJSON *event)
     cJSON_Delete(event);
 }
 
+// True of a pipe, a terminal and a missing or empty file too.
+static bool is_events_file(const char *path)
+{
+    static const char start[] = "{\"event\":\"start\"";
+    char first[sizeof start] = "";
+    struct stat info;
+    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode) || info.st_size == 0)
+        return true;
+    FILE *file = fopen(path, "re");
+    bool matches = file && fgets(first, sizeof first, file) && strcmp(first, start) == 0;
+    if (file)
+        fclose(file);
+    return matches;
+}
+
 int reporter_open(Reporter *out, FILE *lines, const char *events_path, Error *err)
 {
     *out =
         (Reporter){.out = lines, .events = -1, .started = clock_now(), .is_terminal = lines && isatty(fileno(lines))};
+    if (events_path && !is_events_file(events_path))
+        return fail(err, "--events: %s holds something else than a training's events; name another file", events_path);
     if (events_path && (out->events = open(events_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
         return fail_errno(err, "--events: cannot write %s", events_path);
     cJSON *event = new_event(out, "start");
@@ -92,6 +111,15 @@ void report_phase(Reporter *reporter, const char *phase)
 {
     cJSON *event = new_event(reporter, "phase");
     cJSON_AddStringToObject(event, "phase", phase);
+    send_event(reporter, event);
+}
+
+void report_conditions(Reporter *reporter, const TrainSummary *summary)
+{
+    cJSON *event = new_event(reporter, "conditions");
+    cJSON_AddStringToObject(event, "chip", summary->chip);
+    cJSON_AddStringToObject(event, "build", summary->build);
+    cJSON_AddStringToObject(event, "promotions", summary->promotions);
     send_event(reporter, event);
 }
 

@@ -25,6 +25,8 @@ double reporter_seconds(const Reporter *reporter); // since it was opened
 
 void report_line(Reporter *reporter, const char *format, ...) PRINTF_LIKE(2);
 void report_phase(Reporter *reporter, const char *phase);
+// What a score depends on beside the plan and the protocol, before the first step.
+void report_conditions(Reporter *reporter, const TrainSummary *summary);
 void report_step(Reporter *reporter, const StepReport *step);
 void report_profile(Reporter *reporter, const char *text);
 // The last event. For a run that was scored or stopped, also the lines from `---` on.

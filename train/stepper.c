@@ -15,8 +15,12 @@ Stepper stepper_new(const Instance *instance, Loader *loader)
                      .rank = team_rank(instance->team),
                      .ranks = ranks,
                      .rows = rows,
-                     .seq = plan->seq,
-                     .epoch = 1};
+                     .seq = plan->seq};
+}
+
+int stepper_catch_up(Stepper *stepper, Error *err)
+{
+    return loader_next(stepper->loader, stepper->tokens, 1, &stepper->trained, err);
 }
 
 static int micro_batches_in(const Stepper *stepper, int tokens)
@@ -27,7 +31,7 @@ static int micro_batches_in(const Stepper *stepper, int tokens)
 static int queue_next(Stepper *stepper, int step_tokens, Error *err)
 {
     if (stepper->loader &&
-        loader_next(stepper->loader, stepper->tokens, stepper->ranks * stepper->rows, &stepper->epoch, err) < 0)
+        loader_next(stepper->loader, stepper->tokens, stepper->ranks * stepper->rows, &stepper->read, err) < 0)
         return -1;
     const int32_t *ours = stepper->tokens + (int64_t)stepper->rank * stepper->rows * (stepper->seq + 1);
     bool is_last = ++stepper->queued == micro_batches_in(stepper, step_tokens);
@@ -57,6 +61,7 @@ int stepper_step(Stepper *stepper, double *loss, Step step, Error *err)
                 return -1;
     }
     stepper->queued = 0;
+    stepper->trained = stepper->read;
     if (engine_update(stepper->engine, step.number, step.progress, err) < 0 ||
         (step.next_tokens && queue_next(stepper, step.next_tokens, err) < 0))
         return -1;

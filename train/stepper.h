@@ -9,13 +9,15 @@ typedef struct {
     Loader *loader;  // if NULL, every micro-batch is `tokens` as the caller filled it
     int32_t *tokens; // a micro-batch for each rank; all ranks read the same rows, and each takes its part
     int rank, ranks;
-    int rows, seq; // of a micro-batch
-    int queued;    // micro-batches of the coming step that the engine has already
-    int epoch;
+    int rows, seq;           // of a micro-batch
+    int queued;              // micro-batches of the coming step that the engine has already
+    ReadPlace read, trained; // after the rows that have been queued, and after those of the last step
 } Stepper;
 
 // Release with stepper_free.
 Stepper stepper_new(const Instance *instance, Loader *loader);
+// For a run that resumes: reads the last row that it trained on, at which the loader must stand.
+int stepper_catch_up(Stepper *stepper, Error *err);
 // Fills `tokens` at random, for a stepper with no loader.
 void stepper_draw_tokens(Stepper *stepper, int vocab, uint64_t seed);
 

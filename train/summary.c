@@ -83,6 +83,8 @@ cJSON *summary_to_json(const TrainSummary *summary)
     cJSON_AddStringToObject(json, "dataset_hash", summary->dataset_hash.hex);
     if (summary->promoted_kernels[0])
         cJSON_AddStringToObject(json, "promoted_kernels", summary->promoted_kernels);
+    if (summary->promotions[0])
+        cJSON_AddStringToObject(json, "promotions", summary->promotions);
     if (summary->protocol.dataset[0])
         cJSON_AddItemToObject(json, "protocol", protocol_to_json(&summary->protocol));
     if (summary->sm_clock_mhz > 0)
@@ -101,6 +103,7 @@ static void read_texts(TrainSummary *out, const cJSON *json)
     snprintf(out->chip, sizeof out->chip, "%s", json_string(json, "chip", ""));
     snprintf(out->build, sizeof out->build, "%s", json_string(json, "build", ""));
     snprintf(out->promoted_kernels, sizeof out->promoted_kernels, "%s", json_string(json, "promoted_kernels", ""));
+    snprintf(out->promotions, sizeof out->promotions, "%s", json_string(json, "promotions", ""));
     snprintf(out->throttle, sizeof out->throttle, "%s", json_string(json, "throttle", ""));
     snprintf(out->plan_hash.hex, sizeof out->plan_hash.hex, "%s", json_string(json, "plan_hash", ""));
     snprintf(out->dataset_hash.hex, sizeof out->dataset_hash.hex, "%s", json_string(json, "dataset_hash", ""));

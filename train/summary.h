@@ -10,7 +10,7 @@ typedef enum {
     TRAIN_OK,
     TRAIN_STOPPED,  // by --stop-after: saved, and not scored
     TRAIN_DIVERGED, // the loss was NaN or above 100
-    TRAIN_OVERRAN,  // past the budget by more than 2% and 1 s, on a card
+    TRAIN_OVERRAN,  // past the budget by more than 2% and 1 s
     TRAIN_FAILED,   // anything else: see `error`
 } TrainStatus;
 
@@ -20,14 +20,15 @@ typedef struct {
     double val_bpb, val_bpb_exact; // 0 without a score
     double training_seconds, total_seconds;
     double peak_vram_mb;
-    double mfu_percent;       // 0 if the peak is unknown
-    double tokens_per_second; // over the timed steps
-    double train_loss;        // smoothed, at the last step
+    double mfu_percent; // 0 if the peak is unknown
+    double tokens_per_second;
+    double train_loss; // smoothed, at the last step
     int64_t total_tokens, num_steps, num_params;
     int depth, epoch;
     char chip[128];
     char build[64];             // the program's version, its backends and a hash of the trainer's source
     char promoted_kernels[512]; // the ids of those that ran, between spaces
+    char promotions[16];        // names the set of promoted kernels in force, whether they ran or not; empty for none
     Protocol protocol;
     Digest plan_hash, dataset_hash;
     // Read once a second during training; 0 or empty for the CPU.

@@ -30,6 +30,7 @@ typedef struct {
     Loader *train_rows, *eval_rows;
     Stepper stepper;
     RunState state;
+    int step_tokens; // of the next step
     bool foretold_repeats;
 } Trainer;
 
@@ -87,16 +88,21 @@ static int set_up(Trainer *trainer, Error *err)
     introduce(trainer, engine.rows);
 
     InstanceOptions instance = {engine, job->deterministic, .team = job->team};
+    int64_t done_rows = trainer->state.spent.tokens / plan->seq;
     LoaderOptions rows = {.split = SPLIT_TRAIN,
                           .seq = plan->seq,
                           .ahead_rows = 2 * ENGINE_QUEUE * engine.rows * ranks,
-                          .skip_rows = trainer->state.spent.tokens / plan->seq};
+                          .skip_rows = done_rows ? done_rows - 1 : 0};
     if (loader_open(&trainer->train_rows, job->dataset, rows, err) < 0 ||
         evaluation_rows_open(&trainer->eval_rows, job->dataset, &job->protocol, engine.rows * ranks, err) < 0 ||
         instance_open(&trainer->instance, plan, job->hardware, instance, err) < 0)
         return -1;
+    stand_ins_name_in_force(trainer->summary->promotions, trainer->instance.backend);
+    report_conditions(trainer->reporter, trainer->summary);
     trainer->stepper = stepper_new(&trainer->instance, trainer->train_rows);
-    return job->resume ? checkpoint_restore(job->resume, trainer->instance.engine, true, err) : 0;
+    if (job->resume && checkpoint_restore(job->resume, trainer->instance.engine, true, err) < 0)
+        return -1;
+    return done_rows ? stepper_catch_up(&trainer->stepper, err) : 0;
 }
 
 // Brings the summary up to date, so that a run that fails still says how far it came.
@@ -106,24 +112,43 @@ static void account(Trainer *trainer)
     const Spent *spent = &trainer->state.spent;
     summary->num_steps = spent->steps;
     summary->total_tokens = spent->tokens;
-    summary->training_seconds = spent->timed_seconds;
+    summary->training_seconds = spent->seconds;
     summary->tokens_per_second = budget_tokens_per_second(spent);
     summary->mfu_percent = instance_mfu(&trainer->instance, summary->tokens_per_second);
     summary->train_loss = trainer->state.loss_average / (1 - pow(LOSS_SMOOTHING, (double)spent->steps));
-    summary->epoch = trainer->stepper.epoch;
+    summary->epoch = trainer->stepper.trained.epoch;
+}
+
+static bool has_room(const Trainer *trainer)
+{
+    return budget_allows(&trainer->state.spent, &trainer->job->protocol, trainer->step_tokens);
 }
 
 static void tell_step(Trainer *trainer, StepReport *step, int tokens)
 {
     const Spent *spent = &trainer->state.spent;
-    step->training_seconds = spent->timed_seconds;
-    step->seconds_left = budget_seconds_left(spent, &trainer->job->protocol);
+    step->training_seconds = spent->seconds;
+    step->seconds_left = has_room(trainer) ? budget_seconds_left(spent, &trainer->job->protocol) : 0;
     step->smooth_loss = trainer->summary->train_loss;
     step->rate = plan_rate_at(trainer->job->plan, step->step, step->progress);
     step->tokens_per_second = tokens / fmax(step->seconds, 1e-9);
     step->mfu_percent = instance_mfu(&trainer->instance, step->tokens_per_second);
-    step->epoch = trainer->stepper.epoch;
+    step->epoch = trainer->stepper.trained.epoch;
     report_step(trainer->reporter, step);
+}
+
+// A forecast, which is exact with --steps.
+static double tokens_in_all(const Trainer *trainer, const StepReport *step)
+{
+    const Spent *spent = &trainer->state.spent;
+    const TrainJob *job = trainer->job;
+    double tokens =
+        (double)spent->tokens + (job->protocol.steps ? 0 : step->seconds_left * budget_tokens_per_second(spent));
+    if (!job->plan->batch_schedule && job->protocol.steps)
+        return (double)job->protocol.steps * job->plan->tokens_per_step;
+    for (int64_t next = spent->steps; next < job->protocol.steps; next++)
+        tokens += plan_tokens_at(job->plan, next, (double)next / (double)job->protocol.steps);
+    return tokens;
 }
 
 // Said once, as soon as the length of the run can be told, while stopping still saves most of it.
@@ -134,13 +159,23 @@ static void foretell_repeats(Trainer *trainer, const StepReport *step)
     if (trainer->foretold_repeats || (!job->protocol.steps && step->progress < 0.02))
         return;
     trainer->foretold_repeats = true;
-    double tokens = job->protocol.steps ? (double)spent->tokens / (double)spent->steps * (double)job->protocol.steps
-                                        : (double)spent->tokens + step->seconds_left * budget_tokens_per_second(spent);
-    int64_t have = dataset_info(job->dataset)->tokens[SPLIT_TRAIN];
-    if (tokens > (double)have)
+    double passes = trainer->stepper.trained.passes * tokens_in_all(trainer, step) / (double)spent->tokens;
+    if (passes > 1)
         report_line(trainer->reporter,
-                    "Note: this run will repeat its data: it takes about %.1f times the %" PRId64 " tokens of %s.",
-                    tokens / (double)have, have, job->protocol.dataset);
+                    "Note: this run will repeat its data: it takes about %.1f passes over the %" PRId64
+                    " tokens of %s.",
+                    passes, dataset_info(job->dataset)->tokens[SPLIT_TRAIN], job->protocol.dataset);
+}
+
+static void tell_repeats(const Trainer *trainer)
+{
+    const ReadPlace *place = &trainer->stepper.trained;
+    if (place->epoch > 1)
+        report_line(
+            trainer->reporter,
+            "Note: training reached pass %d over its text (%.2f passes in all), and repeated text flatters large "
+            "models. Prepare a dataset with more text, or train for less time.",
+            place->epoch, place->passes);
 }
 
 static int diverge(Trainer *trainer, const char *what, double value, Error *err)
@@ -160,7 +195,7 @@ static int check_overrun(Trainer *trainer, Error *err)
     return fail(err,
                 "training took %.1f s of a budget of %g s, which is more than 2%% and 1 s over, so it has no score; "
                 "a step takes %.1f s, so lower TOTAL_BATCH_SIZE or the model's size",
-                spent->timed_seconds, trainer->job->protocol.budget_seconds,
+                spent->seconds, trainer->job->protocol.budget_seconds,
                 trainer->job->plan->tokens_per_step / budget_tokens_per_second(spent));
 }
 
@@ -183,13 +218,17 @@ static int run_steps(Trainer *trainer, Error *err)
     Spent *spent = &trainer->state.spent;
     double mark = clock_now();
     bool stopped = false;
-    int tokens = plan_tokens_at(job->plan, spent->steps, budget_progress(spent, &job->protocol));
-    while (!stopped && !budget_is_used(spent, &job->protocol)) {
+    trainer->step_tokens = plan_tokens_at(job->plan, spent->steps, budget_progress(spent, &job->protocol));
+    if (!has_room(trainer))
+        return 0;
+    while (!stopped && has_room(trainer)) {
+        int tokens = trainer->step_tokens;
         StepReport step = {.step = spent->steps, .progress = budget_progress(spent, &job->protocol)};
         bool last = step.step + 1 == job->protocol.steps || step.step + 1 == job->stop_after;
-        int next_tokens =
-            last ? 0 : plan_tokens_at(job->plan, step.step + 1, budget_next_progress(spent, &job->protocol, tokens));
-        if (stepper_step(&trainer->stepper, &step.loss, (Step){step.step, step.progress, tokens, next_tokens}, err) < 0)
+        trainer->step_tokens =
+            plan_tokens_at(job->plan, step.step + 1, budget_next_progress(spent, &job->protocol, tokens));
+        Step next = {step.step, step.progress, tokens, last ? 0 : trainer->step_tokens};
+        if (stepper_step(&trainer->stepper, &step.loss, next, err) < 0)
             return -1;
         step.seconds = clock_now() - mark;
         mark += step.seconds;
@@ -203,7 +242,6 @@ static int run_steps(Trainer *trainer, Error *err)
         account(trainer);
         tell_step(trainer, &step, tokens);
         foretell_repeats(trainer, &step);
-        tokens = next_tokens;
     }
     return stepper_finish(&trainer->stepper, err) < 0 ? -1 : check_overrun(trainer, err);
 }
@@ -222,11 +260,7 @@ static int train_watched(Trainer *trainer, Error *err)
     trainer->summary->peak_vram_mb = instance_memory_mb(&trainer->instance);
     stand_ins_name_used(trainer->summary->promoted_kernels, sizeof trainer->summary->promoted_kernels,
                         trainer->instance.backend);
-    if (trainer->stepper.epoch > 1)
-        report_line(trainer->reporter,
-                    "Note: training reached pass %d over its text, and repeated text flatters large "
-                    "models. `autoresearch prepare %s` adds more, with --shards N or --from PATH.",
-                    trainer->stepper.epoch, trainer->job->protocol.dataset);
+    tell_repeats(trainer);
     return status;
 }
 
@@ -261,26 +295,34 @@ static void tell_profile(Trainer *trainer)
     buffer_free(&table);
 }
 
+// A new file gets its name before scoring, which may crash. One that replaces another gets it only with a score.
 static int save_and_score(Trainer *trainer, Error *err)
 {
     const TrainJob *job = trainer->job;
-    int saved = 0;
     if (job->save.path && engine_gather_moments(trainer->instance.engine, err) < 0)
         return -1;
+    Draft draft = {.fd = -1};
+    bool stopped = has_room(trainer), waits = false;
+    int status = 0;
     if (job->save.path && team_rank(job->team) == 0) {
         report_phase(trainer->reporter, "save");
-        saved = checkpoint_save(&trainer->instance, &trainer->state, &job->save, err);
-    }
-    if (!budget_is_used(&trainer->state.spent, &job->protocol)) {
-        trainer->summary->status = saved < 0 ? TRAIN_FAILED : TRAIN_STOPPED;
-        return saved;
+        status = checkpoint_write(&draft, &trainer->instance, &trainer->state, &job->save, err);
+        waits = status == 0 && !stopped && path_exists(job->save.path);
+        if (status == 0 && !waits)
+            status = checkpoint_commit(&draft, &job->save, err);
     }
     Error problem;
-    if (score(trainer, &problem) < 0)
-        return fail(err, "%s", problem.message);
-    if (job->profile)
-        tell_profile(trainer);
-    return saved;
+    if (stopped) {
+        trainer->summary->status = status < 0 ? TRAIN_FAILED : TRAIN_STOPPED;
+    } else if (score(trainer, &problem) < 0) {
+        status = fail(err, "%s", problem.message);
+    } else {
+        status = waits ? checkpoint_commit(&draft, &job->save, err) : status;
+        if (job->profile)
+            tell_profile(trainer);
+    }
+    draft_close(&draft);
+    return status;
 }
 
 int train_job_run(TrainSummary *summary, const TrainJob *job, Reporter *reporter, Error *err)

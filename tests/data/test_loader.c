@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/dataset_shards.h"
 #include "data/loader.h"
 #include "prepare/prepare.h"
 
@@ -50,12 +51,12 @@ static int read_rows(int32_t rows[ROWS][SEQ + 1], int skip, int ahead, int each)
 {
     Error err;
     Loader *loader = NULL;
-    int epoch = 0;
+    ReadPlace place = {0};
     assert_ok(loader_open(&loader, dataset, (LoaderOptions){SPLIT_TRAIN, SEQ, ahead, skip}, &err));
     for (int at = skip; at < ROWS; at += each)
-        assert_ok(loader_next(loader, rows[at], each < ROWS - at ? each : ROWS - at, &epoch, &err));
+        assert_ok(loader_next(loader, rows[at], each < ROWS - at ? each : ROWS - at, &place, &err));
     loader_close(loader);
-    return epoch;
+    return place.epoch;
 }
 
 TEST(rows_do_not_depend_on_how_they_are_asked_for)
@@ -70,6 +71,48 @@ TEST(rows_do_not_depend_on_how_they_are_asked_for)
         int skip = ways[i][0];
         assert_int_equal(read_rows(got, skip, ways[i][1], ways[i][2]), epoch);
         assert_memory_equal(got[skip], wanted[skip], (size_t)(ROWS - skip) * sizeof *got);
+    }
+}
+
+// How often each token is a target in the rows of one pass.
+static void count_targets(int64_t *counts, Split split, int seq)
+{
+    Error err;
+    Loader *loader = NULL;
+    int32_t row[SEQ + 1];
+    assert_ok(loader_open(&loader, dataset, (LoaderOptions){split, seq, 64, 0}, &err));
+    for (ReadPlace place = {0}; place.passes < 1;) {
+        assert_ok(loader_next(loader, row, 1, &place, &err));
+        assert_int_equal(place.epoch, place.passes > 1 ? 2 : 1);
+        assert_int_equal(place.ended, split != SPLIT_TRAIN && place.passes == 1);
+        for (int t = 1; t <= seq; t++)
+            counts[row[t]]++;
+    }
+    assert_ok(loader_next(loader, row, 1, &(ReadPlace){0}, &err));
+    for (int t = 0; t <= seq && split != SPLIT_TRAIN; t++)
+        assert_int_equal(row[t], dataset_info(dataset)->bos);
+    loader_close(loader);
+}
+
+TEST(a_pass_over_own_text_has_each_token_once)
+{
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        int64_t wanted[270] = {0};
+        Shard shard;
+        Error err;
+        assert_ok(dataset_shard(&shard, dataset, split, 0, &err));
+        for (size_t i = 0; i < shard.token_count; i++)
+            wanted[shard.tokens[i]]++;
+        for (int seq = 1; seq <= SEQ; seq += 13) {
+            int64_t got[270] = {0}, extra = 0;
+            count_targets(got, split, seq);
+            for (int token = 0; token < dataset_info(dataset)->bos; token++) {
+                assert_true(got[token] >= wanted[token]);
+                extra += got[token] - wanted[token];
+            }
+            // Training fills its last row from the next pass.
+            assert_true(extra < (split == SPLIT_TRAIN ? seq : 1));
+        }
     }
 }
 
@@ -98,6 +141,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_do_not_depend_on_how_they_are_asked_for),
+        cmocka_unit_test(a_pass_over_own_text_has_each_token_once),
         cmocka_unit_test(closing_does_not_wait_for_a_long_skip),
         cmocka_unit_test(names_cannot_leave_the_cache),
     };

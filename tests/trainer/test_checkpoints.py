@@ -61,10 +61,31 @@ def test_a_failed_save_keeps_the_old_file_and_the_score(lab):
 
     (lab.cwd / "model").write_text("old")
     summary = lab.json(
-        "train", *SMALL, "--steps", 2, "--save", "model", "--no-record", status=1, preexec_fn=limit_files
+        "train", *SMALL, "--steps", 2, "--save", "model", "--overwrite", "--no-record", status=1, preexec_fn=limit_files
     )
     assert summary["val_bpb"] > 0 and "cannot write model" in summary["error"]
     assert {path.name: path.read_text() for path in lab.cwd.iterdir()} == {"model": "old"}
+
+
+def test_a_file_is_replaced_only_when_told_and_only_by_a_model_with_a_score(lab):
+    model = lab.cwd / "model"
+    model.write_text("old")
+    train = ["train", *SMALL, "--steps", 1, "--save", model, "--no-record"]
+    assert "--overwrite" in lab(*train, status=1).stderr
+    diverged = lab.json(*train, "--overwrite", "--set", "SOFTCAP=0", "--set", "UNEMBEDDING_LR=500", status=1)
+    assert "validation loss" in diverged["error"] and model.read_text() == "old"
+    assert lab.json(*train, "--overwrite")["val_bpb"] == lab.json("eval", model)["val_bpb"]
+    assert "--overwrite" in lab("train", "--resume", model, "--save", model, "--weights-only", status=1).stderr
+
+
+def test_a_file_that_appears_during_the_training_is_kept_and_so_is_the_model(lab):
+    with lab.start("train", *SMALL, "--budget", 1000, "--save", "model", stdout=subprocess.PIPE) as process:
+        wait_for_step(process)
+        (lab.cwd / "model").write_text("mine")
+        process.send_signal(signal.SIGINT)
+        process.stdout.read()
+    assert process.returncode == 1 and (lab.cwd / "model").read_text() == "mine"
+    lab("eval", f"model.{process.pid}")
 
 
 def test_python_reads_it_and_eval_reads_what_python_wrote(lab, prepared):

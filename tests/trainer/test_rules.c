@@ -10,50 +10,46 @@
 #include <string.h>
 #include <unistd.h>
 
-static Spent spend_all(const Protocol *protocol, int tokens, double seconds)
+// Steps take a second for every 1,000 tokens. Those from `grows_at` on are `growth` times as large.
+static Spent spend_all(const Protocol *protocol, int tokens, int grows_at, int growth)
 {
     Spent spent = {0};
-    while (!budget_is_used(&spent, protocol))
-        budget_spend(&spent, tokens, seconds);
+    for (int next = tokens; budget_allows(&spent, protocol, next);
+         next = spent.steps < grows_at ? tokens : tokens * growth)
+        budget_spend(&spent, next, next / 1000.0);
     return spent;
 }
 
-TEST(eleven_steps_are_free_within_their_limits)
+TEST(no_size_of_step_trains_outside_the_budget)
 {
-    Protocol protocol = {.budget_seconds = 300, .backend = "cuda"};
     static const struct {
-        int tokens;
-        double seconds;
-        int untimed, timed;
-    } cases[] = {
-        {524288, 0.25, 11, 1200}, {1024, 0.25, 11, 1200}, {1048576, 0.25, 5, 1200},
-        {8388608, 4, 0, 75},      {524288, 2, 2, 150},    {1024, 7, 0, 43},
-    };
+        int tokens, grows_at, growth, steps;
+    } cases[] = {{250, 0, 1, 1200}, {7000, 0, 1, 42}, {250, 1199, 64, 1199}, {250, 1000, 64, 1003}, {200000, 0, 1, 1}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        Spent spent = spend_all(&protocol, cases[i].tokens, cases[i].seconds);
-        assert_int_equal(spent.timed_tokens / cases[i].tokens, cases[i].timed);
-        assert_int_equal(spent.steps - cases[i].timed, cases[i].untimed);
+        Spent spent =
+            spend_all(&(Protocol){.budget_seconds = 300}, cases[i].tokens, cases[i].grows_at, cases[i].growth);
+        assert_int_equal(spent.steps, cases[i].steps);
+        assert_true(spent.tokens <= 300000 && spent.seconds == (double)spent.tokens / 1000);
     }
 }
 
 TEST(progress_follows_the_clock_or_the_steps)
 {
-    Spent spent = {.steps = 30, .tokens = 3000, .timed_tokens = 1500, .timed_seconds = 75};
+    Spent spent = {.steps = 30, .tokens = 1500, .seconds = 75};
     assert_true(budget_next_progress(&spent, &(Protocol){.budget_seconds = 300}, 1500) == 0.5);
     assert_true(budget_progress(&spent, &(Protocol){.budget_seconds = 300}) == 0.25);
     assert_true(budget_progress(&spent, &(Protocol){.steps = 40}) == 0.75);
-    assert_int_equal(spend_all(&(Protocol){.steps = 3}, 1024, 1000).steps, 3);
+    assert_int_equal(spend_all(&(Protocol){.steps = 3}, 1 << 20, 0, 1).steps, 3);
 }
 
 TEST(an_overrun_needs_both_two_percent_and_a_second)
 {
     Protocol long_run = {.budget_seconds = 300, .backend = "cuda"},
-             short_run = {.budget_seconds = 10, .backend = "cuda"};
-    assert_false(budget_is_overrun(&(Spent){.timed_seconds = 305.9}, &long_run));
-    assert_true(budget_is_overrun(&(Spent){.timed_seconds = 306.1}, &long_run));
-    assert_false(budget_is_overrun(&(Spent){.timed_seconds = 10.9}, &short_run));
-    assert_true(budget_is_overrun(&(Spent){.timed_seconds = 11.1}, &short_run));
-    assert_false(budget_is_overrun(&(Spent){.timed_seconds = 99}, &(Protocol){.budget_seconds = 10, .backend = "cpu"}));
+             short_run = {.budget_seconds = 10, .backend = "cpu"};
+    assert_false(budget_is_overrun(&(Spent){.seconds = 305.9}, &long_run));
+    assert_true(budget_is_overrun(&(Spent){.seconds = 306.1}, &long_run));
+    assert_false(budget_is_overrun(&(Spent){.seconds = 10.9}, &short_run));
+    assert_true(budget_is_overrun(&(Spent){.seconds = 11.1}, &short_run));
 }
 
 TEST(cards_are_known_by_the_names_that_drivers_give)
@@ -144,7 +140,7 @@ TEST(draws_follow_temperature_and_top_k)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(eleven_steps_are_free_within_their_limits),
+        cmocka_unit_test(no_size_of_step_trains_outside_the_budget),
         cmocka_unit_test(progress_follows_the_clock_or_the_steps),
         cmocka_unit_test(an_overrun_needs_both_two_percent_and_a_second),
         cmocka_unit_test(cards_are_known_by_the_names_that_drivers_give),

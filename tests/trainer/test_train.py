@@ -44,16 +44,16 @@ def test_output_has_the_published_form_and_a_row_is_recorded(lab):
     assert f"val_bpb:          {row['val_bpb']}\n" in out
 
 
-def test_the_clock_leaves_out_the_first_steps_and_ends_the_run(lab):
+def test_the_clock_counts_every_step_and_ends_the_run(lab):
     summary = lab.json("train", *SMALL, "--budget", 0.1, "--events", "events", "--no-record", "--profile")
     events = [json.loads(line) for line in (lab.cwd / "events").read_text().splitlines()]
     assert events[0]["version"] == 1 and events[-1]["summary"] == summary and "mlp" in events[-2]["text"]
     assert [event["phase"] for event in events if "phase" in event] == ["compile", "setup", "train", "eval"]
     steps = [event for event in events if event["event"] == "step"]
-    untimed = [step for step in steps if step["training_seconds"] == 0]
-    assert len(untimed) == 11 or sum(step["dt"] for step in steps[:11]) > 5
-    assert steps[-2]["training_seconds"] < 0.1 <= steps[-1]["training_seconds"]
-    assert sum(step["dt"] for step in steps[len(untimed) :]) == pytest.approx(summary["training_seconds"], abs=1e-3)
+    # A step runs if, at the mean pace so far, it will end in time.
+    forecasts = [step["training_seconds"] * (1 + 1 / (step["step"] + 1)) for step in steps]
+    assert all(forecast <= 0.1 for forecast in forecasts[:-1]) and forecasts[-1] > 0.1
+    assert sum(step["dt"] for step in steps) == pytest.approx(summary["training_seconds"], abs=1e-3)
     for before, step in zip(steps, steps[1:], strict=False):
         assert step["progress"] == pytest.approx(before["training_seconds"] / 0.1)
     assert summary["num_steps"] == len(steps) and not (lab.cwd / "results").exists()
@@ -89,6 +89,39 @@ def test_bits_per_byte_of_a_model_that_knows_nothing(lab, prepared):
         assert score["scored_tokens"] == scored < targets.size
         assert score[key] == pytest.approx(scored * math.log2(len(sizes)) / sizes[targets].sum(), rel=1e-6)
     assert prepared.summary["val_bpb"] < 0.75 * score["val_bpb"]
+
+
+def test_own_text_is_scored_once_by_its_true_bytes(lab, prepared):
+    np = pytest.importorskip("numpy")
+    val = lab.json("prepare", "tiny", "--export", "out", "--split", "val", "--rows", 500, "--seq", 32)["splits"]["val"]
+    targets = np.load(lab.cwd / "out/val.npy")[:, 1:]
+    assert targets.shape == (500, 32) and np.load(lab.cwd / "out/token_bytes.npy")[targets].sum() == val["bytes"]
+    score = lab.json("eval", prepared.model, "--eval-tokens", 10**9)
+    assert score["scored_tokens"] == val["tokens"] - val["documents"] and score["val_bpb"] == score["val_bpb_exact"]
+
+
+def test_what_is_said_of_passes_is_true(lab):
+    tokens = lab.json("prepare", "tiny")["splits"]["train"]["tokens"]
+    assert "Note:" not in lab("train", *SMALL, "--steps", int(0.9 * tokens / 256), "--no-record").stdout
+    out = lab("train", *SMALL, "--steps", round(1.5 * tokens / 256), "--no-record").stdout
+    assert "about 1.5 passes" in out and "reached pass 2 over its text (1.5" in out
+
+
+def test_a_subfolder_trains_the_labs_source(lab):
+    lab("init")
+    edit(lab.cwd / "train/config.h", "DEPTH AUTO", "DEPTH 3")
+    summary = lab.json("train", "--seq", 32, "--steps", 1, "--eval-tokens", 32, cwd=lab.cwd / "train")
+    assert summary["depth"] == 3 and len(rows(lab)) == 1 and not (lab.cwd / "train/results").exists()
+
+
+def test_no_other_file_is_replaced_by_events_or_rows(lab):
+    (lab.cwd / "val.npy").write_text("mine")
+    assert "holds something else" in lab("train", *SMALL, "--events", "val.npy", status=1).stderr
+    export = ["prepare", "tiny", "--export", ".", "--rows", 2, "--seq", 32]
+    assert "--replace" in lab(*export, status=1).stderr
+    assert {path.name: path.read_text() for path in lab.cwd.iterdir()} == {"val.npy": "mine"}
+    lab(*export, "--replace")
+    lab(*export)
 
 
 def test_divergence_prints_fail_and_is_recorded_as_a_crash(lab):

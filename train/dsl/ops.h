@@ -94,7 +94,7 @@ typedef struct {
 } Weights;
 
 // Prefixes the names of what follows; "" for none. A parameter is seeded from its name, and the same name is the
-// same parameter, so entering a scope again reuses its layer.
+// same parameter, so entering a scope again reuses its layer. It must have the same shape, group and init each time.
 void scope(Model *m, const char *format, ...);
 Param scalar(Model *m, const char *name, Weights weights);
 Param vector(Model *m, const char *name, int width, Weights weights); // one value for each channel
@@ -142,7 +142,7 @@ Tensor gate(Model *m, Tensor x, Gate options);
 typedef struct {
     Tensor x;
     Param weight; // a learned scalar, if any
-    double scale; // a constant, if any
+    double scale; // a constant; 1 if left out
 } Term;
 #define mix(m, ...) mix_terms(m, (Term[]){__VA_ARGS__}, sizeof((Term[]){__VA_ARGS__}) / sizeof(Term))
 Tensor mix_terms(Model *m, const Term *terms, int count);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_PARAMS = 4096, NAME_SIZE = 96, MAX_TERMS = 4 };
+enum { MAX_PARAMS = 4096, MAX_GROUPS = 256, NAME_SIZE = 96, MAX_TERMS = 4 };
 
 // A JSON array under construction. Ids count from 1, so that 0 is "none".
 typedef struct {
@@ -32,7 +32,9 @@ struct Model {
     struct {
         Name name;
         Shape shape;
+        Weights weights;
     } known[MAX_PARAMS + 1];
+    Name group_names[MAX_GROUPS + 1];
 };
 
 void refuse(const char *format, ...)
@@ -148,6 +150,9 @@ Schedule schedule_curve(Model *m, double (*value)(double time))
 static List *open_group(Model *m, const char *name, const char *optimiser, AdamW options)
 {
     List *group = &m->groups;
+    if (group->count == MAX_GROUPS)
+        refuse("%s: a model has at most %d groups", name, MAX_GROUPS);
+    m->group_names[group->count + 1] = join("", name);
     open_item(group, join("", name).text);
     word(group, "optimiser", optimiser);
     number(group, "lr", options.lr);
@@ -193,20 +198,42 @@ void scope(Model *m, const char *format, ...)
     va_end(args);
 }
 
+static const char *const inits[] = {"constant", "normal", "uniform"};
+
+static void describe_param(const Model *m, const char *which, Shape shape, Weights weights)
+{
+    int group = weights.group.id >= 1 && weights.group.id <= m->groups.count ? weights.group.id : 0;
+    fprintf(stderr, "%s as [%d, %d]", which, shape.rows, shape.cols);
+    if (shape.ngram)
+        fprintf(stderr, " of n-gram order %d", shape.ngram);
+    fprintf(stderr, ", %s(%.12g), in group %d (%s)", inits[weights.init.kind], weights.init.value, group,
+            group ? m->group_names[group].text : "none");
+}
+
+static void check_same_param(const Model *m, int id, Shape shape, Weights weights)
+{
+    Shape first = m->known[id].shape;
+    Weights given = m->known[id].weights;
+    if (first.rows == shape.rows && first.cols == shape.cols && first.ngram == shape.ngram &&
+        given.group.id == weights.group.id && given.init.kind == weights.init.kind &&
+        given.init.value == weights.init.value)
+        return;
+    fprintf(stderr, "%s is declared ", m->known[id].name.text);
+    describe_param(m, "first", first, given);
+    describe_param(m, ", and again", shape, weights);
+    refuse(". One name is one parameter: declare both alike, or give the second another name or scope");
+}
+
 static int shaped_param(Model *m, const char *prefix, const char *leaf, Shape shape, Weights weights)
 {
-    static const char *const inits[] = {"constant", "normal", "uniform"};
     Name name = join(prefix, leaf);
+    if ((unsigned)weights.init.kind > INIT_UNIFORM)
+        refuse("%s: its init is of no known kind; use constant(), normal() or uniform()", name.text);
     for (int id = 1; id <= m->params.count; id++) {
-        if (strcmp(m->known[id].name.text, name.text) != 0)
-            continue;
-        Shape first = m->known[id].shape;
-        if (first.ngram != shape.ngram)
-            refuse("%s is used again with another n-gram order; give the second another name or scope", name.text);
-        if (first.rows != shape.rows || first.cols != shape.cols)
-            refuse("%s is [%d, %d] but is used again as [%d, %d]; give the second another name or scope", name.text,
-                   first.rows, first.cols, shape.rows, shape.cols);
-        return id;
+        if (strcmp(m->known[id].name.text, name.text) == 0) {
+            check_same_param(m, id, shape, weights);
+            return id;
+        }
     }
     if (m->params.count == MAX_PARAMS)
         refuse("%s: a model has at most %d parameter tensors", name.text, MAX_PARAMS);
@@ -215,11 +242,12 @@ static int shaped_param(Model *m, const char *prefix, const char *leaf, Shape sh
     number(&m->params, "cols", shape.cols);
     number(&m->params, "ngram", shape.ngram);
     number(&m->params, "group", weights.group.id);
-    word(&m->params, "init", inits[(unsigned)weights.init.kind % 3]);
+    word(&m->params, "init", inits[weights.init.kind]);
     number(&m->params, "init_value", weights.init.value);
     int id = close_item(&m->params);
     m->known[id].name = name;
     m->known[id].shape = shape;
+    m->known[id].weights = weights;
     return id;
 }
 
@@ -364,7 +392,8 @@ static Tensor mix_node(Model *m, const Term *terms, int count)
         open_item(&list, "term");
         number(&list, "x", terms[i].x.id);
         number(&list, "weight", terms[i].weight.id);
-        number(&list, "scale", terms[i].scale != 0 ? terms[i].scale : 1);
+        // A scale that the source wrote as 0 arrives as -0.0 (written.h).
+        number(&list, "scale", terms[i].scale != 0 || signbit(terms[i].scale) ? terms[i].scale : 1);
         close_item(&list);
     }
     fputc(']', list.stream);
@@ -442,7 +471,7 @@ Tensor attention(Model *m, Tensor x, Attention options)
     number(node, "rope_channels", options.rope_channels == options.head_dim ? 0 : options.rope_channels);
     number(node, "qk_scale", options.qk_scale == 1 ? 0 : options.qk_scale);
     number(node, "key_offset", options.key_offset);
-    if (options.sharpness.group.id)
+    if (options.sharpness.group.id || options.sharpness.init.kind || options.sharpness.init.value != 0)
         number(node, "sharpness", param(m, name.text, "sharpness", options.heads, 1, options.sharpness));
     if (options.out_gate_inputs)
         number(node, "gate",
