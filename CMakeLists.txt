@@ -72,6 +72,7 @@ embed_text(core kernel_ptx_text backends/cuda/hopper/ptx.cuh)
 embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
 include(cmake/SourceHash.cmake)
 add_source_hash(core trainer_source_hash backends data train)
+include(cmake/Kernels.cmake)
 include(cmake/Commands.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)

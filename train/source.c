@@ -29,15 +29,13 @@ void source_free(Source *source)
 int source_decode(char **out, const void *bytes, size_t size, Error *err)
 {
     Buffer utf8 = {0}, text = {0};
-    charset_to_utf8(&utf8, bytes, size);
+    int status = charset_read(&utf8, bytes, size, err);
     for (size_t i = 0; i < utf8.size; i++) {
         if (utf8.data[i] != '\r')
             buffer_putc(&text, utf8.data[i]);
         else if (utf8.data[i + 1] != '\n')
             buffer_putc(&text, '\n');
     }
-    size_t length = strlen(buffer_text(&text));
-    int status = length < text.size ? fail(err, "byte %zu is NUL; this is not a text file", length) : 0;
     if (status == 0)
         *out = xstrdup(buffer_text(&text));
     buffer_free(&utf8);

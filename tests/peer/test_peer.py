@@ -46,12 +46,13 @@ def distance(got, want):
 def test_matches_the_golden_case(torch, shared, device, precision):
     from safetensors.torch import load_file
 
-    from tests.peer.model import Model, initial_weights
+    from tests.support.card import skip_without_a_card
+from tests.peer.model import Model, initial_weights
     from tests.peer.optimiser import Optimiser, muon
     from tests.peer.settings import Settings
 
     if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+        skip_without_a_card("PyTorch finds no GPU")
     case, dtype = load_file(shared / "golden/model.safetensors"), getattr(torch, precision)
     settings = Settings(depth=3, aspect_ratio=42, head_dim=64, window_pattern="SSL")
     init, grads, after = (golden_weights(case, prefix) for prefix in ("init", "grad", "after"))

@@ -8,15 +8,14 @@ import subprocess
 
 import pytest
 
+from tests.support.card import BACKENDS
 from tests.support.files import read_safetensors, write_safetensors
 from tests.trainer.conftest import RICH, SMALL, wait_for_step, write_corpus
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("extras", [[], RICH], ids=["baseline", "rich"])
 def test_stopping_at_20_and_resuming_equals_40_straight_steps(lab, backend, extras):
-    if lab("hardware", "--backend", backend, status=None).returncode:
-        pytest.skip("needs a GPU")
     common = ["train", "--backend", backend, "--deterministic"]
     start = [*common, *SMALL, *extras, "--steps", 40, "--set", "DEVICE_BATCH_SIZE=4"]
     straight = lab.json(*start, "--save", "straight", "--no-record")

@@ -184,6 +184,8 @@ def test_working_files_as_windows_saves_them_and_a_commit(lab, prepared):
 
     assert plan() != prepared.summary["plan_hash"]
     assert plan("--set", "MATRIX_LR=4e-2") == plan("--rev", "HEAD") == prepared.summary["plan_hash"]
+    config.write_bytes(b"// caf\xe9\n")
+    assert "config.h: line 1: byte 0xe9 is not valid UTF-8; save the file as UTF-8" in lab("train", status=1).stderr
 
 
 def test_a_damaged_runtime_cache_is_made_again(lab, prepared):

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.card import BACKENDS
 from tests.support.files import read_safetensors, write_safetensors
 
 CASE = Path(__file__).with_name("case.safetensors")
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_the_originals_case_passes(autoresearch, shared, backend):
-    if autoresearch("hardware", "--backend", backend, status=None).returncode:
-        pytest.skip("needs a GPU")
     assert autoresearch.json("verify", shared / "golden/model.safetensors", "--backend", backend)["passed"]
 
 
