@@ -1,5 +1,7 @@
 #include "agent/candidate.h"
 
+#include "base/clock.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "train/plan.h"
 
@@ -47,7 +49,7 @@ void candidate_describe(Candidate *candidate, const Plan *plan)
 
 Vetter vetter_make(CompileOptions compile, const Source *trusted, const Journal *journal, const Tag *tag, int except)
 {
-    Vetter vetter = {compile, trusted, xcalloc((size_t)tag->experiment_count, sizeof *vetter.tried), 0};
+    Vetter vetter = {compile, trusted, .tried = xcalloc((size_t)tag->experiment_count, sizeof *vetter.tried)};
     for (int i = 0; i < tag->experiment_count; i++) {
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         if (experiment->number != except)
@@ -77,14 +79,54 @@ int vetter_check_new(const Vetter *vetter, Digest plan_hash, Error *err)
     return 0;
 }
 
+// The micro-batch, or 0 if the source cannot be read or has an AUTO, which a proposal may not bring in.
+static int stated_rows(const Source *source)
+{
+    Settings settings = {0};
+    Error ignored;
+    const Setting *rows =
+        source_settings(&settings, source, &ignored) < 0 ? NULL : settings_find(&settings, MICRO_BATCH_SETTING);
+    int value = rows && rows->number < 1e9 ? (int)rows->number : 0;
+    for (size_t i = 0; rows && i < settings.count; i++)
+        value = settings.items[i].kind == VALUE_AUTO ? 0 : value;
+    settings_free(&settings);
+    return value;
+}
+
+// An AUTO micro-batch that the proposal left alone is fitted to the new model.
+static int compile_fitted(Plan **out, int *auto_rows, const Vetter *vetter, const Source *source,
+                          const CompileOptions *options, Error *err)
+{
+    *auto_rows = 0;
+    if (vetter->auto_rows == 0 || stated_rows(source) != vetter->auto_rows)
+        return source_compile(out, source, options, err);
+    Source fitted = source_copy(source);
+    int status =
+        source_set(&fitted, MICRO_BATCH_SETTING, "AUTO", err) < 0 ? -1 : source_resolve(out, &fitted, options, err);
+    *auto_rows = status == 0 ? stated_rows(&fitted) : 0;
+    source_free(&fitted);
+    return status;
+}
+
+// Returns true if there was none, and there is now.
+static bool wait_for_room(const atomic_bool *cancel)
+{
+    bool waited = false;
+    for (Error full; cancel && !*cancel && temporary_check_room(&full) < 0; waited = true)
+        clock_sleep(0.1);
+    return waited && !*cancel;
+}
+
 int vetter_check(Candidate *out, const Vetter *vetter, const Source *source, Error *err)
 {
     CompileOptions options = vetter->compile;
     if (options.sandbox != SANDBOX_OFF && !source_same_code(source, vetter->trusted))
         options.sandbox = SANDBOX_REQUIRED;
     Plan *plan = NULL;
-    if (source_compile(&plan, source, &options, err) < 0)
-        return -1;
+    for (int tries = 1; compile_fitted(&plan, &out->auto_rows, vetter, source, &options, err) < 0; tries++) {
+        if (!wait_for_room(vetter->cancel) && !(tries == 1 && tells_of_full_disk(err->message)))
+            return -1;
+    }
     candidate_describe(out, plan);
     plan_free(plan);
     return vetter_check_new(vetter, out->plan_hash, err);

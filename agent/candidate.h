@@ -6,6 +6,10 @@
 #include "agent/proposal.h"
 #include "train/compile.h"
 
+#include <stdatomic.h>
+
+#define MICRO_BATCH_SETTING "DEVICE_BATCH_SIZE"
+
 // Release with candidate_free; {0} is fine.
 typedef struct {
     Proposal proposal;
@@ -14,6 +18,7 @@ typedef struct {
     Source source;
     Digest plan_hash;
     PlanSize size;
+    int auto_rows; // what an AUTO micro-batch comes to for this model, or 0 if `source` has its own
 } Candidate;
 void candidate_free(Candidate *candidate);
 // From the JSON that the journal keeps. It has not been applied.
@@ -32,6 +37,9 @@ typedef struct {
         ExperimentStatus status;
     } * tried;
     int tried_count;
+    int auto_rows; // the micro-batch of the source that proposals change, if it is AUTO; else 0
+    // If set, a check that fails while the temporary folder is full waits for room, until this is true.
+    const atomic_bool *cancel;
 } Vetter;
 // Knows the plans of the tag's experiments, but for number `except`.
 Vetter vetter_make(CompileOptions compile, const Source *trusted, const Journal *journal, const Tag *tag, int except);

@@ -1,5 +1,6 @@
 #include "agent/git.h"
 
+#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -10,10 +11,33 @@
 #include <string.h>
 #include <unistd.h>
 
+#define AUTHOR_EMAIL "autoresearch@localhost"
+
+// `git gc` moves objects, removes empty folders and holds locks, each for an instant, so what fails is tried again.
+enum { TRIES = 40, READ_TRIES = 4 };
+static const double PAUSE_SECONDS = 0.05;
+
+// All that it takes to write a commit again, under the same id.
+typedef struct {
+    CommitId id, parent;
+    Source source;
+    char *message;
+    git_signature *author;
+} Recipe;
+
 struct Repo {
     git_repository *git;
     char *paths[2]; // of config.h and model.c, from the top of the repository
+    Recipe latest;
 };
+
+static void recipe_free(Recipe *recipe)
+{
+    source_free(&recipe->source);
+    free(recipe->message);
+    git_signature_free(recipe->author);
+    *recipe = (Recipe){0};
+}
 
 static int fail_git(Error *err, const char *action, const char *name)
 {
@@ -40,6 +64,29 @@ static char *lab_prefix(git_repository *git, const char *dir)
     return prefix;
 }
 
+static int fail_to_open(Error *err, int code, const char *dir)
+{
+    if (code == GIT_ENOTFOUND)
+        return fail(err, "this folder is in no git repository; `autoresearch init` makes a lab here");
+    fail_git(err, "open the git repository of", dir);
+    const char *remedy = strcasestr(err->message, "refstorage") ? "run `git refs migrate --ref-format=files`"
+                         : strcasestr(err->message, "relativeworktrees")
+                             ? "run `git worktree repair --no-relative-paths`, then `git config --unset "
+                               "extensions.relativeWorktrees` and set worktree.useRelativePaths to false"
+                             : NULL;
+    if (remedy)
+        return fail(err,
+                    "%s. This libgit2 cannot read such a repository: %s, or make a lab outside it with "
+                    "`autoresearch init DIR`",
+                    err->message, remedy);
+    if (strstr(err->message, "unsupported"))
+        return fail(err,
+                    "%s. This libgit2 cannot read such a repository: make a lab outside it with "
+                    "`autoresearch init DIR`",
+                    err->message);
+    return -1;
+}
+
 int repo_open(Repo **out, const char *dir, Error *err)
 {
     git_libgit2_init();
@@ -47,18 +94,19 @@ int repo_open(Repo **out, const char *dir, Error *err)
     git_libgit2_opts(GIT_OPT_ENABLE_FSYNC_GITDIR, 1);
     git_libgit2_opts(GIT_OPT_ENABLE_CACHING, 0);
     git_repository *git = NULL;
-    int code = git_repository_open_ext(&git, dir, 0, NULL);
+    char *lab = strcmp(dir, ".") == 0 ? lab_path(".") : xstrdup(dir);
+    int code = git_repository_open_ext(&git, lab, 0, NULL);
     if (code < 0) {
-        if (code == GIT_ENOTFOUND)
-            error_set(err, "this folder is in no git repository; `autoresearch init` makes a lab here");
-        else
-            fail_git(err, "open the git repository of", dir);
+        fail_to_open(err, code, lab);
         git_libgit2_shutdown();
+        free(lab);
         return -1;
     }
-    char *prefix = lab_prefix(git, dir);
+    char *prefix = lab_prefix(git, lab);
     *out = xmalloc(sizeof **out);
-    **out = (Repo){git, {xformat("%s%s", prefix, SOURCE_CONFIG_PATH), xformat("%s%s", prefix, SOURCE_MODEL_PATH)}};
+    **out =
+        (Repo){git, .paths = {xformat("%s%s", prefix, SOURCE_CONFIG_PATH), xformat("%s%s", prefix, SOURCE_MODEL_PATH)}};
+    free(lab);
     free(prefix);
     return 0;
 }
@@ -67,11 +115,26 @@ void repo_close(Repo *repo)
 {
     if (!repo)
         return;
+    recipe_free(&repo->latest);
     git_repository_free(repo->git);
     git_libgit2_shutdown();
     free(repo->paths[0]);
     free(repo->paths[1]);
     free(repo);
+}
+
+// Waits, and forgets the packs that were known. Returns false once the tries are used up.
+static bool try_again(Repo *repo, int *tries, int most)
+{
+    if (++*tries >= most)
+        return false;
+    clock_sleep(PAUSE_SECONDS * (*tries > 1));
+    git_repository *fresh = NULL;
+    if (git_repository_open(&fresh, git_repository_path(repo->git)) == 0) {
+        git_repository_free(repo->git);
+        repo->git = fresh;
+    }
+    return true;
 }
 
 static int find_commit(git_commit **out, Repo *repo, const char *rev, Error *err)
@@ -85,21 +148,13 @@ static int find_commit(git_commit **out, Repo *repo, const char *rev, Error *err
     return status;
 }
 
-static int find_tree(git_tree **out, Repo *repo, const char *rev, Error *err)
-{
-    git_commit *commit = NULL;
-    if (find_commit(&commit, repo, rev, err) < 0)
-        return -1;
-    int status = git_commit_tree(out, commit) < 0 ? fail_git(err, "read the commit", rev) : 0;
-    git_commit_free(commit);
-    return status;
-}
-
 int repo_resolve(CommitId *out, Repo *repo, const char *rev, Error *err)
 {
     git_commit *commit = NULL;
-    if (find_commit(&commit, repo, rev, err) < 0)
-        return -1;
+    for (int tries = 0; find_commit(&commit, repo, rev, err) < 0;) {
+        if (!try_again(repo, &tries, 2)) // a ref is often absent for good reason
+            return -1;
+    }
     *out = commit_id(git_commit_id(commit));
     git_commit_free(commit);
     return 0;
@@ -121,22 +176,67 @@ static int read_text(char **out, const git_tree *tree, const char *path, Error *
     return status;
 }
 
+static int read_forms(SourceForms *out, Repo *repo, const char *rev, Error *err)
+{
+    git_commit *commit = NULL;
+    if (find_commit(&commit, repo, rev, err) < 0)
+        return -1;
+    git_tree *tree = NULL;
+    SourceForms forms = {0};
+    int status = git_commit_tree(&tree, commit) < 0 ? fail_git(err, "read", "its tree") : 0;
+    if (status == 0 && (read_text(&forms.written.config, tree, repo->paths[0], err) < 0 ||
+                        read_text(&forms.written.model, tree, repo->paths[1], err) < 0))
+        status = -1;
+    if (status == 0)
+        forms.resolved = source_copy(&forms.written);
+    // A commit that the user has amended or picked keeps the message, but may have another config.h.
+    if (status == 0 && strcmp(git_commit_committer(commit)->email, AUTHOR_EMAIL) == 0)
+        status = auto_values_apply(&forms.resolved, git_commit_message(commit), err);
+    if (status < 0)
+        source_forms_free(&forms);
+    else
+        *out = forms;
+    git_tree_free(tree);
+    git_commit_free(commit);
+    return status < 0 ? fail_within(err, "commit %s", rev) : 0;
+}
+
+int repo_read_forms(SourceForms *out, Repo *repo, const char *rev, Error *err)
+{
+    for (int tries = 0; read_forms(out, repo, rev, err) < 0;) {
+        if (!try_again(repo, &tries, READ_TRIES))
+            return -1;
+    }
+    return 0;
+}
+
 int repo_read_source(Source *out, Repo *repo, const char *rev, Error *err)
 {
-    git_tree *tree = NULL;
-    if (find_tree(&tree, repo, rev, err) < 0)
+    SourceForms forms;
+    if (repo_read_forms(&forms, repo, rev, err) < 0)
         return -1;
-    Source source = {0};
-    int status = 0;
-    if (read_text(&source.config, tree, repo->paths[0], err) < 0 ||
-        read_text(&source.model, tree, repo->paths[1], err) < 0) {
-        status = fail_within(err, "commit %s", rev);
-        source_free(&source);
-    } else {
-        *out = source;
+    *out = forms.resolved;
+    source_free(&forms.written);
+    return 0;
+}
+
+int repo_read_message(Buffer *out, Repo *repo, CommitId id, Error *err)
+{
+    git_commit *commit = NULL;
+    for (int tries = 0; find_commit(&commit, repo, id.hex, err) < 0;) {
+        if (!try_again(repo, &tries, READ_TRIES))
+            return -1;
     }
-    git_tree_free(tree);
-    return status;
+    buffer_puts(out, git_commit_message(commit));
+    git_commit_free(commit);
+    return 0;
+}
+
+bool repo_descends_from(Repo *repo, CommitId commit, CommitId ancestor)
+{
+    git_oid later, earlier;
+    return git_oid_fromstr(&later, commit.hex) == 0 && git_oid_fromstr(&earlier, ancestor.hex) == 0 &&
+           git_graph_descendant_of(repo->git, &later, &earlier) == 1;
 }
 
 int source_load_rev(Source *out, const char *dir, const char *rev, Error *err)
@@ -166,28 +266,41 @@ static int write_tree(git_oid *out, Repo *repo, const git_commit *parent, const 
     return good ? 0 : -1;
 }
 
-int repo_commit(CommitId *out, Repo *repo, CommitId parent_id, const Source *source, const char *message, Error *err)
+static int write_commit(Repo *repo, Recipe *recipe, Error *err)
 {
     git_commit *parent = NULL;
-    if (parent_id.hex[0] && find_commit(&parent, repo, parent_id.hex, err) < 0)
+    if (recipe->parent.hex[0] && find_commit(&parent, repo, recipe->parent.hex, err) < 0)
         return -1;
     git_oid tree_oid, oid;
     git_tree *tree = NULL;
-    git_signature *author = NULL;
     int status = 0;
-    if (write_tree(&tree_oid, repo, parent, source) < 0 || git_tree_lookup(&tree, repo->git, &tree_oid) < 0 ||
-        git_signature_now(&author, "autoresearch", "autoresearch@localhost") < 0 ||
-        git_commit_create_v(&oid, repo->git, NULL, author, author, NULL, message, tree, parent ? 1 : 0, parent) < 0)
+    if (write_tree(&tree_oid, repo, parent, &recipe->source) < 0 || git_tree_lookup(&tree, repo->git, &tree_oid) < 0 ||
+        git_commit_create_v(&oid, repo->git, NULL, recipe->author, recipe->author, NULL, recipe->message, tree,
+                            parent ? 1 : 0, parent) < 0)
         status = fail_git(err, "write a commit to", git_repository_path(repo->git));
     else
-        *out = commit_id(&oid);
-    git_signature_free(author);
+        recipe->id = commit_id(&oid);
     git_tree_free(tree);
     git_commit_free(parent);
     return status;
 }
 
-int repo_diff(Buffer *out, Repo *repo, CommitId commit_id, Error *err)
+int repo_commit(CommitId *out, Repo *repo, CommitId parent, const Source *source, const char *message, Error *err)
+{
+    Recipe *recipe = &repo->latest;
+    recipe_free(recipe);
+    *recipe = (Recipe){.parent = parent, .source = source_copy(source), .message = xstrdup(message)};
+    if (git_signature_now(&recipe->author, "autoresearch", AUTHOR_EMAIL) < 0)
+        return fail_git(err, "sign a commit to", git_repository_path(repo->git));
+    for (int tries = 0; write_commit(repo, recipe, err) < 0;) {
+        if (!try_again(repo, &tries, TRIES))
+            return -1;
+    }
+    *out = recipe->id;
+    return 0;
+}
+
+static int write_diff(Buffer *out, Repo *repo, CommitId commit_id, Error *err)
 {
     git_commit *commit = NULL, *parent = NULL;
     if (find_commit(&commit, repo, commit_id.hex, err) < 0)
@@ -212,31 +325,117 @@ int repo_diff(Buffer *out, Repo *repo, CommitId commit_id, Error *err)
     return status;
 }
 
-static int try_set_ref(Repo *repo, const char *name, const git_oid *oid)
+int repo_diff(Buffer *out, Repo *repo, CommitId commit, Error *err)
 {
+    for (int tries = 0; write_diff(out, repo, commit, err) < 0;) {
+        if (!try_again(repo, &tries, READ_TRIES))
+            return -1;
+    }
+    return 0;
+}
+
+static int write_pack(Repo *repo, const Recipe *recipe, Error *err)
+{
+    git_packbuilder *pack = NULL;
+    git_revwalk *walk = NULL;
+    git_oid oid, parent;
+    bool good = git_packbuilder_new(&pack, repo->git) == 0 && git_revwalk_new(&walk, repo->git) == 0 &&
+                git_oid_fromstr(&oid, recipe->id.hex) == 0 && git_revwalk_push(walk, &oid) == 0 &&
+                (!recipe->parent.hex[0] ||
+                 (git_oid_fromstr(&parent, recipe->parent.hex) == 0 && git_revwalk_hide(walk, &parent) == 0)) &&
+                git_packbuilder_insert_walk(pack, walk) == 0 && git_packbuilder_write(pack, NULL, 0, NULL, NULL) == 0;
+    int status = good ? 0 : fail_git(err, "pack the commit", recipe->id.hex);
+    git_revwalk_free(walk);
+    git_packbuilder_free(pack);
+    return status;
+}
+
+// A `git gc --prune=now` that began before a new commit had its ref may still remove its loose objects, but will not
+// touch a pack that is made after. Any gc that begins later sees the ref.
+static int secure_latest(Repo *repo, Error *err)
+{
+    char *lock = xformat("%sgc.pid", git_repository_commondir(repo->git));
+    bool collecting = path_exists(lock);
+    free(lock);
+    SourceForms forms = {0};
+    int status = collecting ? write_pack(repo, &repo->latest, err) : read_forms(&forms, repo, repo->latest.id.hex, err);
+    source_forms_free(&forms);
+    return status;
+}
+
+// Empty if there is no such ref.
+static CommitId ref_target(Repo *repo, const char *name)
+{
+    git_oid oid;
+    return git_reference_name_to_id(&oid, repo->git, name) == 0 ? commit_id(&oid) : (CommitId){0};
+}
+
+// Returns libgit2's code. A ref that is at `to` already is fine.
+static int swap_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err)
+{
+    git_oid was = {0}, oid;
     git_reference *ref = NULL;
-    int code = git_reference_create(&ref, repo->git, name, oid, true, "autoresearch");
+    int code = (from.hex[0] && git_oid_fromstr(&was, from.hex) < 0) ? GIT_ERROR : git_oid_fromstr(&oid, to.hex);
+    if (code == 0 && strcmp(ref_target(repo, name).hex, to.hex) != 0)
+        code = git_reference_create_matching(&ref, repo->git, name, &oid, true, &was, "autoresearch");
+    if (code < 0)
+        fail_git(err, "write", name);
     git_reference_free(ref);
     return code;
 }
 
+// Returns GIT_EMODIFIED if the ref is not at `from`.
+static int write_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err)
+{
+    bool is_latest = strcmp(to.hex, repo->latest.id.hex) == 0;
+    for (int tries = 0;;) {
+        int code = swap_ref(repo, name, from, to, err);
+        if (code == 0 && is_latest)
+            code = secure_latest(repo, err);
+        if (code == 0 || code == GIT_EMODIFIED || !try_again(repo, &tries, TRIES))
+            return code;
+        if (is_latest)
+            write_commit(repo, &repo->latest, err);
+        // A lock that stays was left by a run that was killed.
+        if (code == GIT_ELOCKED && tries == TRIES - 2) {
+            char *lock = xformat("%s%s.lock", git_repository_commondir(repo->git), name);
+            unlink(lock);
+            free(lock);
+        }
+    }
+}
+
 int repo_set_ref(Repo *repo, const char *name, CommitId commit, Error *err)
 {
-    enum { TRIES = 20 };
-    git_oid oid;
-    int code = git_oid_fromstr(&oid, commit.hex) < 0 ? GIT_ERROR : try_set_ref(repo, name, &oid);
-    for (int i = 0; i < TRIES && code == GIT_ELOCKED; i++) {
-        clock_sleep(0.05);
-        code = try_set_ref(repo, name, &oid);
+    int code = write_ref(repo, name, (CommitId){0}, commit, err);
+    if (code == GIT_EMODIFIED) {
+        char *other = xformat("%s-%.12s", name, commit.hex);
+        code = write_ref(repo, other, (CommitId){0}, commit, err);
+        free(other);
     }
-    // `git gc` holds a ref's lock for an instant. One that stays was left by a run that was killed.
-    if (code == GIT_ELOCKED) {
-        char *lock = xformat("%s%s.lock", git_repository_commondir(repo->git), name);
-        unlink(lock);
-        free(lock);
-        code = try_set_ref(repo, name, &oid);
+    return code < 0 ? -1 : 0;
+}
+
+int repo_move_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err)
+{
+    return write_ref(repo, name, from, to, err) < 0 ? -1 : 0;
+}
+
+Words repo_list_refs(Repo *repo, const char *glob, const CommitId *commit)
+{
+    Words names = {0};
+    for (int tries = 0, code = 0; code != GIT_ITEROVER && (code == 0 || try_again(repo, &tries, READ_TRIES));) {
+        git_reference_iterator *refs = NULL;
+        const char *name = NULL;
+        words_free(&names);
+        code = git_reference_iterator_glob_new(&refs, repo->git, glob);
+        while (code == 0 && (code = git_reference_next_name(&name, refs)) == 0) {
+            if (!commit || strcmp(ref_target(repo, name).hex, commit->hex) == 0)
+                words_add(&names, name);
+        }
+        git_reference_iterator_free(refs);
     }
-    return code < 0 ? fail_git(err, "write", name) : 0;
+    return names;
 }
 
 bool repo_has_checked_out(Repo *repo, const char *name)

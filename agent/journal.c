@@ -1,19 +1,73 @@
 #include "agent/journal.h"
 
+#include "agent/journal_line.h"
 #include "agent/layout.h"
 #include "agent/records.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static int fold_piece(Journal *journal, const LinePiece *piece, Error *err)
+{
+    double version = json_number(piece->record, "v", 0);
+    if (version > JOURNAL_VERSION)
+        return fail(err, "%s/%s has records of version %g, and this program reads version %d; update it", journal->dir,
+                    JOURNAL_FILE, version, JOURNAL_VERSION);
+    bool refused = piece->record && (version != JOURNAL_VERSION || !record_fold(journal, piece->record));
+    journal->skipped_lines += refused || piece->damaged;
+    journal->read_bytes += (off_t)piece->size;
+    return 0;
+}
+
+// A last record without its newline may still be being written, so it is taken only if it is whole.
+static int fold_line(Journal *journal, const char *text, size_t size, Error *err)
+{
+    int status = 0;
+    for (size_t at = 0; at < size && status == 0;) {
+        LinePiece piece = journal_line_take(text + at, size - at);
+        at += piece.size;
+        journal->torn = at == size && text[size - 1] != '\n' && piece.damaged && !piece.record;
+        if (!journal->torn)
+            status = fold_piece(journal, &piece, err);
+        cJSON_Delete(piece.record);
+    }
+    return status;
+}
+
+int journal_refresh(Journal *journal, Error *err)
+{
+    char *path = xformat("%s/%s", journal->dir, JOURNAL_FILE), *line = NULL;
+    FILE *file = fopen(path, "re");
+    int status = 0;
+    if (file ? fseeko(file, journal->read_bytes, SEEK_SET) < 0 : errno != ENOENT)
+        status = fail_errno(err, "cannot read %s", path);
+
+    journal->skipped_lines -= journal->torn;
+    journal->torn = false;
+    size_t capacity = 0;
+    for (ssize_t size; file && status == 0 && !feof(file) && (size = getline(&line, &capacity, file)) > 0;)
+        status = fold_line(journal, line, (size_t)size, err);
+    journal->skipped_lines += journal->torn;
+
+    if (file && ferror(file))
+        status = fail_errno(err, "cannot read %s", path);
+    if (file)
+        fclose(file);
+    free(line);
+    free(path);
+    return status;
+}
 
 int journal_open(Journal *out, const char *dir, Error *err)
 {
@@ -78,17 +132,38 @@ int journal_lock(Journal *journal, Error *err)
     return status;
 }
 
+// The wall clock may be stepped, so each of a run's records says how long its tag has run.
+static void add_elapsed(Journal *journal, cJSON *record)
+{
+    int tag = journal_find_tag(journal, json_string(record, "tag", ""));
+    if (strcmp(json_string(record, "kind", ""), "start") == 0)
+        journal->clock_origin = clock_now() - (tag < 0 ? 0 : journal->tags[tag].seconds);
+    if (journal->clock_origin != 0)
+        cJSON_AddNumberToObject(record, "elapsed", round((clock_now() - journal->clock_origin) * 1e3) / 1e3);
+}
+
+// All of the line or none of it.
+static int write_line(Journal *journal, const Buffer *line, Error *err)
+{
+    off_t size = lseek(journal->fd, 0, SEEK_END);
+    while (size < 0 || fd_write_all(journal->fd, line->data, line->size) < 0 || fdatasync(journal->fd) < 0) {
+        error_set_errno(err, "cannot write %s/%s", journal->dir, JOURNAL_FILE);
+        if (size < 0 || ftruncate(journal->fd, size) < 0 || !journal->retry ||
+            !journal->retry(journal->retry_context, err))
+            return -1;
+    }
+    return 0;
+}
+
 int journal_append(Journal *journal, cJSON *record, Error *err)
 {
     assert(journal->fd >= 0);
     Buffer line = {0};
-    json_append(&line, record);
-    buffer_putc(&line, '\n');
+    add_elapsed(journal, record);
+    journal_line_append(&line, record);
     cJSON_Delete(record);
     // What is folded is what is read back, so a resumed run sees exactly what this one saw.
-    int status = fd_write_all(journal->fd, line.data, line.size) < 0 || fdatasync(journal->fd) < 0
-                     ? fail_errno(err, "cannot write %s/%s", journal->dir, JOURNAL_FILE)
-                     : journal_refresh(journal, err);
+    int status = write_line(journal, &line, err) < 0 ? -1 : journal_refresh(journal, err);
     buffer_free(&line);
     return status;
 }
@@ -155,5 +230,6 @@ Training training_from_summary(const TrainSummary *summary)
         .chip = summary->chip,
         .build = summary->build,
         .promoted_kernels = summary->promoted_kernels,
+        .promotions = "",
     };
 }

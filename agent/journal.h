@@ -12,7 +12,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { JOURNAL_VERSION = 1 };
+enum { JOURNAL_VERSION = 1, JOURNAL_LONGEST_GAP = 100000 }; // between the numbers of two experiments
 #define PROPOSER_OPTIMISER "optimiser"
 
 typedef struct {
@@ -51,7 +51,8 @@ typedef struct {
     int64_t num_steps;
     double sm_clock_mhz;
     const char *throttle, *chip, *build, *promoted_kernels;
-    bool slow; // well under the rate of other trainings of the same size
+    const char *promotions; // names the set of promoted kernels that was in force, whether they ran or not; or ""
+    bool slow;              // well under the rate of other trainings of the same size
 } Training;
 
 typedef enum {
@@ -78,7 +79,8 @@ typedef struct {
 
 typedef struct {
     int number; // N of expN: its index in Journal.experiments, so unique within the dataset
-    int tag;    // index in Journal.tags, or -1 for a manual run
+    int tag;    // index in Journal.tags, or -1 for a manual run or a number of which the journal knows nothing
+    bool lost;  // its own line is damaged, so it has no texts, plan_hash or size until its tag is resumed
     int parent; // the experiment that it changes, or -1 for a baseline or a manual run
     ExperimentStatus status;
     const char *description, *hypothesis, *notes;
@@ -89,6 +91,7 @@ typedef struct {
     Digest plan_hash;
     PlanSize size;
     Protocol *protocol;     // of a manual run, which compares only with its like; NULL within a tag
+    Digest dataset_hash;    // of a manual run; empty within a tag
     SettingChange *changes; // from its parent
     int change_count;
     bool edits_code;
@@ -107,9 +110,13 @@ typedef struct {
 typedef struct {
     int seeds; // 0: not done
     int baseline, winner;
-    double baseline_bpb, winner_bpb; // means
-    double gain, standard_error;     // positive is better
-    double low, high;                // the 95% interval of the gain
+    double baseline_bpb, winner_bpb;        // means
+    double gain, standard_error;            // positive is better
+    double low, high;                       // the 95% interval of the gain
+    int winner_failures, baseline_failures; // seeds without a fair score
+    double noise;                           // of one training, as the interval takes it
+    int freedom;
+    int job; // the last that it counts
 } FinalResult;
 
 typedef struct {
@@ -123,14 +130,18 @@ typedef struct {
     Protocol protocol;
     Digest dataset_hash;
     const char *chip;
-    const char *start;   // the --rev, --preset and --set that made the base, as one line
-    const char *model;   // of the latest `run`, or "none"
-    const char *judge;   // of the latest `run`: "noise" or "strict"
-    const char *command; // the latest `run`, quoted for a shell
-    int max;             // its --max, or 0
-    const char *ending;  // why it ended; "" while it runs, or if it was killed
+    const char *build;      // of the latest `run`; "" in a journal that does not say
+    int fresh_from;         // the first job since the build or the card last changed between two `run`s
+    const char *start;      // the --rev, --preset and --set that made the base, as one line
+    const char *model;      // of the latest `run`, or "none"
+    const char *judge;      // of the latest `run`: "noise" or "strict"
+    const char *command;    // the latest `run`, quoted for a shell
+    int max;                // its --max, or 0
+    const char *ending;     // why it ended; "" while it runs, or if it was killed
+    const char *end_status; // "finished", "stopped", "interrupted" or "failed"; "" then too, and in older journals
+    bool start_lost;        // its `start` line is damaged, so the above are empty, but for `base`, until it is resumed
     double started_at, updated_at;
-    double seconds; // that `run` has spent on the tag, over all resumes
+    double seconds; // that `run` has spent on the tag, over all resumes, by a clock that never steps
 
     int *experiments; // numbers, ascending
     int experiment_count;
@@ -155,7 +166,11 @@ typedef struct {
     int *rows; // the numbers of the experiments with a verdict, in the order of their verdicts
     int row_count;
     int skipped_lines; // that were broken or half written
+    // If set, a write that the disk refuses is tried again for as long as this returns true. It should wait a little.
+    bool (*retry)(void *context, const Error *cause);
+    void *retry_context;
     // The rest is private.
+    double clock_origin; // clock_now less the seconds of the tag that this process started; 0 if it started none
     TextPool *texts;
     const char *recent_texts[509]; // by hash
     off_t read_bytes;

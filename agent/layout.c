@@ -5,22 +5,45 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "train/source.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define LOCK_FILE "lock"
 
+// A relative path is short in messages, and holds nothing that a glob or a trainer's command could trip over.
+char *lab_path(const char *name)
+{
+    char *root = source_lab_root(), *lab = root ? realpath(root, NULL) : NULL, *here = realpath(".", NULL);
+    Buffer path = {0};
+    if (lab && here && strcmp(lab, here) != 0) {
+        for (const char *at = here + strlen(lab) - 1; *at; at++)
+            buffer_puts(&path, *at == '/' ? "../" : "");
+    }
+    if (path.size && strcmp(name, ".") == 0)
+        buffer_resize(&path, path.size - 1);
+    else
+        buffer_puts(&path, name);
+    free(here);
+    free(lab);
+    free(root);
+    return buffer_take(&path);
+}
+
 int results_dir_of(char **out, const char *dataset, Error *err)
 {
     char *folder = NULL;
     if (dataset_folder_name(&folder, dataset, err) < 0)
         return -1;
-    *out = xformat("%s/%s", RESULTS_DIR, folder);
+    char *results = lab_path(RESULTS_DIR);
+    *out = xformat("%s/%s", results, folder);
+    free(results);
     free(folder);
     return 0;
 }
@@ -39,7 +62,15 @@ int dataset_dir_make(const char *dir, Error *err)
 
 char *experiment_path(const char *dir, int number, const char *file)
 {
-    return xformat("%s/experiments/exp%d%s%s", dir, number, file ? "/" : "", file ? file : "");
+    return xformat("%s/" EXPERIMENTS_DIR "/exp%d%s%s", dir, number, file ? "/" : "", file ? file : "");
+}
+
+int experiment_number_in(const char *name)
+{
+    if (!text_starts_with(name, "exp") || !isdigit((unsigned char)name[3]))
+        return -1;
+    long number = strtol(name + 3, NULL, 10);
+    return number < INT_MAX ? (int)number : -1;
 }
 
 char *tag_path(const char *dir, const char *tag, const char *file)

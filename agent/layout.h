@@ -6,9 +6,11 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#define RESULTS_DIR "results" // in the lab, which is the current folder; it holds a folder for each dataset
+#define RESULTS_DIR "results" // in the lab; it holds a folder for each dataset
+#define REFS_PREFIX "refs/autoresearch/"
 
 // In a dataset's folder.
+#define EXPERIMENTS_DIR "experiments"
 #define JOURNAL_FILE "journal.jsonl"
 #define RESULTS_FILE "results.tsv"
 #define RESULTS_ASIDE_FILE "results.autoresearch.tsv" // written instead when results.tsv is someone else's
@@ -22,16 +24,21 @@
 // In a tag's folder.
 #define ACTIVITY_FILE "activity.log"
 #define BEST_MODEL_FILE "best.safetensors"
+#define NO_BEST_MODEL_FILE "best.missing.txt" // in its place: why there is none
 #define STOP_FILE "stop" // asks its run to end after the current experiment, or at once if it holds STOP_NOW
 #define STOP_NOW "now\n"
 
-// The folder of a dataset's records, from the lab.
+// The path from the current folder to a file of the lab that it is in; "." gives the lab. Outside any, `name` itself.
+char *lab_path(const char *name);
+// The folder of a dataset's records.
 int results_dir_of(char **out, const char *dataset, Error *err);
 // Makes a dataset's folder, and has git ignore the folder that holds it.
 int dataset_dir_make(const char *dir, Error *err);
 
 // `dir` is a dataset's folder. A NULL `file` gives the folder itself.
 char *experiment_path(const char *dir, int number, const char *file);
+// N, of a name such as expN or expN-on-expM; or -1.
+int experiment_number_in(const char *name);
 char *tag_path(const char *dir, const char *tag, const char *file);
 
 // A tag names a folder and a branch, so it has only letters, digits, '.', '_', '+' and '-'.

@@ -2,6 +2,7 @@
 
 #include "agent/git.h"
 #include "agent/layout.h"
+#include "agent/numbering.h"
 #include "agent/records.h"
 #include "agent/results_table.h"
 #include "base/memory.h"
@@ -41,7 +42,7 @@ static int append_run(Journal *journal, const Source *source, const TrainSummary
     Buffer protocol = {0};
     protocol_describe(&protocol, &summary->protocol);
     Experiment experiment = {
-        .number = journal->experiment_count,
+        .number = numbering_next(journal, ""),
         .parent = -1,
         .status = training.outcome == OUTCOME_OK ? STATUS_MANUAL : STATUS_CRASH,
         .description = description,

@@ -102,6 +102,7 @@ typedef struct {
 static const Field start_fields[] = {
     FIELD(Tag, base, COMMIT),  FIELD(Tag, dataset_hash, DIGEST), FIELD(Tag, chip, TEXT),    FIELD(Tag, start, TEXT),
     FIELD(Tag, model, TEXT),   FIELD(Tag, judge, TEXT),          FIELD(Tag, command, TEXT), FIELD(Tag, max, INT),
+    FIELD(Tag, build, TEXT),   FIELD(Tag, fresh_from, INT),
     {0},
 };
 static const Field spend_fields[] = {
@@ -112,7 +113,7 @@ static const Field spend_fields[] = {
 static const Field experiment_fields[] = {
     FIELD(Experiment, parent, INT),       FIELD(Experiment, commit, COMMIT),   FIELD(Experiment, plan_hash, DIGEST),
     FIELD(Experiment, description, TEXT), FIELD(Experiment, hypothesis, TEXT), FIELD(Experiment, wish, TEXT),
-    FIELD(Experiment, proposer, TEXT),    FIELD(Experiment, edits_code, BOOL),
+    FIELD(Experiment, proposer, TEXT),    FIELD(Experiment, edits_code, BOOL),  FIELD(Experiment, dataset_hash, DIGEST),
     {0},
 };
 static const Field size_fields[] = {
@@ -132,7 +133,7 @@ static const Field training_fields[] = {
     FIELD(Training, num_steps, INT64),          FIELD(Training, chip, TEXT),
     FIELD(Training, build, TEXT),               FIELD(Training, sm_clock_mhz, DOUBLE),
     FIELD(Training, throttle, TEXT),            FIELD(Training, slow, BOOL),
-    FIELD(Training, promoted_kernels, TEXT),
+    FIELD(Training, promoted_kernels, TEXT),    FIELD(Training, promotions, TEXT),
     {0},
 };
 static const Field verdict_fields[] = {
@@ -144,6 +145,8 @@ static const Field final_fields[] = {
     FIELD(FinalResult, seeds, INT),             FIELD(FinalResult, baseline, INT),      FIELD(FinalResult, winner, INT),
     FIELD(FinalResult, baseline_bpb, DOUBLE),   FIELD(FinalResult, winner_bpb, DOUBLE), FIELD(FinalResult, gain, DOUBLE),
     FIELD(FinalResult, standard_error, DOUBLE), FIELD(FinalResult, low, DOUBLE),        FIELD(FinalResult, high, DOUBLE),
+    FIELD(FinalResult, winner_failures, INT),   FIELD(FinalResult, noise, DOUBLE),      FIELD(FinalResult, freedom, INT),
+    FIELD(FinalResult, baseline_failures, INT), FIELD(FinalResult, job, INT),
     {0},
 };
 // clang-format on
@@ -271,13 +274,18 @@ cJSON *record_experiment(const char *tag, const Experiment *experiment)
     return record;
 }
 
+static void write_training(cJSON *record, const Training *training)
+{
+    add_text(record, "purpose", purpose_name(training->purpose));
+    add_text(record, "outcome", outcome_name(training->outcome));
+    write_fields(record, training_fields, training);
+}
+
 cJSON *record_training(const char *tag, int number, const Training *training)
 {
     cJSON *record = record_begin("training", tag);
     cJSON_AddNumberToObject(record, "exp", number);
-    add_text(record, "purpose", purpose_name(training->purpose));
-    add_text(record, "outcome", outcome_name(training->outcome));
-    write_fields(record, training_fields, training);
+    write_training(record, training);
     return record;
 }
 
@@ -287,6 +295,8 @@ cJSON *record_verdict(const char *tag, const Experiment *experiment)
     cJSON_AddNumberToObject(record, "exp", experiment->number);
     add_text(record, "status", experiment_status_name(experiment->status));
     write_fields(record, verdict_fields, experiment);
+    if (experiment->trainings)
+        write_training(cJSON_AddObjectToObject(record, "result"), &experiment->trainings[experiment->shown]);
     return record;
 }
 
@@ -308,10 +318,11 @@ cJSON *final_result_to_json(const FinalResult *final)
     return json;
 }
 
-cJSON *record_end(const char *tag, const char *ending)
+cJSON *record_end(const char *tag, const char *ending, const char *end_status)
 {
     cJSON *record = record_begin("end", tag);
     add_text(record, "ending", ending);
+    add_text(record, "status", end_status);
     return record;
 }
 
@@ -330,6 +341,18 @@ static void append_number(int **numbers, int *count, int number)
     (*numbers)[(*count)++] = number;
 }
 
+static void add_tag(Line *line, const char *name)
+{
+    Journal *journal = line->journal;
+    line->tag_index = journal->tag_count++;
+    journal->tags = array_grow(journal->tags, (size_t)line->tag_index, sizeof(Tag));
+    Tag *tag = line->tag = &journal->tags[line->tag_index];
+    *tag = (Tag){.name = keep_text(journal, name), .start_lost = true, .baseline = -1, .best = -1};
+    read_fields(tag, start_fields, NULL, journal);
+    tag->started_at = tag->updated_at = line->time;
+    tag->waiting = tag->waiting_proposer = tag->ending = tag->end_status = "";
+}
+
 static bool fold_start(Line *line, const char *name)
 {
     Journal *journal = line->journal;
@@ -337,16 +360,13 @@ static bool fold_start(Line *line, const char *name)
     Error ignored;
     if (!*name || protocol_from_json(&protocol, json_get(line->json, "protocol"), &ignored) < 0)
         return false;
+    if (!line->tag)
+        add_tag(line, name);
     Tag *tag = line->tag;
-    if (!tag) {
-        journal->tags = array_grow(journal->tags, (size_t)journal->tag_count, sizeof *tag);
-        tag = &journal->tags[journal->tag_count++];
-        *tag = (Tag){.name = keep_text(journal, name), .started_at = line->time, .baseline = -1, .best = -1};
-        tag->waiting = tag->waiting_proposer = "";
-    }
     read_fields(tag, start_fields, line->json, journal);
     tag->protocol = protocol;
-    tag->ending = "";
+    tag->start_lost = false;
+    tag->ending = tag->end_status = "";
     tag->updated_at = line->time;
     return true;
 }
@@ -387,10 +407,8 @@ static void read_own_protocol(Experiment *experiment, const Line *line)
 {
     Protocol protocol;
     Error ignored;
-    if (!line->tag && protocol_from_json(&protocol, json_get(line->json, "protocol"), &ignored) == 0) {
-        experiment->protocol = xrealloc(experiment->protocol, 1, sizeof protocol);
+    if (!line->tag && protocol_from_json(&protocol, json_get(line->json, "protocol"), &ignored) == 0)
         *experiment->protocol = protocol;
-    }
 }
 
 // Numbers whose lines were lost become experiments of no tag that stay open.
@@ -403,62 +421,89 @@ static void add_experiments_through(Journal *journal, int number)
         read_fields(added, experiment_fields, NULL, journal);
         added->number = next;
         added->tag = added->parent = -1;
+        added->lost = true;
         added->notes = added->proposal = "";
     }
 }
 
-static Experiment *find_experiment(const Line *line, const char *key)
+static bool is_unclaimed(const Experiment *experiment)
 {
-    double number = json_number(line->json, key, 0);
-    if (!(number >= 0 && number < line->journal->experiment_count))
+    return experiment->tag < 0 && !experiment->protocol;
+}
+
+// Until its own line says otherwise, it changes the best so far.
+static void claim_experiment(Experiment *experiment, const Line *line)
+{
+    Tag *tag = line->tag;
+    experiment->tag = line->tag_index;
+    experiment->started_at = line->time;
+    experiment->description = "(its record is damaged)";
+    if (!tag) {
+        experiment->protocol = xcalloc(1, sizeof(Protocol));
+        return;
+    }
+    experiment->parent = tag->best;
+    append_number(&tag->experiments, &tag->experiment_count, experiment->number);
+    for (int *at = tag->experiments + tag->experiment_count - 1; at > tag->experiments && at[-1] > at[0]; at--) {
+        at[0] = at[-1];
+        at[-1] = experiment->number;
+    }
+}
+
+// The experiment that a key names, made if no line has told of it yet; or NULL if it cannot be this tag's. Other
+// pointers to experiments go stale.
+static Experiment *find_experiment(const Line *line, const char *key, double fallback)
+{
+    double number = json_number(line->json, key, fallback);
+    if (!(number >= 0 && number <= line->journal->experiment_count + JOURNAL_LONGEST_GAP))
         return NULL;
+    add_experiments_through(line->journal, (int)number);
     Experiment *experiment = &line->journal->experiments[(int)number];
+    if (is_unclaimed(experiment))
+        claim_experiment(experiment, line);
     return experiment->tag == line->tag_index ? experiment : NULL;
 }
 
-static bool fold_experiment(Line *line)
+static void take_commit(Experiment *experiment, CommitId commit, Tag *tag)
 {
-    enum { LONGEST_GAP = 10000 };
-    Journal *journal = line->journal;
-    double number = json_number(line->json, "exp", -1), parent = json_number(line->json, "parent", 0);
-    if (!(number >= 0 && number <= journal->experiment_count + LONGEST_GAP && parent >= -1 &&
-          parent < journal->experiment_count && parent != number))
+    experiment->commit = commit;
+    if (tag && tag->start_lost && experiment->parent < 0)
+        tag->base = commit;
+}
+
+static bool read_training(Training *out, const cJSON *json, const Line *line)
+{
+    int purpose = find_name(purpose_names, json_string(json, "purpose", ""));
+    int outcome = find_name(outcome_names, json_string(json, "outcome", ""));
+    if (purpose < 0 || outcome < 0)
         return false;
-    bool is_new = number >= journal->experiment_count;
-    if (is_new) {
-        add_experiments_through(journal, (int)number);
-        journal->experiments[(int)number].tag = line->tag_index;
-        journal->experiments[(int)number].started_at = line->time;
-    }
-    Experiment *experiment = find_experiment(line, "exp");
-    if (!experiment || experiment->status != STATUS_OPEN)
-        return false;
-    read_fields(experiment, experiment_fields, line->json, journal);
-    read_fields(&experiment->size, size_fields, line->json, journal);
-    replace_proposal(&experiment->proposal, json_string(line->json, "proposal", ""));
-    read_changes(experiment, line);
-    read_own_protocol(experiment, line);
-    if (is_new && line->tag) {
-        append_number(&line->tag->experiments, &line->tag->experiment_count, experiment->number);
-        if (strcmp(line->tag->waiting, experiment->proposal) == 0)
-            replace_proposal(&line->tag->waiting, "");
-    }
+    *out = (Training){.purpose = (Purpose)purpose, .outcome = (Outcome)outcome, .time = line->time};
+    read_fields(out, training_fields, json, line->journal);
     return true;
+}
+
+// Returns its index.
+static int add_training(Experiment *experiment, const Training *training, Tag *tag)
+{
+    experiment->trainings = array_grow(experiment->trainings, (size_t)experiment->training_count, sizeof *training);
+    experiment->trainings[experiment->training_count] = *training;
+    if (tag && training->job >= tag->jobs)
+        tag->jobs = training->job + 1;
+    if (experiment->lost && experiment->status == STATUS_OPEN && training->commit.hex[0])
+        take_commit(experiment, training->commit, tag);
+    return experiment->training_count++;
 }
 
 static bool fold_training(Line *line)
 {
-    Experiment *experiment = find_experiment(line, "exp");
-    int purpose = find_name(purpose_names, json_string(line->json, "purpose", ""));
-    int outcome = find_name(outcome_names, json_string(line->json, "outcome", ""));
-    if (!experiment || purpose < 0 || outcome < 0)
+    Training training;
+    Experiment *experiment = read_training(&training, line->json, line) ? find_experiment(line, "exp", -1) : NULL;
+    if (!experiment)
         return false;
-    Training training = {.purpose = (Purpose)purpose, .outcome = (Outcome)outcome, .time = line->time};
-    read_fields(&training, training_fields, line->json, line->journal);
-    experiment->trainings = array_grow(experiment->trainings, (size_t)experiment->training_count, sizeof training);
-    experiment->trainings[experiment->training_count++] = training;
-    if (line->tag && training.job >= line->tag->jobs)
-        line->tag->jobs = training.job + 1;
+    int index = add_training(experiment, &training, line->tag);
+    if (experiment->status != STATUS_OPEN && experiment_result(experiment)->job < 0 &&
+        training.purpose == PURPOSE_SCORE && training.outcome == OUTCOME_OK)
+        experiment->shown = index;
     return true;
 }
 
@@ -475,27 +520,103 @@ static void count_verdict(Tag *tag, const Experiment *experiment)
         tag->best = experiment->number;
 }
 
-static bool fold_verdict(Line *line)
+// For a verdict that does not say: the last training on the protocol's seed, or one of job -1 that stands for it.
+static int guess_shown(Experiment *experiment, const Line *line)
 {
-    Experiment *experiment = find_experiment(line, "exp");
-    int status = find_name(status_names, json_string(line->json, "status", ""));
-    double shown = json_number(line->json, "shown", 0);
-    if (!experiment || experiment->status != STATUS_OPEN || status <= STATUS_OPEN ||
-        !(shown >= 0 && shown < experiment->training_count))
-        return false;
-    read_fields(experiment, verdict_fields, line->json, line->journal);
-    experiment->status = (ExperimentStatus)status;
+    for (int i = experiment->training_count - 1; i >= 0; i--) {
+        if (experiment->trainings[i].purpose == PURPOSE_SCORE)
+            return i;
+    }
+    Training unknown = {.outcome = OUTCOME_CANCELLED, .time = line->time};
+    read_fields(&unknown, training_fields, NULL, line->journal);
+    unknown.job = -1;
+    unknown.cause = "the record of its training is damaged";
+    return add_training(experiment, &unknown, line->tag);
+}
+
+static int find_shown(Experiment *experiment, const Line *line)
+{
+    Training result;
+    if (read_training(&result, json_get(line->json, "result"), line)) {
+        for (int i = experiment->training_count - 1; i >= 0; i--) {
+            if (experiment->trainings[i].job == result.job)
+                return i;
+        }
+        return add_training(experiment, &result, line->tag);
+    }
+    int shown = experiment->shown;
+    bool fits =
+        shown >= 0 && shown < experiment->training_count && experiment->trainings[shown].purpose == PURPOSE_SCORE;
+    return fits ? shown : guess_shown(experiment, line);
+}
+
+static void close_experiment(Experiment *experiment, ExperimentStatus status, const Line *line)
+{
+    // It moved to a newer base, and the line that said so is damaged.
+    CommitId trained = experiment->trainings[experiment->shown].commit;
+    if (line->tag && trained.hex[0] && strcmp(trained.hex, experiment->commit.hex) != 0) {
+        experiment->lost = true;
+        experiment->plan_hash = (Digest){0};
+        experiment->parent = line->tag->best;
+        take_commit(experiment, trained, line->tag);
+    }
+    experiment->status = status;
     experiment->ended_at = line->time;
     experiment->trainings_judged = experiment->training_count;
     append_number(&line->journal->rows, &line->journal->row_count, experiment->number);
     if (line->tag)
         count_verdict(line->tag, experiment);
+}
+
+static bool fold_verdict(Line *line)
+{
+    int status = find_name(status_names, json_string(line->json, "status", ""));
+    Experiment *experiment = status > STATUS_OPEN ? find_experiment(line, "exp", -1) : NULL;
+    if (!experiment || experiment->status != STATUS_OPEN)
+        return false;
+    read_fields(experiment, verdict_fields, line->json, line->journal);
+    experiment->shown = find_shown(experiment, line);
+    close_experiment(experiment, (ExperimentStatus)status, line);
+    return true;
+}
+
+// Only the best is built on or given a final check, so if the key names an open experiment, its verdict is damaged.
+static bool find_best(const Line *line, const char *key)
+{
+    Experiment *experiment = line->tag ? find_experiment(line, key, 0) : NULL;
+    if (!experiment || experiment->status != STATUS_OPEN)
+        return experiment != NULL;
+    experiment->notes = "the record of its verdict is damaged";
+    experiment->shown = guess_shown(experiment, line);
+    close_experiment(experiment, line->tag->best < 0 ? STATUS_BASELINE : STATUS_KEEP, line);
+    return true;
+}
+
+static bool fold_experiment(Line *line)
+{
+    double number = json_number(line->json, "exp", -1), parent = json_number(line->json, "parent", 0);
+    if (parent < -1 || parent == number || (parent >= 0 && line->tag && !find_best(line, "parent")))
+        return false;
+    Experiment *experiment = find_experiment(line, "exp", -1);
+    if (!experiment || (experiment->status != STATUS_OPEN && !experiment->lost))
+        return false;
+    read_fields(experiment, experiment_fields, line->json, line->journal);
+    read_fields(&experiment->size, size_fields, line->json, line->journal);
+    replace_proposal(&experiment->proposal, json_string(line->json, "proposal", ""));
+    read_changes(experiment, line);
+    read_own_protocol(experiment, line);
+    if (!line->tag)
+        experiment->parent = -1;
+    else if (experiment->lost && strcmp(line->tag->waiting, experiment->proposal) == 0)
+        replace_proposal(&line->tag->waiting, "");
+    take_commit(experiment, experiment->commit, line->tag);
+    experiment->lost = false;
     return true;
 }
 
 static bool fold_final(Line *line)
 {
-    if (!find_experiment(line, "baseline") || !find_experiment(line, "winner"))
+    if (!find_best(line, "baseline") || !find_best(line, "winner"))
         return false;
     read_fields(&line->tag->final, final_fields, line->json, line->journal);
     return true;
@@ -504,7 +625,19 @@ static bool fold_final(Line *line)
 static bool fold_end(Line *line)
 {
     line->tag->ending = keep_text(line->journal, json_string(line->json, "ending", ""));
+    line->tag->end_status = keep_text(line->journal, json_string(line->json, "status", ""));
     return true;
+}
+
+// A record without `elapsed` has only the wall clock to go by.
+static void count_time(const Line *line)
+{
+    Tag *tag = line->tag;
+    if (json_get(line->json, "elapsed"))
+        tag->seconds = fmax(tag->seconds, read_number(line->json, "elapsed", 1e11));
+    else
+        tag->seconds += fmax(0, line->time - tag->updated_at);
+    tag->updated_at = line->time;
 }
 
 bool record_fold(Journal *journal, const cJSON *record)
@@ -523,10 +656,11 @@ bool record_fold(Journal *journal, const cJSON *record)
         line.tag = &journal->tags[line.tag_index];
     if (strcmp(kind, "start") == 0)
         return fold_start(&line, name);
-    if (line.tag) {
-        line.tag->seconds += fmax(0, line.time - line.tag->updated_at);
-        line.tag->updated_at = line.time;
-    }
+    // A tag begins with its `start` and its baseline.
+    if (!line.tag && *name && (journal->skipped_lines > 0 || json_number(record, "parent", 0) < 0))
+        add_tag(&line, name);
+    if (line.tag)
+        count_time(&line);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (strcmp(kind, kinds[i].kind) == 0)
             return (line.tag || !(*name || kinds[i].needs_tag)) && kinds[i].fold(&line);

@@ -11,11 +11,13 @@ cJSON *record_proposal(const char *tag, Spend spend, int rejected, const char *p
 // In these three `tag` is "" for a manual run.
 cJSON *record_experiment(const char *tag, const Experiment *experiment);
 cJSON *record_training(const char *tag, int number, const Training *training);
+// If the experiment has its trainings, the one shown is repeated, so that its row outlives either line.
 cJSON *record_verdict(const char *tag, const Experiment *experiment);
 cJSON *record_final(const char *tag, const FinalResult *final);
 cJSON *final_result_to_json(const FinalResult *final); // its keys alone, zeros included
-cJSON *record_end(const char *tag, const char *ending);
+cJSON *record_end(const char *tag, const char *ending, const char *end_status);
 
+// What a damaged line held is made out from later ones, as far as it can be.
 // False, with the journal's meaning unchanged, if the record contradicts those before it.
 bool record_fold(Journal *journal, const cJSON *record);
 // Frees what record_fold allocated.

@@ -67,7 +67,7 @@ static FinalResult sum_up(const Run *run)
     double error = moments_error(gains);
     double reach = student_quantile(0.975, gains.count - 1) * error;
     return (FinalResult){gains.count, tag->baseline, tag->best,          baseline.mean,     winner.mean,
-                         gains.mean,  error,         gains.mean - reach, gains.mean + reach};
+                         gains.mean,  error,         gains.mean - reach, .high = gains.mean + reach};
 }
 
 int final_advance(Run *run, Error *err)

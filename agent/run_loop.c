@@ -304,7 +304,7 @@ int run_experiments(Run *run, Error *err)
     // The user may have left the branch since it last had to stay behind.
     Error late;
     if (record_catch_up(run, &late) < 0 ||
-        journal_write(&run->journal, record_end(run->tag_name, run->ending), &late) < 0)
+        journal_write(&run->journal, record_end(run->tag_name, run->ending, run->end_status), &late) < 0)
         activity_say(&run->activity, "warning: %s", late.message);
     if (status == 0)
         say_results(run);

@@ -2,7 +2,9 @@
 // journal, so record_catch_up can finish whatever a kill cut short.
 #include "agent/run_state.h"
 
+#include "agent/best_model.h"
 #include "agent/layout.h"
+#include "agent/numbering.h"
 #include "agent/records.h"
 #include "agent/results_table.h"
 #include "base/clock.h"
@@ -17,6 +19,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define REPLACED_BASE "-replaced" // after expN, in the ref of a baseline that the user changed before it had a score
+
 // For what the night can go on without.
 static void warn_if_failed(Run *run, int status, const Error *err)
 {
@@ -26,7 +30,15 @@ static void warn_if_failed(Run *run, int status, const Error *err)
 
 Vetter record_vetter(const Run *run, int except)
 {
-    return vetter_make(run->compile, &run->base, &run->journal, run_tag(run), except);
+    const Tag *tag = run_tag(run);
+    Vetter vetter = vetter_make(run->compile, &run->base, &run->journal, tag, except);
+    SourceForms best = {0};
+    Error unreadable;
+    if (tag->best >= 0 &&
+        repo_read_forms(&best, run->repo, run_experiment(run, tag->best)->commit.hex, &unreadable) == 0)
+        vetter.auto_rows = auto_value_of(&best, MICRO_BATCH_SETTING);
+    source_forms_free(&best);
+    return vetter;
 }
 
 char *record_branch_name(const Run *run)
@@ -36,50 +48,56 @@ char *record_branch_name(const Run *run)
 
 static int set_own_ref(Run *run, const char *leaf, CommitId commit, Error *err)
 {
-    char *name = xformat("refs/autoresearch/%s/%s", run->tag_name, leaf);
+    char *name = xformat(REFS_PREFIX "%s/%s", run->tag_name, leaf);
     int status = repo_set_ref(run->repo, name, commit, err);
     free(name);
     return status;
 }
 
+// The journal may have forgotten it, if the baseline was changed or lines were lost; its ref then speaks for it.
 static bool is_own_commit(Run *run, CommitId commit)
 {
     const Tag *tag = run_tag(run);
-    for (int i = 0; i < tag->experiment_count; i++) {
-        if (strcmp(run_experiment(run, tag->experiments[i])->commit.hex, commit.hex) == 0)
-            return true;
+    bool own = strcmp(tag->base.hex, commit.hex) == 0;
+    for (int i = 0; i < tag->experiment_count && !own; i++)
+        own = strcmp(run_experiment(run, tag->experiments[i])->commit.hex, commit.hex) == 0;
+    char *glob = xformat(REFS_PREFIX "%s/exp*", run->tag_name);
+    Words names = own ? (Words){0} : repo_list_refs(run->repo, glob, &commit);
+    for (size_t i = 0; i < names.count && !own; i++) {
+        const char *leaf = strrchr(names.items[i], '/') + 1;
+        own = strstr(leaf, REPLACED_BASE) || repo_descends_from(run->repo, commit, tag->base);
     }
-    char *name = xformat("refs/autoresearch/%s/best", run->tag_name);
-    CommitId best;
-    Error absent;
-    bool own = repo_resolve(&best, run->repo, name, &absent) == 0 && strcmp(best.hex, commit.hex) == 0;
-    free(name);
+    words_free(&names);
+    free(glob);
     return own;
 }
 
-// Moving a branch that the user has checked out, or has committed to, would change their work.
-static int move_branch(Run *run, Error *err)
+// Moving a ref that the user has checked out or committed to, or that another run has made, would change their work.
+static int follow_best(Run *run, const char *name, Error *err)
 {
     const Tag *tag = run_tag(run);
-    CommitId target = tag->best >= 0 ? run_experiment(run, tag->best)->commit : tag->base, current;
-    char *branch = record_branch_name(run);
-    bool exists = repo_resolve(&current, run->repo, branch, err) == 0;
-    int status = 0;
-    if (!exists || strcmp(current.hex, target.hex) != 0) {
-        const char *obstacle = !exists                                   ? NULL
-                               : !is_own_commit(run, current)            ? "has commits of yours"
-                               : repo_has_checked_out(run->repo, branch) ? "is checked out"
-                                                                         : NULL;
-        if (obstacle)
-            activity_say(&run->activity,
-                         "the branch autoresearch/%s %s, so it stays where it is; the best is at "
-                         "refs/autoresearch/%s/best",
-                         tag->name, obstacle, tag->name);
-        else
-            status = repo_set_ref(run->repo, branch, target, err);
-    }
+    CommitId target = tag->best >= 0 ? run_experiment(run, tag->best)->commit : tag->base, current = {0};
+    bool exists = repo_resolve(&current, run->repo, name, err) == 0;
+    if (strcmp(current.hex, target.hex) == 0)
+        return 0;
+    const char *obstacle = !exists                                 ? NULL
+                           : !is_own_commit(run, current)          ? "has commits of yours or of another run"
+                           : repo_has_checked_out(run->repo, name) ? "is checked out"
+                                                                   : NULL;
+    if (!obstacle)
+        return repo_move_ref(run->repo, name, current, target, err);
+    activity_say(&run->activity, "%s %s, so it stays where it is; the best is the commit %.12s", name, obstacle,
+                 target.hex);
+    return 0;
+}
+
+static int move_branch(Run *run, Error *err)
+{
+    char *branch = record_branch_name(run), *best = xformat(REFS_PREFIX "%s/best", run->tag_name);
+    int status = follow_best(run, best, err) < 0 ? -1 : follow_best(run, branch, err);
+    free(best);
     free(branch);
-    return status < 0 ? -1 : set_own_ref(run, "best", target, err);
+    return status;
 }
 
 static int write_experiment_file(const Run *run, int number, const char *file, const char *text, Error *err)
@@ -90,18 +108,56 @@ static int write_experiment_file(const Run *run, int number, const char *file, c
     return status;
 }
 
+// The ref expN moves only from a commit that this experiment had before, and that another ref of its own now holds.
+static int set_experiment_ref(Run *run, const Experiment *experiment, Error *err)
+{
+    char *name = xformat(REFS_PREFIX "%s/exp%d", run->tag_name, experiment->number);
+    CommitId current = {0};
+    Words holders = {0};
+    if (repo_resolve(&current, run->repo, name, err) == 0 && strcmp(current.hex, experiment->commit.hex) != 0) {
+        char *glob = xformat("%s-[or]*", name); // -on-expM or REPLACED_BASE
+        holders = repo_list_refs(run->repo, glob, &current);
+        free(glob);
+    }
+    int status = holders.count ? repo_move_ref(run->repo, name, current, experiment->commit, err)
+                               : repo_set_ref(run->repo, name, experiment->commit, err);
+    words_free(&holders);
+    free(name);
+    return status;
+}
+
 // Its ref, its folder and its diff.
 static int publish_experiment(Run *run, const Experiment *experiment, Error *err)
 {
-    char leaf[32], *dir = experiment_path(run->journal.dir, experiment->number, NULL);
-    snprintf(leaf, sizeof leaf, "exp%d", experiment->number);
+    char *dir = experiment_path(run->journal.dir, experiment->number, NULL);
     Buffer diff = {0};
-    bool failed = set_own_ref(run, leaf, experiment->commit, err) < 0 || dir_make(dir, err) < 0 ||
+    bool failed = set_experiment_ref(run, experiment, err) < 0 || dir_make(dir, err) < 0 ||
                   repo_diff(&diff, run->repo, experiment->commit, err) < 0 ||
                   write_experiment_file(run, experiment->number, DIFF_FILE, buffer_text(&diff), err) < 0;
     buffer_free(&diff);
     free(dir);
     return failed ? -1 : 0;
+}
+
+static int commit_forms(CommitId *out, Run *run, CommitId parent, const SourceForms *forms, const char *text,
+                        Error *err)
+{
+    Buffer values = {0};
+    auto_values_describe(&values, forms);
+    char *message = xformat("%s%s%s", text, values.size ? "\n" : "", buffer_text(&values));
+    int status = repo_commit(out, run->repo, parent, &forms->written, message, err);
+    free(message);
+    buffer_free(&values);
+    return status;
+}
+
+static char *base_message(const Run *run)
+{
+    Buffer message = {0};
+    buffer_printf(&message, "Base of %s\n\n", run->tag_name);
+    protocol_describe(&message, &run->options.protocol);
+    buffer_printf(&message, "\n%s\nDataset %.12s\n", run->options.hardware.chip, run->dataset_hash.hex);
+    return buffer_take(&message);
 }
 
 int record_commit_base(CommitId *out, Run *run, Error *err)
@@ -110,12 +166,17 @@ int record_commit_base(CommitId *out, Run *run, Error *err)
     CommitId parent = {0}; // a new repository has no HEAD yet
     if (repo_resolve(&parent, run->repo, options->rev ? options->rev : "HEAD", err) < 0 && options->rev)
         return -1;
-    Buffer message = {0};
-    buffer_printf(&message, "Base of %s\n\n", run->tag_name);
-    protocol_describe(&message, &options->protocol);
-    buffer_printf(&message, "\n%s\nDataset %.12s\n", options->hardware.chip, run->dataset_hash.hex);
-    int status = repo_commit(out, run->repo, parent, &run->base, message.data, err);
-    buffer_free(&message);
+    SourceForms start = {0};
+    if (options->rev && repo_read_forms(&start, run->repo, parent.hex, err) < 0)
+        return -1;
+    SourceForms base = {source_copy(options->source), run->base};
+    if (options->rev)
+        auto_values_restore(&base.written, &start);
+    char *message = base_message(run);
+    int status = commit_forms(out, run, parent, &base, message, err);
+    free(message);
+    source_free(&base.written);
+    source_forms_free(&start);
     return status;
 }
 
@@ -148,19 +209,19 @@ static char *commit_message(const Experiment *experiment)
 }
 
 // The journal is locked from choosing the number to recording it, as other tags and manual runs take numbers too.
-static int commit_and_append(Run *run, Experiment *experiment, const Source *source, Error *err)
+static int commit_and_append(Run *run, Experiment *experiment, const SourceForms *forms, Error *err)
 {
     if (journal_lock(&run->journal, err) < 0)
         return -1;
     if (experiment->number < 0)
-        experiment->number = run->journal.experiment_count;
+        experiment->number = numbering_next(&run->journal, run->tag_name);
     int status = 0;
     if (experiment->parent < 0) {
         experiment->commit = run_tag(run)->base;
     } else {
         char *message = commit_message(experiment);
-        status = repo_commit(&experiment->commit, run->repo, run_experiment(run, experiment->parent)->commit, source,
-                             message, err);
+        status = commit_forms(&experiment->commit, run, run_experiment(run, experiment->parent)->commit, forms, message,
+                              err);
         free(message);
     }
     if (status == 0)
@@ -171,36 +232,43 @@ static int commit_and_append(Run *run, Experiment *experiment, const Source *sou
 
 static int append_proposed(Run *run, Experiment *experiment, const Candidate *candidate, Error *err)
 {
-    Source parent = {0};
+    SourceForms parent = {0}, forms = {source_copy(&candidate->source), source_copy(&candidate->source)};
     Settings before = {0}, after = {0};
     Buffer proposal = {0};
     int status = -1;
-    if (repo_read_source(&parent, run->repo, run_experiment(run, candidate->parent)->commit.hex, err) == 0 &&
-        source_settings(&before, &parent, err) == 0 && source_settings(&after, &candidate->source, err) == 0) {
+    if (repo_read_forms(&parent, run->repo, run_experiment(run, candidate->parent)->commit.hex, err) == 0 &&
+        (!candidate->auto_rows ||
+         source_set_whole(&forms.resolved, MICRO_BATCH_SETTING, candidate->auto_rows, err) == 0) &&
+        source_settings(&before, &parent.resolved, err) == 0 && source_settings(&after, &forms.resolved, err) == 0) {
+        auto_values_restore(&forms.written, &parent);
         candidate_append_proposal(&proposal, candidate);
         experiment->description = candidate->proposal.description;
         experiment->hypothesis = candidate->proposal.hypothesis;
         experiment->wish = candidate->proposal.wish;
         experiment->proposer = candidate->proposer;
         experiment->proposal = proposal.data;
-        experiment->edits_code = !source_same_code(&parent, &candidate->source);
+        experiment->edits_code = !source_same_code(&parent.resolved, &candidate->source);
         list_changes(experiment, &before, &after);
-        status = commit_and_append(run, experiment, &candidate->source, err);
+        status = commit_and_append(run, experiment, &forms, err);
     }
     free(experiment->changes);
     buffer_free(&proposal);
     settings_free(&after);
     settings_free(&before);
-    source_free(&parent);
+    source_forms_free(&forms);
+    source_forms_free(&parent);
     return status;
 }
 
 int record_candidate(Run *run, const Candidate *candidate, int number, Error *err)
 {
-    if (number >= 0 && candidate->parent >= 0) {
-        const Experiment *old = run_experiment(run, number);
+    const Experiment *old = number >= 0 ? run_experiment(run, number) : NULL;
+    if (old && old->commit.hex[0] && (candidate->parent >= 0 || strcmp(old->commit.hex, run_tag(run)->base.hex) != 0)) {
         char leaf[48];
-        snprintf(leaf, sizeof leaf, "exp%d-on-exp%d", number, old->parent);
+        if (candidate->parent >= 0)
+            snprintf(leaf, sizeof leaf, "exp%d-on-exp%d", number, old->parent);
+        else
+            snprintf(leaf, sizeof leaf, "exp%d" REPLACED_BASE, number);
         if (set_own_ref(run, leaf, old->commit, err) < 0)
             return -1;
     }
@@ -239,13 +307,13 @@ static int append_log(const Run *run, const Job *job, Error *err)
     return status;
 }
 
-// The curve, the profile and the model of an open experiment are those of its latest training on the protocol's seed.
+// The curve and the profile of an open experiment are those of its latest training on the protocol's seed.
 static int keep_job_files(const Run *run, const Job *job, Error *err)
 {
     int number = job->ticket.experiment;
     if (job->ticket.purpose == PURPOSE_SCORE && run_experiment(run, number)->status == STATUS_OPEN) {
         char *saved = xformat("%s/%s", job->dir, JOB_MODEL_FILE);
-        char *kept = experiment_path(run->journal.dir, number, JOB_MODEL_FILE);
+        char *kept = best_model_candidate_path(run->journal.dir, number, job->ticket.id);
         rename(saved, kept); // a training that failed has saved none
         free(kept);
         free(saved);
@@ -297,17 +365,16 @@ int record_job(Run *run, const Job *job, const Training *training, Error *err)
     return journal_write(&run->journal, record_training(run->tag_name, job->ticket.experiment, training), err);
 }
 
-// Only the best model is kept.
-static void settle_model(const Run *run, int number)
+// Only the best model is kept: those of the tag's other experiments go once it is in its place.
+static int settle_models(Run *run, const int *numbers, int count, Error *err)
 {
-    char *model = experiment_path(run->journal.dir, number, JOB_MODEL_FILE);
-    char *best = tag_path(run->journal.dir, run->tag_name, BEST_MODEL_FILE);
-    if (number == run_tag(run)->best)
-        rename(model, best);
-    else
-        unlink(model);
-    free(best);
-    free(model);
+    if (best_model_settle(&run->journal, run_tag(run), err) < 0)
+        return -1;
+    for (int i = 0; i < count; i++) {
+        if (numbers[i] >= 0 && run_experiment(run, numbers[i])->status != STATUS_OPEN)
+            best_model_drop_candidates(run->journal.dir, run_experiment(run, numbers[i]));
+    }
+    return 0;
 }
 
 // The journal must be locked.
@@ -328,8 +395,11 @@ int record_judgement(Run *run, int number, const Next *verdict, Error *err)
                          .shown = verdict->shown,
                          .gain = verdict->gain,
                          .noise = verdict->noise};
-    if (journal_lock(&run->journal, err) < 0)
+    bool wins = verdict->status == STATUS_BASELINE || verdict->status == STATUS_KEEP;
+    int former = run_tag(run)->best;
+    if ((wins && best_model_withdraw(&run->journal, run_tag(run), err) < 0) || journal_lock(&run->journal, err) < 0)
         return -1;
+    judged.trainings = run_experiment(run, number)->trainings;
     int status = journal_append(&run->journal, record_verdict(run->tag_name, &judged), err);
     if (status == 0)
         write_table(run);
@@ -337,9 +407,12 @@ int record_judgement(Run *run, int number, const Next *verdict, Error *err)
     if (status < 0)
         return -1;
 
-    if (number == run_tag(run)->best)
+    if (wins) {
+        warn_if_failed(run, settle_models(run, (int[]){former, number}, 2, err), err);
         warn_if_failed(run, move_branch(run, err), err);
-    settle_model(run, number);
+    } else {
+        best_model_drop_candidates(run->journal.dir, run_experiment(run, number));
+    }
     char score[32] = "";
     if (experiment_score(run_experiment(run, number)) > 0)
         snprintf(score, sizeof score, " %.6f", experiment_score(run_experiment(run, number)));
@@ -369,11 +442,11 @@ int record_catch_up(Run *run, Error *err)
 {
     for (int i = 0; i < run_tag(run)->experiment_count; i++) {
         const Experiment *experiment = run_experiment(run, run_tag(run)->experiments[i]);
-        if (experiment->status != STATUS_OPEN)
-            settle_model(run, experiment->number);
-        else if (publish_experiment(run, experiment, err) < 0)
+        if (experiment->status == STATUS_OPEN && publish_experiment(run, experiment, err) < 0)
             return -1;
     }
+    if (settle_models(run, run_tag(run)->experiments, run_tag(run)->experiment_count, err) < 0)
+        return -1;
     remove_drafts(run->journal.dir);
     if (move_branch(run, err) < 0 || journal_lock(&run->journal, err) < 0)
         return -1;

@@ -7,11 +7,13 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <pwd.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 int file_read(Buffer *out, const char *path, size_t max_bytes, Error *err)
@@ -179,10 +181,53 @@ int dir_sync(const char *path, Error *err)
     return status;
 }
 
+int disk_check_room(const char *path, size_t bytes, Error *err)
+{
+    enum { FEWEST_FILES = 32 };
+    struct statvfs disk;
+    // Some file systems count no blocks, or no files. Root may use what is reserved.
+    if (statvfs(path, &disk) < 0 || disk.f_blocks == 0)
+        return 0;
+    uint64_t left = (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    if (left < bytes || (disk.f_files > 0 && disk.f_favail < FEWEST_FILES))
+        return fail(err, "the disk that holds %s is full", path);
+    return 0;
+}
+
+bool tells_of_full_disk(const char *message)
+{
+    return strstr(message, strerror(ENOSPC)) || strstr(message, strerror(EDQUOT));
+}
+
+enum { TEMPORARY_BYTES = 2 << 20 }; // several times what compiling a source takes
+
+// The caller frees it.
+static char *temporary_root(void)
+{
+    const char *chosen = env_text("TMPDIR"), *usual = chosen ? chosen : "/tmp";
+    Error full;
+    if (disk_check_room(usual, TEMPORARY_BYTES, &full) == 0)
+        return xstrdup(usual);
+    char *cache = cache_dir(), *spare = realpath(cache, NULL);
+    free(cache);
+    if (spare && access(spare, W_OK) == 0 && disk_check_room(spare, TEMPORARY_BYTES, &full) == 0)
+        return spare;
+    free(spare);
+    return xstrdup(usual);
+}
+
+int temporary_check_room(Error *err)
+{
+    char *root = temporary_root();
+    int status = disk_check_room(root, TEMPORARY_BYTES, err);
+    free(root);
+    return status;
+}
+
 int dir_make_temporary(char **out, Error *err)
 {
-    const char *root = env_text("TMPDIR");
-    char *path = xformat("%s/autoresearch-XXXXXX", root ? root : "/tmp");
+    char *root = temporary_root(), *path = xformat("%s/autoresearch-XXXXXX", root);
+    free(root);
     if (!mkdtemp(path)) {
         error_set_errno(err, "cannot make the temporary folder %s", path);
         free(path);

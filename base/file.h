@@ -38,8 +38,14 @@ char *path_parent(const char *path);
 int dir_make(const char *path, Error *err);
 // Makes a rename or a new file in this folder durable.
 int dir_sync(const char *path, Error *err);
-// A new private folder in TMPDIR.
+// A new private folder in TMPDIR, or in the cache if that has room and TMPDIR has not.
 int dir_make_temporary(char **out, Error *err);
+// Fails if neither has room.
+int temporary_check_room(Error *err);
+// Fails if the disk of `path` has fewer than `bytes` left, or can take no more files.
+int disk_check_room(const char *path, size_t bytes, Error *err);
+// Whether a message, ours or a child's, quotes the system's words for a full disk or a spent quota.
+bool tells_of_full_disk(const char *message);
 // Removes a file or a tree without following links. A missing path is fine.
 int path_remove(const char *path, Error *err);
 

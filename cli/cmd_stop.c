@@ -51,11 +51,13 @@ static int run(const Args *args, Error *err)
     if (args_has(args, "dataset") && results_dir_of(&only_dir, args_text(args, "dataset", ""), err) < 0)
         return EXIT_USAGE;
     glob_t folders = {0};
-    glob(RESULTS_DIR "/*/tags/*", 0, NULL, &folders);
+    char *pattern = lab_path(RESULTS_DIR "/*/tags/*");
+    glob(pattern, 0, NULL, &folders);
+    free(pattern);
     Running *running = NULL;
     size_t count = find_running(&running, &folders, only_dir, args_text(args, "tag", NULL));
     int status = count ? 0
-                       : fail(err, "no %srun is going in this folder; `autoresearch status` lists its tags",
+                       : fail(err, "no %srun is going in this lab; `autoresearch status` lists its tags",
                               only_dir || args_has(args, "tag") ? "such " : "");
     for (size_t i = 0; i < count && status == 0; i++)
         status = ask_to_stop(&running[i], args_has(args, "now"), err);
@@ -83,7 +85,7 @@ const Command cmd_stop = {
     .summary = "end the lab's runs after their current experiment",
     .details = "The experiment in progress is trained and judged, no other starts, and the final check is left out.\n"
                "The command that started a run resumes it.\n",
-    .examples = "autoresearch stop   # every run in this folder\n"
+    .examples = "autoresearch stop   # every run in this lab\n"
                 "autoresearch stop --tag wide --now --wait   # one tag, at once\n",
     .options = {options},
     .run = run,
