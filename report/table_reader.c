@@ -338,9 +338,10 @@ int table_parse(Table *out, const void *bytes, size_t size, Error *err)
     if (size >= 4 && (memcmp(bytes, "PK\3\4", 4) == 0 || memcmp(bytes, "\xd0\xcf\x11\xe0", 4) == 0))
         return fail(err, "this is a workbook or an archive; save the sheet with the val_bpb column as CSV or TSV");
     Buffer text = {0};
-    charset_to_utf8(&text, bytes, size);
+    int status = charset_read(&text, bytes, size, err);
     Reader reader = {.table = out, .text = buffer_text(&text), .size = text.size};
-    int status = find_header(&reader, err);
+    if (status == 0)
+        status = find_header(&reader, err);
     if (status == 0) {
         out->ours = reader.columns[COLUMN_TAG] >= 0 && reader.columns[COLUMN_PROPOSER] >= 0;
         read_rows(&reader);

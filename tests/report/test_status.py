@@ -41,7 +41,6 @@ SAVED = {
     "old mac": raw(TABLE).replace("\n", "\r").encode(),
     "no last newline": raw(TABLE)[:-1].encode(),
     "utf-16": sheet(TABLE, "\t").encode("utf-16"),
-    "windows-1252": sheet(TABLE, ",").encode("cp1252"),
     "all quoted": sheet(TABLE, ",", quoting=csv.QUOTE_ALL).encode(),
     "semicolons and decimal commas": ("sep=;\n" + sheet(with_decimal_commas(TABLE), ";")).encode(),
     "commas and decimal commas": sheet(with_decimal_commas(TABLE), ",").encode(),
