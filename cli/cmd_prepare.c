@@ -19,9 +19,9 @@ static const Option options[] = {
      .help = "of a folder or an hf: dataset, read only the files that match; may be repeated"},
     {"exclude", OPTION_TEXT, "PATTERN", .help = "leave out the files and folders that match; may be repeated"},
     {"format", OPTION_TEXT, "auto|text|jsonl|csv|parquet",
-     .help = "how to read the files of --from (default: by their names)"},
+     .help = "how to read the files of --from (default: by their contents and names)"},
     {"column", OPTION_TEXT, "NAME",
-     .help = "the column that holds the documents (default: text, or the only one with text)"},
+     .help = "the column that holds the documents (default: text, or the only one that holds sentences)"},
     {"encoding", OPTION_TEXT, "NAME",
      .help = "the files' character set, such as GBK or WINDOWS-1252; iconv -l lists them (default: UTF-8)"},
     {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 10, or all of --from)", 1, 100000},
@@ -66,9 +66,11 @@ static int check_usage(const Args *args, const char *name, Error *err)
             return fail(err, "--%s goes with --%s", needs[i][0], needs[i][1]);
     if (args_has(args, "from") && args->operand_count == 0)
         return fail(err, "name the dataset: autoresearch prepare NAME --from PATH");
-    bool chooses = args_has(args, "include") || args_has(args, "exclude") || args_has(args, "column");
+    bool chooses = args_has(args, "include") || args_has(args, "exclude") || args_has(args, "column") ||
+                   args_has(args, "encoding");
     if (chooses && !args_has(args, "from") && strncmp(name, "hf:", 3) != 0)
-        return fail(err, "--include, --exclude and --column go with --from or hf:OWNER/NAME, not with %s", name);
+        return fail(err, "--include, --exclude, --column and --encoding go with --from or hf:OWNER/NAME, not with %s",
+                    name);
     return 0;
 }
 

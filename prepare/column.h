@@ -9,6 +9,7 @@
 typedef struct {
     const char *name;
     bool is_text;
+    bool is_nested; // a list or an object
 } ColumnInfo;
 
 // Equal but for case and the spaces around them.
@@ -16,3 +17,5 @@ bool column_names_match(const char *a, const char *b);
 // The index of the column named `wanted`. With NULL: the one named "text", else the only one that holds text.
 // Failing, it lists the candidates.
 int column_choose(const ColumnInfo *columns, size_t count, const char *wanted, Error *err);
+// Fails, saying that the text is inside this column's lists or objects, and what to do.
+int column_fail_nested(Error *err, const char *name);

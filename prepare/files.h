@@ -8,7 +8,7 @@ bool patterns_allow(Patterns patterns, const char *relative_path);
 typedef struct {
     char *path;
     int64_t size;
-    bool in_folder; // and not named by the user, so it is skipped if it is binary
+    size_t folder; // the same for all that were found under one folder; 0 for a file that was named
 } InputFile;
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
 int input_files_add(InputFiles *inputs, const char *path, Patterns patterns, Error *err);
 int64_t input_files_bytes(InputFiles inputs);
 void input_files_free(InputFiles *inputs);
-// Appends their documents in order. `progress` may be NULL.
+// Appends their documents in order, and prints the column and a sample. `progress` may be NULL.
 int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err);
 
 // By the ending of a file's name, less .gz or .zst. FORMAT_TEXT for one that says nothing.

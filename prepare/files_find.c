@@ -41,10 +41,10 @@ bool patterns_allow(Patterns patterns, const char *relative_path)
     return included && !any_matches(patterns.exclude, relative_path);
 }
 
-static void add_file(InputFiles *inputs, const char *path, int64_t size, bool in_folder)
+static void add_file(InputFiles *inputs, const char *path, int64_t size, size_t folder)
 {
     inputs->items = array_grow(inputs->items, inputs->count, sizeof *inputs->items);
-    inputs->items[inputs->count++] = (InputFile){xstrdup(path), size, in_folder};
+    inputs->items[inputs->count++] = (InputFile){xstrdup(path), size, folder};
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b)
@@ -54,7 +54,8 @@ static int by_name(const FTSENT **a, const FTSENT **b)
 
 // Links to files are followed, as a hub's snapshot is made of them. Links to folders are not: lib64 -> lib would double
 // a corpus.
-static int visit(InputFiles *inputs, FTS *walk, FTSENT *entry, const char *relative, Patterns patterns, Error *err)
+static int visit(InputFiles *inputs, size_t folder, FTS *walk, FTSENT *entry, const char *relative, Patterns patterns,
+                 Error *err)
 {
     if (entry->fts_level > 0 && (entry->fts_name[0] == '.' || any_matches(patterns.exclude, relative))) {
         fts_set(walk, entry, FTS_SKIP);
@@ -65,7 +66,7 @@ static int visit(InputFiles *inputs, FTS *walk, FTSENT *entry, const char *relat
     struct stat info;
     if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP && patterns_allow(patterns, relative) &&
         stat(entry->fts_path, &info) == 0 && S_ISREG(info.st_mode))
-        add_file(inputs, entry->fts_path, info.st_size, true);
+        add_file(inputs, entry->fts_path, info.st_size, folder);
     return 0;
 }
 
@@ -76,9 +77,10 @@ static int add_folder(InputFiles *inputs, const char *path, Patterns patterns, E
     if (!walk)
         return fail_errno(err, "cannot read %s", path);
     int status = 0;
+    size_t folder = inputs->count + 1;
     for (FTSENT *entry = NULL; status == 0 && (entry = fts_read(walk));) {
         const char *relative = entry->fts_path + strnlen(entry->fts_path, strlen(path));
-        status = visit(inputs, walk, entry, relative + strspn(relative, "/"), patterns, err);
+        status = visit(inputs, folder, walk, entry, relative + strspn(relative, "/"), patterns, err);
     }
     if (status == 0 && errno)
         status = fail_errno(err, "cannot read %s", path);
@@ -93,7 +95,7 @@ int input_files_add(InputFiles *inputs, const char *path, Patterns patterns, Err
         return fail_errno(err, "cannot read %s", path);
     if (S_ISDIR(info.st_mode))
         return add_folder(inputs, path, patterns, err);
-    add_file(inputs, path, info.st_size, false);
+    add_file(inputs, path, info.st_size, 0);
     return 0;
 }
 

@@ -9,3 +9,25 @@ bool name_is_source(const char *path);
 bool name_is_page(const char *path);  // Markdown, HTML and the like
 bool name_is_asset(const char *path); // a picture, a sound, weights or compiled code: no corpus is lost with it
 bool name_is_hub_metadata(const char *path);
+// Whether the word is in the list, in any case. Each word of the list has a space after it.
+bool is_listed(const char *list, const char *word, size_t length);
+
+// `start` is the beginning of a text of `size` bytes, and ends in a NUL.
+bool is_lfs_pointer(const char *start, size_t size);
+// The size of the file that a pointer stands for.
+int64_t lfs_pointer_size(const char *pointer);
+// Fails, with what to do, for a Git LFS pointer, an archive, or a format of data that is not read.
+int content_check_readable(const Buffer *raw, Error *err);
+bool content_is_parquet(const Buffer *raw);
+// Gives the stream its first text, and finds whether the file is binary. That is no failure.
+int content_start_text(bool *is_binary, TextStream *stream, Error *err);
+
+typedef enum {
+    CONTENT_TEXT,
+    CONTENT_JSON_RECORDS, // JSON Lines, or an array of objects or strings
+    CONTENT_JSON_DATA,    // one object that is a record, or has many texts in it
+    CONTENT_JSON_OTHER,   // one value, such as settings
+    CONTENT_CSV,          // a header of plain names over records of as many fields
+} Content;
+// By the text in the window. `column` may be NULL.
+Content content_of(const TextStream *stream, const char *column);

@@ -12,8 +12,7 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-// Each word of `list` has a space after it.
-static bool is_listed(const char *list, const char *word, size_t length)
+bool is_listed(const char *list, const char *word, size_t length)
 {
     for (; *list; list = strchr(list, ' ') + 1)
         if (strncasecmp(list, word, length) == 0 && list[length] == ' ' && !memchr(word, ' ', length))

@@ -1,26 +1,33 @@
-#include "prepare/files_kind.h"
+#include "prepare/files_folder.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "prepare/column.h"
+#include "prepare/files_kind.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
+
+// A file with fewer values has its column judged together with the other small files.
+enum { ENOUGH_VALUES = 10 };
 
 typedef struct {
     const InputFile *input;
+    FileRole role;
     Slice slice;
-    Sink sink;
+    Reading reading;
 } Task;
 
 typedef struct {
     Corpus *corpus;
     const ReadOptions *options;
     Progress *progress;
-    size_t file_count;
+    size_t file_count; // of those that are not descriptions
+    bool has_source;
     Task *tasks;
+    size_t task_count;
 } Job;
 
 static Format format_of(const InputFile *input, const ReadOptions *options)
@@ -28,31 +35,8 @@ static Format format_of(const InputFile *input, const ReadOptions *options)
     return options->format == FORMAT_AUTO ? format_of_name(input->path) : options->format;
 }
 
-// Text has no NUL and few other controls; a tenth of random bytes are controls.
-static bool looks_binary(const Buffer *text)
-{
-    size_t size = text->size < 8192 ? text->size : 8192, controls = 0;
-    for (size_t i = 0; i < size; i++) {
-        unsigned char byte = (unsigned char)text->data[i];
-        controls += byte < '\b' || (byte > '\r' && byte < ' ' && byte != '\033');
-    }
-    return memchr(text->data, 0, size) || (controls > 1 && controls * 40 > size) ||
-           text_starts_with(text->data, "%PDF-");
-}
-
-// An array of objects, or an object on each line, as opposed to the one object of a settings file.
-static bool looks_like_records(const char *text)
-{
-    const char *spaces = " \t\r\n";
-    text += strspn(text, spaces);
-    if (*text == '[')
-        return text[1 + strspn(text + 1, spaces)] == '{';
-    const char *second_line = text + strcspn(text, "\n");
-    return *text == '{' && second_line[strspn(second_line, spaces)] == '{';
-}
-
 // Parquet is read from its end, so one that is packed or piped is first copied to a file.
-static int read_streamed_parquet(const Job *job, Sink *sink, TextStream *stream, Error *err)
+static int read_streamed_parquet(const Job *job, Reading *reading, TextStream *stream, Error *err)
 {
     int fd = nameless_file(job->corpus->dir, err), status = fd < 0 ? -1 : 0;
     while (status == 0 && stream->raw.size) {
@@ -64,64 +48,219 @@ static int read_streamed_parquet(const Job *job, Sink *sink, TextStream *stream,
     }
     char *path = xformat("/proc/self/fd/%d", fd);
     if (status == 0)
-        status = read_parquet(sink, path, (Slice){0, 1}, job->options, err);
+        status = read_parquet(reading, path, (Slice){0, 1}, err);
     free(path);
     if (fd >= 0)
         close(fd);
     return status;
 }
 
-static int read_decoded(const Job *job, Task *task, TextStream *stream, Error *err)
+// JSON is known by its content under any name. In a tree, a lone JSON value is code like the rest.
+static Format format_of_text(const Task *task, const TextStream *stream, const ReadOptions *options)
 {
-    const InputFile *input = task->input;
-    Format format = format_of(input, job->options);
-    if (text_stream_more(stream, err) < 0)
-        return -1;
-    if (format == FORMAT_TEXT && looks_binary(&stream->text)) {
-        task->sink.counts.binary_files++;
-        return input->in_folder ? 0
-                                : fail(err, "it is binary; --from reads text, JSON Lines, CSV, TSV and Parquet, plain "
-                                            "or packed with gzip or zstd");
+    if (options->format != FORMAT_AUTO)
+        return options->format;
+    const char *path = task->input->path;
+    Format named = format_of_name(path);
+    Content content = content_of(stream, options->column);
+    if (task->role == ROLE_IN_TREE && (name_is_source(path) || name_has_ending(path, "json ")))
+        return content == CONTENT_JSON_RECORDS && !name_is_source(path) ? FORMAT_JSONL : FORMAT_TEXT;
+    if (content == CONTENT_CSV)
+        return task->role == ROLE_IN_TREE && named == FORMAT_TEXT ? FORMAT_TEXT : FORMAT_CSV;
+    if (content == CONTENT_TEXT || (content != CONTENT_JSON_RECORDS && task->role == ROLE_IN_TREE))
+        return named;
+    return FORMAT_JSONL;
+}
+
+static int check_lines(const TextStream *stream, Error *err)
+{
+    enum { LEAST_LINES = 3, MOST_LINES = 200 };
+    Survey lines = {0};
+    for (const char *at = stream->text.data; lines.values < MOST_LINES && *(at += strspn(at, "\r\n"));) {
+        size_t size = strcspn(at, "\r\n");
+        survey_add(&lines, at, size);
+        at += size;
     }
-    if (job->options->format == FORMAT_AUTO && input->in_folder && name_has_ending(input->path, "json ") &&
-        !looks_like_records(stream->text.data))
-        format = FORMAT_TEXT;
-    if (format == FORMAT_JSONL)
-        return read_jsonl(&task->sink, stream, job->options->column, err);
-    if (format == FORMAT_CSV)
-        return read_csv(&task->sink, stream, name_has_ending(input->path, "tsv ") ? '\t' : ',', job->options->column,
-                        err);
-    return read_text(&task->sink, stream, job->file_count, err);
+    CellKind kind = survey_plainly_other(&lines);
+    if (lines.values < LEAST_LINES || kind == CELL_PROSE)
+        return 0;
+    return fail(err, "its lines are %s (\"%s\"), not text; --format text reads it all the same", cell_kind_plural(kind),
+                lines.sample);
+}
+
+static int read_plain(const Job *job, Task *task, TextStream *stream, Error *err)
+{
+    const char *path = task->input->path;
+    bool in_tree = task->role == ROLE_IN_TREE;
+    if (!in_tree && job->options->format == FORMAT_AUTO && check_lines(stream, err) < 0)
+        return -1;
+    bool is_about_code = in_tree && job->has_source && (!name_has_ending(path, "txt ") || name_describes_data(path));
+    task->reading.keeps_markers |= name_is_source(path) || is_about_code;
+    return read_text(&task->reading, stream, job->file_count, err);
+}
+
+static int read_as_parquet(const Job *job, Task *task, TextStream *stream, Error *err)
+{
+    if (byte_stream_is_packed(stream->bytes) || task->input->size == 0)
+        return task->slice.index == 0 ? read_streamed_parquet(job, &task->reading, stream, err) : 0;
+    int status = read_parquet(&task->reading, task->input->path, task->slice, err);
+    if (job->progress)
+        progress_add(job->progress, task->input->size / (int64_t)task->slice.count - (int64_t)stream->raw.size);
+    return status;
 }
 
 static int read_opened(const Job *job, Task *task, TextStream *stream, Error *err)
 {
-    // A first page's header begins with 0x15, which no text that starts with "PAR1" goes on with.
-    bool has_magic = job->options->format == FORMAT_AUTO && text_starts_with(stream->raw.data, "PAR1\x15");
-    if (!has_magic && format_of(task->input, job->options) != FORMAT_PARQUET)
-        return read_decoded(job, task, stream, err);
-    if (byte_stream_is_packed(stream->bytes) || task->input->size == 0)
-        return task->slice.index == 0 ? read_streamed_parquet(job, &task->sink, stream, err) : 0;
-    int status = read_parquet(&task->sink, task->input->path, task->slice, job->options, err);
-    if (job->progress)
-        progress_add(job->progress, task->input->size / (int64_t)task->slice.count - (int64_t)stream->raw.size);
-    return status;
+    if (content_check_readable(&stream->raw, err) < 0)
+        return -1;
+    bool automatic = job->options->format == FORMAT_AUTO, binary = false;
+    char first = stream->raw.data[strspn(stream->raw.data, " \t\r\n")];
+    bool may_be_json = automatic && (first == '{' || first == '[');
+    if ((automatic && content_is_parquet(&stream->raw)) ||
+        (format_of(task->input, job->options) == FORMAT_PARQUET && !may_be_json))
+        return read_as_parquet(job, task, stream, err);
+    if (task->slice.index > 0)
+        return 0;
+    if (content_start_text(&binary, stream, err) < 0)
+        return -1;
+    // A table's cells may hold any character, but UTF-16 has a NUL beside its first delimiter or bracket.
+    bool is_table = format_of(task->input, job->options) != FORMAT_TEXT && !stream->invalid;
+    if (binary && !(is_table && strlen(stream->text.data) > strcspn(stream->text.data, "\r\n") + 1))
+        return fail(err, "it is binary, or not UTF-8; --from reads text, JSON Lines, CSV, TSV and Parquet, plain or "
+                         "packed with gzip or zstd, and UTF-16 without a byte-order mark needs --encoding UTF-16LE");
+    Format format = format_of_text(task, stream, job->options);
+    if (format == FORMAT_CSV)
+        return read_csv(&task->reading, stream, name_has_ending(task->input->path, "tsv ") ? '\t' : ',', err);
+    return format == FORMAT_TEXT ? read_plain(job, task, stream, err) : read_jsonl(&task->reading, stream, err);
+}
+
+static bool is_judged(const ReadOptions *options)
+{
+    return !options->column && !options->published;
+}
+
+// A tree's tables are mostly fixtures and settings. Those whose text is not plain to see are left out.
+static bool leaves_out_table(Task *task, int status)
+{
+    Survey *survey = &task->reading.survey;
+    Error ignored;
+    bool has_text =
+        status < 0 ? !survey->no_column : !is_judged(task->reading.options) || survey_judge(survey, &ignored) == 0;
+    if (task->role != ROLE_IN_TREE || has_text)
+        return false;
+    task->role = ROLE_DESCRIPTION;
+    task->reading.sink.documents.count = 0;
+    *survey = (Survey){0};
+    return true;
+}
+
+static int fail_in_file(const Task *task, Error *err)
+{
+    if (task->input->folder)
+        error_set(err, "%s (--exclude leaves a file out)", err->message);
+    return fail_within(err, "%s", task->input->path);
 }
 
 static int read_task(void *context, size_t index, int worker, Error *err)
 {
     const Job *job = context;
     Task *task = &job->tasks[index];
-    task->sink = (Sink){.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0};
+    Reading *reading = &task->reading;
+    *reading = (Reading){.options = job->options,
+                         .sink = {.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0},
+                         .keeps_markers = job->options->published};
+    if (task->role == ROLE_BINARY || task->role == ROLE_DESCRIPTION) {
+        reading->sink.counts.binary_files = task->role == ROLE_BINARY;
+        if (job->progress)
+            progress_add(job->progress, task->input->size);
+        return 0;
+    }
     TextStream stream;
     int status =
         text_stream_open(&stream, task->input->path, job->options->encoding, TEXT_BLOCK_BYTES, job->progress, err);
     if (status == 0)
         status = read_opened(job, task, &stream, err);
     text_stream_close(&stream);
-    if (status < 0 && task->input->in_folder)
-        error_set(err, "%s (--exclude leaves a file out, and --format text reads every file as text)", err->message);
-    return status < 0 ? fail_within(err, "%s", task->input->path) : 0;
+    survey_end(&reading->survey, reading->sink.documents);
+    if (leaves_out_table(task, status))
+        return 0;
+    if (status == 0 && is_judged(job->options) && reading->survey.values >= ENOUGH_VALUES)
+        status = survey_judge(&reading->survey, err);
+    return status < 0 ? fail_in_file(task, err) : 0;
+}
+
+static bool has_column(const Task *task)
+{
+    return task->reading.survey.has_column && task->reading.survey.values > 0;
+}
+
+static bool share_column(const Task *a, const Task *b)
+{
+    return column_names_match(a->reading.survey.column, b->reading.survey.column);
+}
+
+// Judges the small files among neighbours that have the same column. The files of a dataset's folder must agree on it.
+static int judge_columns(const Job *job, Error *err)
+{
+    for (size_t i = 0; i < job->task_count;) {
+        const Task *first = &job->tasks[i], *other = NULL;
+        Survey small = {0};
+        if (!has_column(first)) {
+            i++;
+            continue;
+        }
+        for (; i < job->task_count && !other; i += !other) {
+            const Task *task = &job->tasks[i];
+            if (has_column(task) && !share_column(first, task))
+                other = task;
+            else if (has_column(task) && task->reading.survey.values < ENOUGH_VALUES)
+                survey_merge(&small, &task->reading.survey);
+        }
+        if (survey_judge(&small, err) < 0)
+            return fail_in_file(first, err);
+        if (other && first->role == ROLE_DATA && first->input->folder && first->input->folder == other->input->folder)
+            return fail(err,
+                        "%s has its text in column '%s', and %s in '%s'; choose the files with --include or --exclude, "
+                        "or give each its own --from",
+                        first->input->path, first->reading.survey.column, other->input->path,
+                        other->reading.survey.column);
+    }
+    return 0;
+}
+
+static void print_left_out(const Job *job)
+{
+    enum { MOST_NAMED = 5 };
+    Buffer names = {0};
+    size_t count = 0;
+    for (const Task *task = job->tasks; task < job->tasks + job->task_count; task++)
+        if (task->role == ROLE_DESCRIPTION && task->slice.index == 0 && count++ < MOST_NAMED)
+            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", task->input->path);
+    if (count > MOST_NAMED)
+        buffer_printf(&names, " and %zu more", count - MOST_NAMED);
+    if (count)
+        progress_note("left out, as they are not the text: %s", names.data);
+    buffer_free(&names);
+}
+
+// One sample for each column, and one of the text files.
+static void print_samples(const Job *job)
+{
+    const Task *shown[5];
+    size_t count = 0;
+    for (const Task *task = job->tasks; task < job->tasks + job->task_count && count < COUNT_OF(shown); task++) {
+        const Survey *survey = &task->reading.survey;
+        bool is_new = survey->values > 0;
+        for (size_t i = 0; i < count && is_new; i++)
+            is_new = !share_column(shown[i], task);
+        if (!is_new)
+            continue;
+        shown[count++] = task;
+        if (survey->has_column)
+            progress_note("reading column '%s' of %s: \"%s\"", survey->column, task->input->path, survey->sample);
+        else
+            progress_note("reading the text of %s: \"%s\"", task->input->path, survey->sample);
+    }
 }
 
 // A large Parquet file is shared out by row group.
@@ -132,19 +271,42 @@ static size_t slice_count(const Job *job, const InputFile *input)
     return wanted < most ? wanted : most;
 }
 
-int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err)
+static int make_tasks(Job *job, InputFiles inputs, Error *err)
 {
-    Job job = {corpus, options, progress, inputs.count, NULL};
-    size_t count = 0;
-    for (size_t i = 0; i < inputs.count; i++) {
-        for (Slice slice = {0, slice_count(&job, &inputs.items[i])}; slice.index < slice.count; slice.index++) {
-            job.tasks = array_grow(job.tasks, count, sizeof *job.tasks);
-            job.tasks[count++] = (Task){.input = &inputs.items[i], .slice = slice};
+    FileRole *roles = xcalloc(inputs.count, sizeof *roles);
+    int status = folders_choose_roles(roles, inputs, job->options, job->corpus->threads, err);
+    for (size_t i = 0; i < inputs.count && status == 0; i++) {
+        bool is_read = roles[i] == ROLE_DATA || roles[i] == ROLE_IN_TREE;
+        job->has_source |= is_read && name_is_source(inputs.items[i].path);
+        job->file_count += roles[i] != ROLE_DESCRIPTION;
+        for (Slice slice = {0, is_read ? slice_count(job, &inputs.items[i]) : 1}; slice.index < slice.count;
+             slice.index++) {
+            job->tasks = array_grow(job->tasks, job->task_count, sizeof *job->tasks);
+            job->tasks[job->task_count++] = (Task){.input = &inputs.items[i], .role = roles[i], .slice = slice};
         }
     }
-    int status = parallel_for(count, corpus->threads, read_task, &job, err);
-    for (size_t i = 0; i < count; i++)
-        corpus_take(corpus, &job.tasks[i].sink);
+    free(roles);
+    return status;
+}
+
+int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err)
+{
+    Job job = {.corpus = corpus, .options = options, .progress = progress};
+    Charset charset;
+    int status = charset_open(&charset, options->encoding, err) < 0 ? fail_within(err, "--encoding") : 0;
+    charset_close(&charset);
+    if (status == 0)
+        status = make_tasks(&job, inputs, err);
+    if (status == 0)
+        status = parallel_for(job.task_count, corpus->threads, read_task, &job, err);
+    if (status == 0 && is_judged(options))
+        status = judge_columns(&job, err);
+    if (status == 0 && !options->quiet) {
+        print_samples(&job);
+        print_left_out(&job);
+    }
+    for (size_t i = 0; i < job.task_count; i++)
+        corpus_take(corpus, &job.tasks[i].reading.sink);
     free(job.tasks);
     return status;
 }

@@ -7,11 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 200, MAX_MEMBERS = 100000 };
+enum { MAX_DEPTH = 200, MAX_MEMBERS = 100000, SHORTEST_TEXT = 12, JUDGED_BYTES = 64 };
 
 typedef struct {
     const char *at, *end;
     JsonRecord *record;
+    size_t texts, text_bytes;
 } Scanner;
 
 static bool expected(Scanner *scanner, const char *what)
@@ -95,8 +96,11 @@ static bool scan_object(Scanner *scanner, int depth)
             return false;
         if (!take(scanner, ':'))
             return expected(scanner, "':'");
+        size_t texts = scanner->texts, text_bytes = scanner->text_bytes;
         if (!scan_value(scanner, &member.value, depth + 1))
             return false;
+        member.texts = scanner->texts - texts;
+        member.text_bytes = scanner->text_bytes - text_bytes;
         if (depth > 0)
             continue;
         if (record->member_count == MAX_MEMBERS)
@@ -119,13 +123,26 @@ static bool scan_array(Scanner *scanner, int depth)
     return take(scanner, ']') || expected(scanner, "',' or ']'");
 }
 
+// Ids and URLs have no space, escape or letter outside ASCII.
+static bool scan_string_value(Scanner *scanner, JsonSpan *out)
+{
+    if (!scan_string(scanner, out))
+        return false;
+    bool is_text = false;
+    for (size_t i = 0; out->size >= SHORTEST_TEXT && i < out->size && i < JUDGED_BYTES && !is_text; i++)
+        is_text = out->start[i] == ' ' || (out->start[i] & 0x80) || (out->start[i] == '\\' && out->start[i + 1] != '/');
+    scanner->texts += is_text;
+    scanner->text_bytes += is_text ? out->size : 0;
+    return true;
+}
+
 static bool scan_value(Scanner *scanner, JsonSpan *out, int depth)
 {
-    *out = (JsonSpan){.kind = JSON_OTHER};
+    *out = (JsonSpan){.kind = JSON_NESTED};
     if (depth > MAX_DEPTH)
         return expected(scanner, "at most 200 levels of nesting");
     if (take(scanner, '"'))
-        return scan_string(scanner, out);
+        return scan_string_value(scanner, out);
     if (take(scanner, '{'))
         return scan_object(scanner, depth);
     if (take(scanner, '['))
@@ -135,7 +152,7 @@ static bool scan_value(Scanner *scanner, JsonSpan *out, int depth)
 
 bool json_record_scan(JsonRecord *record, const char *text, size_t size, size_t *at)
 {
-    Scanner scanner = {text + *at, text + size, record};
+    Scanner scanner = {.at = text + *at, .end = text + size, .record = record};
     record->member_count = 0;
     record->is_object = false;
     bool scanned = scan_value(&scanner, &record->value, 0);

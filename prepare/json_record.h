@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-typedef enum { JSON_STRING, JSON_NULL, JSON_OTHER } JsonKind;
+typedef enum { JSON_STRING, JSON_NULL, JSON_NESTED, JSON_OTHER } JsonKind;
 
 // A string's span lies between its quotes and still has its escapes.
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     JsonSpan key, value;
+    size_t texts, text_bytes; // of the strings in the value, at any depth, that may be sentences
 } JsonMember;
 
 // Start it as {0} and reuse it; free `members` to release it.

@@ -16,6 +16,7 @@ typedef struct {
     CsvRecord records[SAMPLE_RECORDS];
     size_t starts[SAMPLE_RECORDS];
     size_t count, usual_width;
+    Survey *survey;
 } Sample;
 
 typedef struct {
@@ -60,9 +61,12 @@ static bool is_number(const char *cell)
 
 static bool looks_like_names(const CsvRecord *record)
 {
-    for (size_t column = 0, size = 0; column < record->count; column++)
-        if (is_number(csv_field(record, column, &size)) || size > LONGEST_NAME)
+    for (size_t column = 0, size = 0; column < record->count; column++) {
+        const char *cell = csv_field(record, column, &size);
+        bool is_sentence = size && (cell[size - 1] == '.' || cell[size - 1] == '!') && strchr(cell, ' ');
+        if (is_number(cell) || size > LONGEST_NAME || is_sentence || text_ends_with(cell, "。"))
             return false;
+    }
     return true;
 }
 
@@ -121,9 +125,12 @@ static int choose_column(Layout *layout, const Sample *sample, size_t first, con
     for (size_t i = 0; i < record->count; i++) {
         char *name = layout->has_header ? xstrdup(csv_field(record, i, NULL)) : xformat("%zu", i + 1);
         bool named = column_names_match(name, wanted ? wanted : "text");
-        columns[i] = (ColumnInfo){name, named || holds_text(sample, first + layout->has_header, i)};
+        columns[i] = (ColumnInfo){.name = name, .is_text = named || holds_text(sample, first + layout->has_header, i)};
     }
     int chosen = column_choose(columns, record->count, wanted, err);
+    sample->survey->no_column = chosen < 0;
+    if (chosen >= 0)
+        survey_set_column(sample->survey, columns[chosen].name);
     for (size_t i = 0; i < record->count; i++)
         free((char *)columns[i].name);
     free(columns);
@@ -158,7 +165,7 @@ static int find_layout(Layout *out, Sample *sample, const TextStream *stream, ch
     return choose_column(out, sample, first, wanted, err);
 }
 
-static int add_record(Sink *sink, const CsvRecord *record, const Layout *layout, Error *err)
+static int add_record(Reading *reading, const CsvRecord *record, const Layout *layout, Error *err)
 {
     bool has_extra = record->count > layout->width &&
                      record->text.size > record->ends[layout->width - 1] + 1 + (record->count - layout->width);
@@ -169,7 +176,7 @@ static int add_record(Sink *sink, const CsvRecord *record, const Layout *layout,
                     record->count, record->count == 1 ? "" : "s", layout->width);
     size_t size = 0;
     const char *text = csv_field(record, layout->column, &size);
-    return sink_add(sink, text, size, err);
+    return reading_add(reading, text, size, err);
 }
 
 static bool same_record(const CsvRecord *record, const Buffer *header)
@@ -177,7 +184,7 @@ static bool same_record(const CsvRecord *record, const Buffer *header)
     return record->text.size == header->size && memcmp(record->text.data, buffer_text(header), header->size) == 0;
 }
 
-static int read_records(Sink *sink, TextStream *stream, const Layout *layout, Error *err)
+static int read_records(Reading *reading, TextStream *stream, const Layout *layout, Error *err)
 {
     CsvRecord record = {0};
     Buffer header = {0}; // files that were joined repeat it
@@ -201,12 +208,12 @@ static int read_records(Sink *sink, TextStream *stream, const Layout *layout, Er
         else if (layout->has_header && !header.size)
             buffer_append(&header, record.text.data, record.text.size);
         else if (!csv_record_is_blank(&record) && !(layout->width > 1 && same_record(&record, &header)))
-            status = add_record(sink, &record, layout, err);
+            status = add_record(reading, &record, layout, err);
         line += status == 0 && got == CSV_RECORD ? record.lines : 0;
     }
     csv_record_free(&record);
     buffer_free(&header);
-    return status < 0 ? fail_within(err, "line %zu", line) : 0;
+    return status < 0 && !stream->invalid ? fail_within(err, "line %zu", line) : status;
 }
 
 // Documents may be so long that the first block holds little but the header.
@@ -223,14 +230,14 @@ static int widen_window(Sample *sample, TextStream *stream, char likely_delimite
     return 0;
 }
 
-int read_csv(Sink *sink, TextStream *stream, char likely_delimiter, const char *column, Error *err)
+int read_csv(Reading *reading, TextStream *stream, char likely_delimiter, Error *err)
 {
-    Sample sample = {0};
+    Sample sample = {.survey = &reading->survey};
     Layout layout = {0};
     int status = widen_window(&sample, stream, likely_delimiter, err);
     if (status == 0)
-        status = find_layout(&layout, &sample, stream, likely_delimiter, column, err);
+        status = find_layout(&layout, &sample, stream, likely_delimiter, reading->options->column, err);
     for (size_t i = 0; i < SAMPLE_RECORDS; i++)
         csv_record_free(&sample.records[i]);
-    return status < 0 ? -1 : read_records(sink, stream, &layout, err);
+    return status < 0 ? -1 : read_records(reading, stream, &layout, err);
 }

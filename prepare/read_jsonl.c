@@ -9,7 +9,7 @@
 #include <string.h>
 
 typedef struct {
-    Sink *sink;
+    Reading *reading;
     TextStream *stream;
     const char *wanted; // the user's column, or NULL
     char *column;       // as the first record spells it
@@ -19,21 +19,13 @@ typedef struct {
     Buffer scratch;
 } Reader;
 
-static size_t count_lines(const char *text, size_t size)
-{
-    size_t lines = 0;
-    for (const char *end = text + size; (text = memchr(text, '\n', (size_t)(end - text))); text++)
-        lines++;
-    return lines;
-}
-
 static const JsonMember *find_member(const Reader *reader)
 {
     size_t length = reader->column ? strlen(reader->column) : 0;
     for (size_t i = 0; reader->column && i < reader->record.member_count; i++) {
         const JsonMember *member = &reader->record.members[i];
         if (member->key.size == length && memcmp(member->key.start, reader->column, length) == 0)
-            return member->value.kind == JSON_OTHER ? NULL : member;
+            return member->value.kind == JSON_STRING || member->value.kind == JSON_NULL ? member : NULL;
     }
     return NULL;
 }
@@ -48,15 +40,29 @@ static const JsonMember *choose_member(Reader *reader, Error *err)
         json_unescape(&reader->scratch, record->members[i].key);
         JsonKind kind = record->members[i].value.kind;
         bool named = column_names_match(reader->scratch.data, wanted ? wanted : "text");
-        columns[i] = (ColumnInfo){xstrdup(reader->scratch.data), kind == JSON_STRING || (kind == JSON_NULL && named)};
+        columns[i] = (ColumnInfo){xstrdup(reader->scratch.data), kind == JSON_STRING || (kind == JSON_NULL && named),
+                                  kind == JSON_NESTED};
     }
     int chosen = column_choose(columns, record->member_count, wanted, err);
-    if (chosen >= 0 && !reader->column)
+    reader->reading->survey.no_column = chosen < 0 && !column_names_match(reader->column ? reader->column : "", "text");
+    if (chosen >= 0 && !reader->column) {
         reader->column = xstrdup(columns[chosen].name);
+        survey_set_column(&reader->reading->survey, reader->column);
+    }
     for (size_t i = 0; i < record->member_count; i++)
         free((char *)columns[i].name);
     free(columns);
     return chosen < 0 ? NULL : &record->members[chosen];
+}
+
+static void survey_others(Reader *reader, const JsonMember *chosen)
+{
+    for (size_t i = 0; i < reader->record.member_count; i++) {
+        const JsonMember *other = &reader->record.members[i];
+        if (other != chosen)
+            survey_add_rival(&reader->reading->survey, other->key.start, other->key.size,
+                             other->value.kind == JSON_NESTED, (int64_t)other->text_bytes);
+    }
 }
 
 static int add_record(Reader *reader, Error *err)
@@ -67,15 +73,18 @@ static int add_record(Reader *reader, Error *err)
         if (!member && !(member = choose_member(reader, err)))
             return -1;
         text = member->value;
+        survey_others(reader, member);
     }
-    if (text.kind == JSON_OTHER)
+    if (text.kind == JSON_OTHER || text.kind == JSON_NESTED) {
+        reader->reading->survey.no_column = !reader->column;
         return fail(err, "the record is neither an object nor a string; {\"text\": \"...\"} would work");
+    }
     if (text.kind == JSON_NULL) {
-        reader->sink->counts.empty_documents++;
+        reader->reading->sink.counts.empty_documents++;
         return 0;
     }
     json_unescape(&reader->scratch, text);
-    return sink_add(reader->sink, reader->scratch.data, reader->scratch.size, err);
+    return reading_add(reader->reading, reader->scratch.data, reader->scratch.size, err);
 }
 
 // Passes what lies between records: white space, an enclosing array's punctuation, and the byte-order marks of files
@@ -91,7 +100,7 @@ static void skip_separators(Reader *reader)
             stream->at += 2;
         else if (!isspace((unsigned char)*at) && *at != ',')
             break;
-        reader->line += *at == '\n';
+        reader->line += *at == '\n' || (*at == '\r' && at[1] && at[1] != '\n' && at[1] != '\r');
     }
 }
 
@@ -121,7 +130,7 @@ static int read_records(Reader *reader, Error *err)
         if (scanned) {
             if (add_record(reader, err) < 0)
                 return -1;
-            reader->line += count_lines(stream->text.data + stream->at, end - stream->at);
+            reader->line += count_line_feeds(stream->text.data + stream->at, end - stream->at);
             stream->at = end;
         } else if (end < stream->text.size || stream->ended) {
             return explain_fault(reader, end, err);
@@ -131,10 +140,12 @@ static int read_records(Reader *reader, Error *err)
     }
 }
 
-int read_jsonl(Sink *sink, TextStream *stream, const char *column, Error *err)
+int read_jsonl(Reading *reading, TextStream *stream, Error *err)
 {
-    Reader reader = {.sink = sink, .stream = stream, .wanted = column, .line = 1};
-    int status = read_records(&reader, err) < 0 ? fail_within(err, "line %zu", reader.line) : 0;
+    Reader reader = {.reading = reading, .stream = stream, .wanted = reading->options->column, .line = 1};
+    int status = read_records(&reader, err);
+    if (status < 0 && !stream->invalid)
+        error_prefix(err, "line %zu", reader.line);
     free(reader.column);
     free(reader.record.members);
     buffer_free(&reader.scratch);

@@ -1,5 +1,8 @@
-// A text file is one document, with CRLF read as LF. A large one is cut between paragraphs, and no text is lost.
+// A text file is one document, or one between each two markers, with every line end read as LF. A large one is cut
+// between paragraphs, and no text is lost.
 #include "prepare/readers.h"
+
+#include "prepare/markers.h"
 
 #include <string.h>
 
@@ -12,36 +15,34 @@ enum {
     PARTS_OF_ONLY_FILE = 40,
 };
 
-static void drop_carriage_returns(Buffer *text, size_t from)
+// CR, CRLF, and the CR CR LF that a CRLF written in Windows' text mode becomes. CRs that end the window wait for what
+// follows them.
+static void mend_line_ends(TextStream *stream)
 {
-    const char *first = memchr(text->data + from, '\r', text->size - from);
+    Buffer *text = &stream->text;
+    const char *first = memchr(text->data + stream->at, '\r', text->size - stream->at);
     if (!first)
         return;
     size_t kept = (size_t)(first - text->data);
-    for (size_t at = kept; at < text->size; at++)
-        if (text->data[at] != '\r' || text->data[at + 1] != '\n')
-            text->data[kept++] = text->data[at];
+    for (size_t at = kept; at < text->size; at++) {
+        const char *here = text->data + at;
+        if (*here != '\r' || (!stream->ended && at + 2 >= text->size))
+            text->data[kept++] = *here;
+        else if (here[1] != '\n' && (here[1] != '\r' || here[2] != '\n'))
+            text->data[kept++] = '\n';
+    }
     buffer_resize(text, kept);
 }
 
-// Reads until more than `bytes` lie ahead, or the file ends.
-static int look_ahead(TextStream *stream, size_t bytes, Error *err)
+// Reads until a large file's worth lies ahead, with room to see a marker that starts there, or the file ends.
+static int look_ahead(TextStream *stream, Error *err)
 {
-    while (!stream->ended && stream->text.size - stream->at <= bytes + 1) {
-        size_t left = stream->text.size - stream->at;
+    while (!stream->ended && stream->text.size - stream->at <= LARGE_FILE_BYTES + MARKER_MARGIN_BYTES) {
         if (text_stream_more(stream, err) < 0)
             return -1;
-        drop_carriage_returns(&stream->text, left ? left - 1 : 0);
+        mend_line_ends(stream);
     }
     return 0;
-}
-
-// So that a file of paragraphs gives the same documents whether or not its editor ended the last line.
-static void end_last_line(TextStream *stream)
-{
-    Buffer *text = &stream->text;
-    if (stream->ended && stream->at < text->size && text->data[text->size - 1] != '\n')
-        buffer_putc(text, '\n');
 }
 
 // After the last blank line, else the last line break, else the last space, else any whole character.
@@ -68,22 +69,78 @@ static size_t longest_document(size_t size, size_t file_count)
     return size > (file_count < FEW_FILES ? LARGE_AMONG_FEW_BYTES : LARGE_FILE_BYTES) ? PART_BYTES : size;
 }
 
-int read_text(Sink *sink, TextStream *stream, size_t file_count, Error *err)
+// The next marker in the window, or else an empty one where the text that is surely free of them ends.
+static bool next_marker(Marker *out, const Reading *reading, const TextStream *stream, size_t at)
 {
-    drop_carriage_returns(&stream->text, 0);
-    if (look_ahead(stream, LARGE_FILE_BYTES, err) < 0)
-        return -1;
-    size_t whole = stream->text.size;
-    if (longest_document(whole, file_count) >= whole)
-        return sink_add(sink, stream->text.data, whole, err);
-    end_last_line(stream);
-    for (size_t limit = longest_document(stream->text.size, file_count); stream->at < stream->text.size;) {
-        const char *text = stream->text.data + stream->at;
-        size_t left = stream->text.size - stream->at, size = left > limit ? find_cut(text, limit) : left;
-        stream->at += size;
-        if (sink_add(sink, text, size, err) < 0 || look_ahead(stream, limit, err) < 0)
-            return -1;
-        end_last_line(stream);
+    size_t size = stream->text.size - at, margin = stream->ended ? 0 : MARKER_MARGIN_BYTES;
+    size_t limit = size > margin ? size - margin : 0;
+    *out = (Marker){limit, limit};
+    return !reading->keeps_markers && marker_find(out, stream->text.data + at, size, limit);
+}
+
+// Those between the window's markers count as so many files.
+static size_t count_sections(const Reading *reading, const TextStream *stream)
+{
+    size_t count = 0, at = 0;
+    for (Marker marker; count < FEW_FILES; at += marker.end) {
+        bool found = next_marker(&marker, reading, stream, at);
+        count += strspn(stream->text.data + at, " \t\n") < marker.start;
+        if (!found)
+            break;
     }
+    return count ? count : 1;
+}
+
+// Takes parts of up to `limit` off the next `size` bytes: all of them if `whole`, else all but the last part.
+static int add_parts(Reading *reading, TextStream *stream, size_t size, size_t limit, bool whole, Error *err)
+{
+    while (size > (whole ? 0 : limit)) {
+        const char *text = stream->text.data + stream->at;
+        size_t part = size > limit ? find_cut(text, limit) : size;
+        if (!reading->survey.values)
+            survey_add(&reading->survey, text, part);
+        if (sink_add(&reading->sink, text, part, err) < 0)
+            return -1;
+        stream->at += part;
+        size -= part;
+    }
+    return 0;
+}
+
+// Reads up to the next marker, or to the end of the file.
+static int read_section(Reading *reading, TextStream *stream, size_t file_count, Error *err)
+{
+    Marker marker;
+    bool found = false, large = false;
+    while (!(found = next_marker(&marker, reading, stream, stream->at)) && !stream->ended) {
+        large |= marker.start > LARGE_FILE_BYTES;
+        if ((large && add_parts(reading, stream, marker.start, PART_BYTES, false, err) < 0) ||
+            look_ahead(stream, err) < 0)
+            return -1;
+    }
+    size_t size = marker.start, limit = large ? PART_BYTES : longest_document(size, file_count);
+    // So that a file of paragraphs gives the same documents whether or not its editor ended the last line.
+    if (!found && size && (large || limit < size) && stream->text.data[stream->text.size - 1] != '\n') {
+        buffer_putc(&stream->text, '\n');
+        size++;
+        limit = large ? limit : longest_document(size, file_count);
+    }
+    if (add_parts(reading, stream, size, limit, true, err) < 0)
+        return -1;
+    stream->at += marker.end - marker.start;
+    return 0;
+}
+
+int read_text(Reading *reading, TextStream *stream, size_t file_count, Error *err)
+{
+    mend_line_ends(stream);
+    if (look_ahead(stream, err) < 0)
+        return -1;
+    if (stream->text.size == 0)
+        return sink_add(&reading->sink, "", 0, err);
+    file_count += count_sections(reading, stream) - 1;
+    while (!stream->ended || stream->at < stream->text.size)
+        if (read_section(reading, stream, file_count, err) < 0)
+            return -1;
     return 0;
 }

@@ -1,7 +1,7 @@
 // One reader for each format. Their messages name the place within the file, and the caller adds the file.
 #pragma once
 
-#include "prepare/corpus.h"
+#include "prepare/column_survey.h"
 #include "prepare/text_stream.h"
 
 enum { MAX_RECORD_BYTES = 128 << 20 }; // of one JSON or CSV record, escapes and other columns included
@@ -21,15 +21,26 @@ typedef struct {
     bool quiet;     // do not print the column and a sample
 } ReadOptions;
 
+// The reading of one file, or of one slice of it.
+typedef struct {
+    const ReadOptions *options;
+    Sink sink;
+    Survey survey;
+    bool keeps_markers;
+} Reading;
+
+// Adds the text of one record: one document, or those between its markers.
+int reading_add(Reading *reading, const char *text, size_t size, Error *err);
+
 // The streams have had their first text_stream_more.
 // `file_count` is that of the whole corpus: the fewer its files, the smaller the files that are cut into documents.
-int read_text(Sink *sink, TextStream *stream, size_t file_count, Error *err);
+int read_text(Reading *reading, TextStream *stream, size_t file_count, Error *err);
 // JSON Lines, or one JSON array of records.
-int read_jsonl(Sink *sink, TextStream *stream, const char *column, Error *err);
-int read_csv(Sink *sink, TextStream *stream, char likely_delimiter, const char *column, Error *err);
+int read_jsonl(Reading *reading, TextStream *stream, Error *err);
+int read_csv(Reading *reading, TextStream *stream, char likely_delimiter, Error *err);
 
 // Part `index` of `count` of a file's row groups.
 typedef struct {
     size_t index, count;
 } Slice;
-int read_parquet(Sink *sink, const char *path, Slice slice, const ReadOptions *options, Error *err);
+int read_parquet(Reading *reading, const char *path, Slice slice, Error *err);

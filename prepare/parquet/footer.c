@@ -38,13 +38,16 @@ static void add_column(Parquet *file, Bytes name, SchemaElement leaf, bool neste
 {
     bool readable = leaf.type == PARQUET_INT32 || leaf.type == PARQUET_INT64 ||
                     (leaf.type >= PARQUET_FLOAT && leaf.type <= PARQUET_STRING);
+    nested |= leaf.repetition == REPEATED;
     char *copy = xcalloc(LONGEST_NAME + 1, 1);
     memcpy(copy, name.at, name.left < LONGEST_NAME ? name.left : LONGEST_NAME);
     file->columns = array_grow(file->columns, file->column_count, sizeof *file->columns);
-    file->columns[file->column_count++] = (ParquetColumn){
-        .name = copy,
-        .type = readable && !nested && leaf.repetition != REPEATED ? (ParquetType)leaf.type : PARQUET_UNREADABLE,
-        .optional = leaf.repetition == OPTIONAL};
+    file->columns[file->column_count++] =
+        (ParquetColumn){.name = copy,
+                        .type = readable && !nested ? (ParquetType)leaf.type : PARQUET_UNREADABLE,
+                        .optional = leaf.repetition == OPTIONAL,
+                        .nested = nested,
+                        .nested_strings = nested && leaf.type == PARQUET_STRING};
 }
 
 // A tree in depth-first order, after its root. Its leaves are the columns.
@@ -73,6 +76,8 @@ static ParquetChunk read_chunk_metadata(Bytes *in)
     for (ThriftField field = {0}; thrift_next(in, &field);) {
         if (field.id == 4)
             chunk.codec = thrift_int(in, field);
+        else if (field.id == 6)
+            chunk.unpacked_size = thrift_int(in, field);
         else if (field.id == 7)
             chunk.size = thrift_int(in, field);
         else if (field.id == 9)

@@ -28,11 +28,12 @@ typedef struct {
     char *name; // a nested column has that of its outermost field
     ParquetType type;
     bool optional;
+    bool nested, nested_strings;
 } ParquetColumn;
 
 // One column of one row group.
 typedef struct {
-    int64_t codec, start, size;
+    int64_t codec, start, size, unpacked_size;
 } ParquetChunk;
 
 typedef struct {

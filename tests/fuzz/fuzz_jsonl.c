@@ -4,5 +4,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     read_as_file(data, size, FORMAT_JSONL, NULL);
     read_as_file(data, size, FORMAT_TEXT, NULL);
+    read_as_file(data, size, FORMAT_AUTO, NULL);
     return 0;
 }

@@ -23,12 +23,12 @@ void read_as_file(const uint8_t *data, size_t size, Format format, const char *c
 {
     int fd = memfd_create("input", 0), written = fd_write_all(fd, data, size);
     assert(written == 0);
-    InputFile file = {xformat("/proc/self/fd/%d", fd), (int64_t)size, false};
+    InputFile file = {xformat("/proc/self/fd/%d", fd), (int64_t)size, 0};
     Corpus corpus = {.dir = "/tmp", .threads = 1};
     Buffer scratch = {0};
     Error err = {0};
-    if (input_files_read(&corpus, (InputFiles){&file, 1}, &(ReadOptions){.format = format, .column = column}, NULL,
-                         &err) < 0)
+    if (input_files_read(&corpus, (InputFiles){&file, 1},
+                         &(ReadOptions){.format = format, .column = column, .quiet = true}, NULL, &err) < 0)
         assert(text_starts_with(err.message, file.path));
     for (size_t i = 0; i < corpus.documents.count; i++) {
         const char *text = NULL;

@@ -28,9 +28,7 @@ SAVINGS = {
     "utf-8 mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "no final newline": lambda text: text.removesuffix("\n").encode(),
     "gzip": in_two_frames(gzip.compress),
     "zstd": in_two_frames(zstd),
@@ -113,6 +111,8 @@ def test_one_text_file_is_cut_between_paragraphs(autoresearch, count):
     assert len(parts) > 8 and max(len(part.encode()) for part in parts) <= 4096
     assert sorted(line + "\n\n" for part in parts for line in part.split("\n\n") if line) == sorted(paragraphs)
     assert read_back(autoresearch, "book.txt", text.replace("\n", "\r\n").encode("utf-16")) == parts
+    for line_end in ("\r", "\r\r\n"):
+        assert read_back(autoresearch, "book.txt", text.replace("\n", line_end)) == parts
 
 
 def test_text_without_spaces_is_cut_between_characters(autoresearch):

@@ -71,7 +71,7 @@ def test_faults_are_placed(autoresearch):
         (good[: start + 3] + b"\xfe\xff\xff\xff\x0f\x15\x02\x00" + good[start + 11 :], "past the limit of 512 MiB"),
         (as_parquet({"text": TEXTS}, compression="brotli"), "Brotli, is not supported; write the file with zstd"),
         (as_parquet({"q": TEXTS, "a": TEXTS, "n": range(700)}), "several columns hold text: 'q', 'a';"),
-        (as_parquet({"text": [[text] for text in TEXTS]}), "no column holds text (it has 'text')"),
+        (as_parquet({"text": [[text] for text in TEXTS]}), "'text' is a nested column"),
     ]
     for contents, words in faults:
         message = refusal(autoresearch, "a.parquet", contents)

@@ -1,0 +1,48 @@
+// Judges, from all of its values, whether a column that the user did not name holds documents.
+#pragma once
+
+#include "prepare/corpus.h"
+
+// From CELL_URL on, no column of them is text, even if it is called so.
+typedef enum {
+    CELL_PROSE,
+    CELL_WORD, // an id, a label or a name
+    CELL_NUMBER,
+    CELL_URL,
+    CELL_PATH,
+    CELL_HASH,
+    CELL_DATE,
+    CELL_JSON,
+    CELL_LFS_POINTER,
+    CELL_KINDS,
+} CellKind;
+
+enum { SURVEY_NAME_BYTES = 64, SURVEY_SAMPLE_BYTES = 120 };
+
+// Start it as {0}.
+typedef struct {
+    bool has_column; // false for a text file, and for JSON records that are plain strings
+    char column[SURVEY_NAME_BYTES];
+    char sample[SURVEY_SAMPLE_BYTES]; // the start of the first value, safe to print
+    int64_t values, bytes, kinds[CELL_KINDS];
+    bool few_distinct;
+    char rival[SURVEY_NAME_BYTES]; // another column that holds text, in lists or objects if `rival_is_nested`
+    bool rival_is_nested;
+    int64_t rival_bytes;
+    bool no_column; // the reader failed because it could choose none
+} Survey;
+
+CellKind cell_kind(const char *text, size_t size);
+// "URLs", "file paths".
+const char *cell_kind_plural(CellKind kind);
+
+void survey_set_column(Survey *survey, const char *name);
+void survey_add(Survey *survey, const char *text, size_t size);
+void survey_add_rival(Survey *survey, const char *name, size_t name_size, bool is_nested, int64_t bytes);
+// After the last value, with the documents that the values gave.
+void survey_end(Survey *survey, Documents documents);
+void survey_merge(Survey *survey, const Survey *other);
+// The kind from CELL_URL on that nearly all values are of, else CELL_PROSE.
+CellKind survey_plainly_other(const Survey *survey);
+// Fails if the column is not the text, or may not be.
+int survey_judge(const Survey *survey, Error *err);
