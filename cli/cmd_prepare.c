@@ -29,7 +29,7 @@ static const Option options[] = {
     {"split-long", OPTION_INT, "TOKENS", "cut longer documents into parts of this length; 2048 fills one row", 1, 1e9},
     {"threads", OPTION_INT, "N", "threads to use (default: one for each core)", 1, MAX_THREADS},
     {"rebuild", OPTION_FLAG, .help = "start again with a new tokenizer, and the hub's newest commit"},
-    {"replace", OPTION_FLAG, .help = "replace a dataset of this name that was made from other text or options"},
+    {"replace", OPTION_FLAG, .help = "replace a dataset of this name that has other text or options, or exported files"},
     {"list", OPTION_FLAG, .help = "list the datasets, and say which are prepared"},
     {"dry-run", OPTION_FLAG, .help = "say what would be fetched and how much disk is needed, and stop"},
     {"export", OPTION_TEXT, "DIR", .help = "also write packed rows and the tokens' byte counts there, as NumPy files"},

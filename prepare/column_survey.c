@@ -143,7 +143,9 @@ void survey_add(Survey *survey, const char *text, size_t size)
     if (survey->values++ == 0)
         copy_printable(survey->sample, sizeof survey->sample, text, size);
     survey->bytes += (int64_t)size;
-    survey->kinds[cell_kind(text, size)]++;
+    CellKind kind = cell_kind(text, size);
+    survey->kinds[kind]++;
+    survey->prose_bytes += kind == CELL_PROSE ? (int64_t)size : 0;
 }
 
 // The name kept is that of a column with at least as much text as all that came before it, where there is one.
@@ -185,6 +187,7 @@ void survey_merge(Survey *survey, const Survey *other)
     }
     survey->values += other->values;
     survey->bytes += other->bytes;
+    survey->prose_bytes += other->prose_bytes;
     for (int kind = 0; kind < CELL_KINDS; kind++)
         survey->kinds[kind] += other->kinds[kind];
     survey->few_distinct &= other->few_distinct;
@@ -222,7 +225,7 @@ int survey_judge(const Survey *survey, Error *err)
     if (!survey->has_column || survey->values == 0)
         return 0;
     bool called_text = column_names_match(survey->column, "text");
-    bool is_prose = survey->kinds[CELL_PROSE] * 2 >= survey->values;
+    bool is_prose = survey->kinds[CELL_PROSE] * 2 >= survey->values || survey->prose_bytes * 10 >= survey->bytes * 9;
     CellKind plainly = survey_plainly_other(survey);
     const char *holds = plainly != CELL_PROSE            ? cell_kind_plural(plainly)
                         : called_text                    ? NULL

@@ -24,7 +24,7 @@ typedef struct {
     bool has_column; // false for a text file, and for JSON records that are plain strings
     char column[SURVEY_NAME_BYTES];
     char sample[SURVEY_SAMPLE_BYTES]; // the start of the first value, safe to print
-    int64_t values, bytes, kinds[CELL_KINDS];
+    int64_t values, bytes, prose_bytes, kinds[CELL_KINDS];
     bool few_distinct;
     char rival[SURVEY_NAME_BYTES]; // another column that holds text, in lists or objects if `rival_is_nested`
     bool rival_is_nested;

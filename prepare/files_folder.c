@@ -55,7 +55,7 @@ static Kind kind_of_opened(const char *path, TextStream *stream, const ReadOptio
     if (name_is_source(path) || strncmp(buffer_text(&stream->text), "#!/", 3) == 0)
         return KIND_SOURCE;
     Content content = status == 0 ? content_of(stream, options->column) : CONTENT_TEXT;
-    if (content == CONTENT_JSON_OTHER || name_has_ending(path, "svg "))
+    if ((content == CONTENT_JSON_OTHER && !name_has_ending(path, "jsonl ndjson ")) || name_has_ending(path, "svg "))
         return KIND_DESCRIPTION;
     return is_table || content != CONTENT_TEXT ? KIND_TABLE : name_is_page(path) ? KIND_PAGE : KIND_TEXT;
 }
@@ -130,16 +130,11 @@ static int check_dataset(const Census *census, bool all_as_text, Error *err)
     if (data_files == 0 && census->files[KIND_DESCRIPTION])
         return fail(err,
                     "%s: its folder has no data files, only metadata such as this; were the data files downloaded? "
-                    "--format text reads every file as text, and --from FILE reads one",
+                    "--format text reads every file as text, --column names the text of JSON files, and --from FILE reads one",
                     census->largest[KIND_DESCRIPTION]);
     if (census->files[KIND_SOURCE] > 2 && census->files[KIND_SOURCE] > data_files)
-        return fail(err,
-                    "%s: its folder has both code, such as this, and data, such as %s; choose with --include or "
-                    "--exclude",
-                    census->largest[KIND_SOURCE],
-                    census->largest[census->files[KIND_TABLE] ? KIND_TABLE : KIND_TEXT]
-                        ? census->largest[census->files[KIND_TABLE] ? KIND_TABLE : KIND_TEXT]
-                        : "its pages");
+        return fail(err, "%s: its folder has both code, such as this, and data; choose with --include or --exclude",
+                    census->largest[KIND_SOURCE]);
     return 0;
 }
 

@@ -129,9 +129,13 @@ static int read_opened(const Job *job, Task *task, TextStream *stream, Error *er
         return fail(err, "it is binary, or not UTF-8; --from reads text, JSON Lines, CSV, TSV and Parquet, plain or "
                          "packed with gzip or zstd, and UTF-16 without a byte-order mark needs --encoding UTF-16LE");
     Format format = format_of_text(task, stream, job->options);
-    if (format == FORMAT_CSV)
-        return read_csv(&task->reading, stream, name_has_ending(task->input->path, "tsv ") ? '\t' : ',', err);
-    return format == FORMAT_TEXT ? read_plain(job, task, stream, err) : read_jsonl(&task->reading, stream, err);
+    if (format == FORMAT_TEXT)
+        return read_plain(job, task, stream, err);
+    char delimiter = name_has_ending(task->input->path, "tsv ") ? '\t' : ',';
+    int status = format == FORMAT_CSV ? read_csv(&task->reading, stream, delimiter, err) : read_jsonl(&task->reading, stream, err);
+    if (status < 0 && format != format_of(task->input, job->options))
+        error_set(err, "%s (it is %s by its content; --format says otherwise)", err->message, format == FORMAT_CSV ? "CSV" : "JSON");
+    return status;
 }
 
 static bool is_judged(const ReadOptions *options)

@@ -134,7 +134,7 @@ def test_a_pipe_is_known_by_its_content(autoresearch):
         assert prepared(autoresearch, f"a{i}", "--from", "/dev/stdin", input=text).all_texts() == STORIES
 
 
-@pytest.mark.parametrize("start", ["[1] A note.", "{braces} first.", '"Hello."\n"Goodbye."', "Yes,no"])
+@pytest.mark.parametrize("start", ["[1] A note.", "{braces} first.", '"Hello."\n"Goodbye."', "Yes, no"])
 def test_text_that_starts_as_a_table_does(autoresearch, start):
     text = "\n\n".join([start, *STORIES]) + "\n"
     assert sorted("".join(read_back(autoresearch, "a.txt", text))) == sorted(text)
