@@ -29,7 +29,8 @@ static const Option options[] = {
     {"split-long", OPTION_INT, "TOKENS", "cut longer documents into parts of this length; 2048 fills one row", 1, 1e9},
     {"threads", OPTION_INT, "N", "threads to use (default: one for each core)", 1, MAX_THREADS},
     {"rebuild", OPTION_FLAG, .help = "start again with a new tokenizer, and the hub's newest commit"},
-    {"replace", OPTION_FLAG, .help = "replace a dataset of this name that has other text or options, or exported files"},
+    {"replace", OPTION_FLAG,
+     .help = "replace a dataset of this name that has other text or options, or exported files"},
     {"list", OPTION_FLAG, .help = "list the datasets, and say which are prepared"},
     {"dry-run", OPTION_FLAG, .help = "say what would be fetched and how much disk is needed, and stop"},
     {"export", OPTION_TEXT, "DIR", .help = "also write packed rows and the tokens' byte counts there, as NumPy files"},
@@ -90,10 +91,11 @@ static int prepare_and_export(const Args *args, const PrepareOptions *wanted, Er
     ReadCounts counts;
     if (prepare(wanted, &counts, err) < 0)
         return -1;
-    if (args_has(args, "export") && export_rows(wanted->name, args_text(args, "export", ""),
-                                                (Split)index_of(args_text(args, "split", "val"), split_names),
-                                                args_int(args, "rows", DEFAULT_EXPORT_ROWS),
-                                                (int)args_int(args, "seq", DEFAULT_EXPORT_SEQ), err) < 0)
+    if (args_has(args, "export") &&
+        export_rows(wanted->name, args_text(args, "export", ""),
+                    (Split)index_of(args_text(args, "split", "val"), split_names),
+                    args_int(args, "rows", DEFAULT_EXPORT_ROWS), (int)args_int(args, "seq", DEFAULT_EXPORT_SEQ),
+                    wanted->replace, err) < 0)
         return -1;
     return describe_dataset(wanted->name, &counts, clock_now() - started, args_has(args, "json"), err);
 }

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { AHEAD_ROWS = 64 };
 static const int64_t max_tokens = 1LL << 31;
@@ -19,24 +20,32 @@ static void append_header(Buffer *out, const char *type, const char *shape)
     free(description);
 }
 
-static int save(Buffer *contents, const char *dir, const char *name, Error *err)
+typedef struct {
+    char *path;
+    Buffer contents;
+} ArrayFile;
+
+static int check_vacant(const ArrayFile *file, Error *err)
 {
-    char *path = xformat("%s/%s.npy", dir, name);
-    int status = file_replace(path, contents->data, contents->size, 0644, err);
-    free(path);
-    return status;
+    Mapping old = {0};
+    if (!path_exists(file->path))
+        return 0;
+    if (file_map(&old, file->path, err) < 0)
+        return -1;
+    bool same = old.size == file->contents.size && memcmp(old.data, file->contents.data, old.size) == 0;
+    file_unmap(&old);
+    return same ? 0
+                : fail(err, "%s exists with other contents; export to another folder, or add --replace", file->path);
 }
 
-static int save_table(const int32_t *table, int vocab, const char *dir, const char *name, Error *err)
+static ArrayFile make_table(const int32_t *table, int vocab, const char *dir, const char *name)
 {
-    Buffer contents = {0};
+    ArrayFile file = {.path = xformat("%s/%s.npy", dir, name)};
     char *shape = xformat("%d,", vocab);
-    append_header(&contents, "<i4", shape);
-    buffer_append(&contents, table, (size_t)vocab * sizeof *table);
-    int status = save(&contents, dir, name, err);
-    buffer_free(&contents);
+    append_header(&file.contents, "<i4", shape);
+    buffer_append(&file.contents, table, (size_t)vocab * sizeof *table);
     free(shape);
-    return status;
+    return file;
 }
 
 static int append_rows(Buffer *out, Loader *loader, int64_t rows, size_t row_tokens, Error *err)
@@ -57,25 +66,21 @@ static int append_rows(Buffer *out, Loader *loader, int64_t rows, size_t row_tok
     return status;
 }
 
-static int save_rows(const Dataset *dataset, const char *dir, Split split, int64_t rows, int seq, Error *err)
+static int make_rows(Buffer *out, const Dataset *dataset, Split split, int64_t rows, int seq, Error *err)
 {
     Loader *loader = NULL;
-    if (loader_open(&loader, dataset, (LoaderOptions){.split = split, .seq = seq, .ahead_rows = 2 * AHEAD_ROWS}, err) <
-        0)
+    LoaderOptions options = {.split = split, .seq = seq, .ahead_rows = 2 * AHEAD_ROWS};
+    if (loader_open(&loader, dataset, options, err) < 0)
         return -1;
-    Buffer contents = {0};
     char *shape = xformat("%" PRId64 ", %d", rows, seq + 1);
-    append_header(&contents, "<u2", shape);
-    int status = append_rows(&contents, loader, rows, (size_t)seq + 1, err) < 0
-                     ? -1
-                     : save(&contents, dir, split_names[split], err);
-    buffer_free(&contents);
+    append_header(out, "<u2", shape);
+    int status = append_rows(out, loader, rows, (size_t)seq + 1, err);
     free(shape);
     loader_close(loader);
     return status;
 }
 
-int export_rows(const char *name, const char *dir, Split split, int64_t rows, int seq, Error *err)
+int export_rows(const char *name, const char *dir, Split split, int64_t rows, int seq, bool replace, Error *err)
 {
     if (rows > max_tokens / (seq + 1))
         return fail(err, "%" PRId64 " rows of %d tokens are past the limit of %" PRId64 " tokens", rows, seq + 1,
@@ -84,9 +89,18 @@ int export_rows(const char *name, const char *dir, Split split, int64_t rows, in
     if (dir_make(dir, err) < 0 || dataset_open(&dataset, name, err) < 0)
         return -1;
     const DatasetInfo *info = dataset_info(dataset);
-    bool failed = save_rows(dataset, dir, split, rows, seq, err) < 0 ||
-                  save_table(info->token_bytes, info->vocab, dir, "token_bytes", err) < 0 ||
-                  save_table(info->token_bytes_exact, info->vocab, dir, "token_bytes_exact", err) < 0;
+    ArrayFile files[] = {{.path = xformat("%s/%s.npy", dir, split_names[split])},
+                         make_table(info->token_bytes, info->vocab, dir, "token_bytes"),
+                         make_table(info->token_bytes_exact, info->vocab, dir, "token_bytes_exact")};
+    int status = make_rows(&files[0].contents, dataset, split, rows, seq, err);
+    for (size_t i = 0; i < COUNT_OF(files) && status == 0 && !replace; i++)
+        status = check_vacant(&files[i], err);
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (status == 0)
+            status = file_replace(files[i].path, files[i].contents.data, files[i].contents.size, 0644, err);
+        buffer_free(&files[i].contents);
+        free(files[i].path);
+    }
     dataset_close(dataset);
-    return failed ? -1 : 0;
+    return status;
 }

@@ -128,10 +128,11 @@ static int check_dataset(const Census *census, bool all_as_text, Error *err)
     if (all_as_text)
         return 0;
     if (data_files == 0 && census->files[KIND_DESCRIPTION])
-        return fail(err,
-                    "%s: its folder has no data files, only metadata such as this; were the data files downloaded? "
-                    "--format text reads every file as text, --column names the text of JSON files, and --from FILE reads one",
-                    census->largest[KIND_DESCRIPTION]);
+        return fail(
+            err,
+            "%s: its folder has no data files, only metadata such as this; were the data files downloaded? "
+            "--format text reads every file as text, --column names the text of JSON files, and --from FILE reads one",
+            census->largest[KIND_DESCRIPTION]);
     if (census->files[KIND_SOURCE] > 2 && census->files[KIND_SOURCE] > data_files)
         return fail(err, "%s: its folder has both code, such as this, and data; choose with --include or --exclude",
                     census->largest[KIND_SOURCE]);

@@ -132,9 +132,11 @@ static int read_opened(const Job *job, Task *task, TextStream *stream, Error *er
     if (format == FORMAT_TEXT)
         return read_plain(job, task, stream, err);
     char delimiter = name_has_ending(task->input->path, "tsv ") ? '\t' : ',';
-    int status = format == FORMAT_CSV ? read_csv(&task->reading, stream, delimiter, err) : read_jsonl(&task->reading, stream, err);
+    int status = format == FORMAT_CSV ? read_csv(&task->reading, stream, delimiter, err)
+                                      : read_jsonl(&task->reading, stream, err);
     if (status < 0 && format != format_of(task->input, job->options))
-        error_set(err, "%s (it is %s by its content; --format says otherwise)", err->message, format == FORMAT_CSV ? "CSV" : "JSON");
+        error_set(err, "%s (it is %s by its content; --format says otherwise)", err->message,
+                  format == FORMAT_CSV ? "CSV" : "JSON");
     return status;
 }
 
