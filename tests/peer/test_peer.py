@@ -46,10 +46,10 @@ def distance(got, want):
 def test_matches_the_golden_case(torch, shared, device, precision):
     from safetensors.torch import load_file
 
-    from tests.support.card import skip_without_a_card
-from tests.peer.model import Model, initial_weights
+    from tests.peer.model import Model, initial_weights
     from tests.peer.optimiser import Optimiser, muon
     from tests.peer.settings import Settings
+    from tests.support.card import skip_without_a_card
 
     if device == "cuda" and not torch.cuda.is_available():
         skip_without_a_card("PyTorch finds no GPU")
