@@ -220,12 +220,28 @@ static bool names_metadata(const char *column)
                      last_word, strlen(last_word));
 }
 
+static bool is_mostly_prose(const Survey *survey)
+{
+    return survey->kinds[CELL_PROSE] * 2 >= survey->values || survey->prose_bytes * 10 >= survey->bytes * 9;
+}
+
+int survey_judge_strings(Survey *survey, Error *err)
+{
+    enum { LEAST_VALUES = 6 };
+    bool is_text = survey->values < LEAST_VALUES ? survey_plainly_other(survey) == CELL_PROSE : is_mostly_prose(survey);
+    if (is_text)
+        return 0;
+    survey->no_column = true;
+    return fail(err, "its strings are %s (\"%s\"), not text; --format jsonl reads them all the same",
+                cell_kind_plural(commonest_from(survey, CELL_WORD)), survey->sample);
+}
+
 int survey_judge(const Survey *survey, Error *err)
 {
     if (!survey->has_column || survey->values == 0)
         return 0;
     bool called_text = column_names_match(survey->column, "text");
-    bool is_prose = survey->kinds[CELL_PROSE] * 2 >= survey->values || survey->prose_bytes * 10 >= survey->bytes * 9;
+    bool is_prose = is_mostly_prose(survey);
     CellKind plainly = survey_plainly_other(survey);
     const char *holds = plainly != CELL_PROSE            ? cell_kind_plural(plainly)
                         : called_text                    ? NULL

@@ -46,3 +46,5 @@ void survey_merge(Survey *survey, const Survey *other);
 CellKind survey_plainly_other(const Survey *survey);
 // Fails if the column is not the text, or may not be.
 int survey_judge(const Survey *survey, Error *err);
+// The same for JSON records that are plain strings. Failing, it sets `no_column`.
+int survey_judge_strings(Survey *survey, Error *err);

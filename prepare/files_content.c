@@ -167,7 +167,7 @@ static bool is_table(CsvRecord *record, const TextStream *stream, char delimiter
     size_t width = record->count;
     for (size_t i = 0; i < width; i++) {
         const char *name = csv_field(record, i, NULL);
-        if (!is_plain_name(name) && !column_names_match(name, column ? column : "text"))
+        if ((i > 0 && !*name) || (!is_plain_name(name) && !column_names_match(name, column ? column : "text")))
             return false;
     }
     while (records < MOST_RECORDS && csv_next(record, dialect, text, size, &at, stream->ended) == CSV_RECORD) {
@@ -175,7 +175,7 @@ static bool is_table(CsvRecord *record, const TextStream *stream, char delimiter
             return false;
         records += record->count == width;
     }
-    return width > 1 && records >= LEAST_RECORDS && header >= 2 * width;
+    return width > 1 && records >= LEAST_RECORDS;
 }
 
 Content content_of(const TextStream *stream, const char *column)

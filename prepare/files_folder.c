@@ -1,6 +1,7 @@
 #include "prepare/files_folder.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "prepare/files_kind.h"
 
 #include <stdlib.h>
@@ -24,6 +25,7 @@ typedef struct {
     Kind kind;
     int64_t size; // for a pointer, of the file that it stands for
     bool is_pointer;
+    bool is_card; // a hub's README, which starts with YAML
 } Glance;
 
 typedef struct {
@@ -72,6 +74,7 @@ static int glance_at(void *context, size_t index, int worker, Error *err)
     TextStream stream;
     if (text_stream_open(&stream, input->path, folders->options->encoding, HEAD_BYTES, NULL, err) == 0) {
         glance->is_pointer = is_lfs_pointer(stream.raw.data, stream.raw.size);
+        glance->is_card = text_ends_with(input->path, "/README.md") && text_starts_with(stream.raw.data, "---");
         glance->size = glance->is_pointer ? lfs_pointer_size(stream.raw.data) : input->size;
         glance->kind = kind_of_opened(input->path, &stream, folders->options);
     }
@@ -90,7 +93,7 @@ static Census take_census(const Folders *folders, size_t first, size_t end)
         const char *path = folders->inputs.items[i].path;
         census.files[glance.kind]++;
         census.bytes[glance.kind] += glance.size;
-        census.has_hub_metadata |= name_is_hub_metadata(path);
+        census.has_hub_metadata |= glance.is_card || name_is_hub_metadata(path);
         if (!census.largest[glance.kind] || glance.size > most[glance.kind]) {
             census.largest[glance.kind] = path;
             most[glance.kind] = glance.size;

@@ -109,6 +109,18 @@ static int read_as_parquet(const Job *job, Task *task, TextStream *stream, Error
     return status;
 }
 
+static int fail_binary(const TextStream *stream, Error *err)
+{
+    size_t length = strlen(stream->text.data);
+    error_set(err, "--from reads text, JSON Lines, CSV, TSV and Parquet, plain or packed with gzip or zstd");
+    if (length == stream->text.size)
+        return fail(err, "it is binary; %s", err->message);
+    return fail(err,
+                "it is binary, or not UTF-8: line %zu has a NUL; %s, and UTF-16 without a byte-order mark needs "
+                "--encoding UTF-16LE",
+                1 + count_line_feeds(stream->text.data, length), err->message);
+}
+
 static int read_opened(const Job *job, Task *task, TextStream *stream, Error *err)
 {
     if (content_check_readable(&stream->raw, err) < 0)
@@ -126,8 +138,7 @@ static int read_opened(const Job *job, Task *task, TextStream *stream, Error *er
     // A table's cells may hold any character, but UTF-16 has a NUL beside its first delimiter or bracket.
     bool is_table = format_of(task->input, job->options) != FORMAT_TEXT && !stream->invalid;
     if (binary && !(is_table && strlen(stream->text.data) > strcspn(stream->text.data, "\r\n") + 1))
-        return fail(err, "it is binary, or not UTF-8; --from reads text, JSON Lines, CSV, TSV and Parquet, plain or "
-                         "packed with gzip or zstd, and UTF-16 without a byte-order mark needs --encoding UTF-16LE");
+        return fail_binary(stream, err);
     Format format = format_of_text(task, stream, job->options);
     if (format == FORMAT_TEXT)
         return read_plain(job, task, stream, err);

@@ -105,14 +105,16 @@ static size_t find_full_record(const Sample *sample)
     return 0;
 }
 
+// An N/A or a unit does not make a column of numbers one of text.
 static bool holds_text(const Sample *sample, size_t first, size_t column)
 {
+    size_t texts = 0, numbers = 0;
     for (size_t i = first; i < sample->count; i++) {
         const char *cell = csv_field(&sample->records[i], column, NULL);
-        if (*cell && !is_number(cell))
-            return true;
+        numbers += is_number(cell);
+        texts += *cell && !is_number(cell);
     }
-    return false;
+    return texts * 4 > numbers;
 }
 
 // A file without a header has columns called 1, 2 and so on.

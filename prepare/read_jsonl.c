@@ -15,6 +15,7 @@ typedef struct {
     char *column;       // as the first record spells it
     size_t line;        // of stream->at
     bool inside_array;
+    size_t arrays; // opened so far
     JsonRecord record;
     Buffer scratch;
 } Reader;
@@ -75,7 +76,8 @@ static int add_record(Reader *reader, Error *err)
         text = member->value;
         survey_others(reader, member);
     }
-    if (text.kind == JSON_OTHER || text.kind == JSON_NESTED) {
+    bool in_row = !reader->record.is_object && reader->arrays > 1; // such as ["id", "text"] on each line
+    if (in_row || text.kind == JSON_OTHER || text.kind == JSON_NESTED) {
         reader->reading->survey.no_column = !reader->column;
         return fail(err, "the record is neither an object nor a string; {\"text\": \"...\"} would work");
     }
@@ -94,6 +96,7 @@ static void skip_separators(Reader *reader)
     TextStream *stream = reader->stream;
     for (; stream->at < stream->text.size; stream->at++) {
         const char *at = stream->text.data + stream->at;
+        reader->arrays += !reader->inside_array && *at == '[';
         if (*at == (reader->inside_array ? ']' : '['))
             reader->inside_array = !reader->inside_array;
         else if (strncmp(at, "\xef\xbb\xbf", 3) == 0)
@@ -146,6 +149,8 @@ int read_jsonl(Reading *reading, TextStream *stream, Error *err)
     int status = read_records(&reader, err);
     if (status < 0 && !stream->invalid)
         error_prefix(err, "line %zu", reader.line);
+    if (status == 0 && !reader.column && reading->options->format == FORMAT_AUTO)
+        status = survey_judge_strings(&reading->survey, err);
     free(reader.column);
     free(reader.record.members);
     buffer_free(&reader.scratch);

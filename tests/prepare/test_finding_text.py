@@ -1,6 +1,7 @@
 """What is not the text is never taken for it, and what is the text is not refused."""
 
 import bz2
+import contextlib
 import gzip
 import hashlib
 import io
@@ -13,6 +14,7 @@ import zipfile
 import pytest
 
 from tests.prepare.corpora import as_csv, as_jsonl, as_parquet, prepared, read_back, refusal, save
+from tests.prepare.hub import Hub
 
 STORIES = [f"On day {i} the miller mended a kite, and the fox counted lamps." for i in range(10, 40)]
 JSONL = as_jsonl(STORIES)
@@ -69,6 +71,24 @@ def test_urls_under_any_name_and_in_small_files(autoresearch):
     assert "its lines are URLs" in refusal(autoresearch, "a.txt", "\n".join(urls))
     words = folder(autoresearch, {f"{i}.jsonl": as_jsonl([url], "source") for i, url in enumerate(urls)})
     assert "column 'source' holds URLs" in autoresearch("prepare", *words, status=1).stderr
+
+
+def test_json_without_columns(autoresearch):
+    assert "its strings are ids" in refusal(autoresearch, "a.json", json.dumps([f"conv_{i}" for i in range(9)]))
+    rows = lines([f"conv_{i}", story] for i, story in enumerate(STORIES))
+    assert "line 2: the record is neither an object nor a string" in refusal(autoresearch, "a.jsonl", rows)
+    assert read_back(autoresearch, "a.json", json.dumps(STORIES)) == STORIES
+
+
+def test_a_hubs_dataset_is_judged_too(autoresearch):
+    ids = as_jsonl([f"conv_{i}" for i in range(99)], "key")
+    with contextlib.closing(Hub()) as hub:
+        env = {"HF_ENDPOINT": hub.url}
+        for repo, contents, words in (("some/ids", ids, "'key' holds ids"), ("some/pointer", POINTER, "Git LFS")):
+            hub.publish(repo, {"train.jsonl": contents.encode()})
+            assert words in autoresearch("prepare", f"hf:{repo}", env=env, status=1).stderr
+        hub.publish("some/stories", {"a.txt": "<|endoftext|>".join(STORIES).encode(), "LICENSE.txt": b"Anyone may."})
+        assert prepared(autoresearch, "hf:some/stories", "--vocab", 270, env=env).all_texts() == STORIES
 
 
 TEXT = {

@@ -57,6 +57,7 @@ LAYOUTS = {
     "padded-title.csv": "My corpus,\n,\n" + as_csv(TEXTS, ("id", "body")),
     "capital.csv": as_csv(TEXTS, ("ID", " Text ")),
     "only-text-column.csv": as_csv(TEXTS, ("", "content")),
+    "missing-number.csv": as_csv(TEXTS, ("n", "body")).replace("\n3,", "\nN/A,"),
     "no-header.csv": CSV.removeprefix("id,text\n"),
     "joined.csv": as_csv(TEXTS[:9]) + as_csv(TEXTS[9:]),
     "crlf.jsonl": JSONL.replace("\n", "\r\n"),
