@@ -23,6 +23,21 @@ char *key_file_path(void)
     return path;
 }
 
+char *key_slot(const HttpHost *host)
+{
+    return xformat("%s:%d", host->name, host->port);
+}
+
+const char *key_issuer(const char *key)
+{
+    if (strstr(key, "sk-ant-"))
+        return ANTHROPIC_HOST;
+    if (strstr(key, "sk-or-"))
+        return OPENROUTER_HOST;
+    // OpenAI's older keys have no prefix of their own, but hold "OpenAI" in base64.
+    return strstr(key, "sk-proj-") || strstr(key, "sk-svcacct-") || strstr(key, "T3BlbkFJ") ? OPENAI_HOST : NULL;
+}
+
 static bool is_padding(char byte)
 {
     return isspace((unsigned char)byte) || byte == '"' || byte == '\'';
@@ -88,17 +103,25 @@ static int check_private(const char *path, Error *err)
     return 0;
 }
 
-int key_find(char **out, const char *service, Error *err)
+int key_find_given(char **out, const char *service, Error *err)
 {
     *out = NULL;
     const char *given = env_text(key_variable(service));
-    if (given)
-        return clean_key(out, given, err) < 0 ? fail_within(err, "%s", key_variable(service)) : 0;
+    return given && clean_key(out, given, err) < 0 ? fail_within(err, "%s", key_variable(service)) : 0;
+}
 
+int key_find(char **out, const char *service, Error *err)
+{
+    return env_text(key_variable(service)) ? key_find_given(out, service, err) : key_find_stored(out, service, err);
+}
+
+int key_find_stored(char **out, const char *service_or_slot, Error *err)
+{
+    *out = NULL;
     char *path = key_file_path();
     cJSON *keys = NULL;
     int status = check_private(path, err) < 0 ? -1 : load_keys(&keys, path, err);
-    const char *stored = json_string(keys, service, NULL);
+    const char *stored = json_string(keys, service_or_slot, NULL);
     if (status == 0 && stored && clean_key(out, stored, err) < 0)
         status = fail_within(err, "%s", path);
     cJSON_Delete(keys);
@@ -106,14 +129,14 @@ int key_find(char **out, const char *service, Error *err)
     return status;
 }
 
-int key_store(const char *service, const char *text, Error *err)
+int key_store(const char *service_or_slot, const char *text, Error *err)
 {
     char *path = key_file_path(), *key = NULL;
     cJSON *keys = NULL;
     int status = clean_key(&key, text, err) < 0 ? -1 : load_keys(&keys, path, err);
     if (status == 0) {
-        cJSON_DeleteItemFromObjectCaseSensitive(keys, service);
-        cJSON_AddStringToObject(keys, service, key);
+        cJSON_DeleteItemFromObjectCaseSensitive(keys, service_or_slot);
+        cJSON_AddStringToObject(keys, service_or_slot, key);
         status = save_keys(keys, path, err);
     }
     cJSON_Delete(keys);
@@ -122,15 +145,15 @@ int key_store(const char *service, const char *text, Error *err)
     return status;
 }
 
-int key_clear(bool *removed, const char *service, Error *err)
+int key_clear(bool *removed, const char *service_or_slot, Error *err)
 {
     char *path = key_file_path();
     cJSON *keys = NULL;
-    int status = service ? load_keys(&keys, path, err) : 0;
-    *removed = service ? json_get(keys, service) != NULL : path_exists(path);
+    int status = service_or_slot ? load_keys(&keys, path, err) : 0;
+    *removed = service_or_slot ? json_get(keys, service_or_slot) != NULL : path_exists(path);
     if (status == 0 && *removed) {
-        if (service)
-            cJSON_DeleteItemFromObjectCaseSensitive(keys, service);
+        if (service_or_slot)
+            cJSON_DeleteItemFromObjectCaseSensitive(keys, service_or_slot);
         bool others_remain = cJSON_GetArraySize(keys) > 1; // "version" is one member
         status = others_remain ? save_keys(keys, path, err) : path_remove(path, err);
     }

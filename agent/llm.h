@@ -1,4 +1,5 @@
-// A client for the Anthropic Messages API and for OpenAI-style servers. It knows nothing of what is asked.
+// A client for the Anthropic Messages API and for OpenAI-style servers. It knows nothing of what is asked. It counts
+// what every request costs, and starts none once the cap is spent.
 #pragma once
 
 #include "base/buffer.h"
@@ -11,21 +12,31 @@
 // What one command may spend on an LLM unless --max-dollars says otherwise.
 enum { LLM_DEFAULT_MAX_DOLLARS = 20 };
 
+typedef struct {
+    int64_t requests, input_tokens, output_tokens; // tokens as reported; input includes cached ones
+    double dollars;                                // with an estimate for what was not reported
+} LlmUsage;
+
 // The user's choices. NULL or 0 leaves one to the environment, then to the key file or a default.
 typedef struct {
     const char *service; // "anthropic", "openai" or "none"
     const char *model, *base_url;
-    const char *effort; // depth of reasoning, passed on as it is
-    int max_tokens;     // of one reply, thinking included
-    double timeout_seconds;
+    const char *effort;                   // depth of reasoning
+    int max_tokens;                       // of one reply, thinking included
+    double timeout_seconds, idle_seconds; // for one reply with its retries, and without a byte of it
+    bool has_input_price, has_output_price;
     double input_price, output_price; // dollars per million tokens
-    const atomic_bool *cancel;        // if given, setting it ends a call within a second
-} LlmOptions;
+    double max_dollars;
+    LlmUsage spent;            // earlier, and counted against max_dollars
+    const atomic_bool *cancel; // if given, setting it ends a call within a second
 
-typedef struct {
-    int64_t requests, input_tokens, output_tokens; // input includes cached tokens
-    double dollars;
-} LlmUsage;
+    // Each may be NULL, and is called on the thread that asks. `say` gets one printable line for the user. `keep_bill`
+    // gets all that has been spent: before a request with that request at its worst, and again after it. If it fails,
+    // the request is not sent.
+    void (*say)(void *context, const char *line);
+    int (*keep_bill)(void *context, const LlmUsage *spent, Error *err);
+    void *context;
+} LlmOptions;
 
 typedef enum {
     LLM_OK,
@@ -34,6 +45,7 @@ typedef enum {
     LLM_TOO_LONG, // the prompt does not fit the model's context
     LLM_CUT_OFF,  // the reply reached max_tokens
     LLM_REFUSED,  // the message has the category
+    LLM_CAPPED,   // max_dollars is spent
     LLM_CANCELLED,
 } LlmOutcome;
 
@@ -48,7 +60,7 @@ typedef struct {
 typedef struct {
     LlmOutcome outcome;
     Buffer text;
-    LlmUsage usage;     // also of a call that failed
+    LlmUsage usage;     // of all its tries, also if the call failed
     double retry_after; // seconds that the service asked for, after an outage; else 0
     bool prompt_cut;    // the server counted so few tokens that it has probably dropped part of the prompt
 } LlmReply;
@@ -60,13 +72,20 @@ int llm_open(Llm **out, const LlmOptions *options, Error *err);
 void llm_close(Llm *llm);
 const char *llm_model(const Llm *llm); // "" until llm_check has found one, if none was named
 const char *llm_host(const Llm *llm);
-// False if the model's prices are unknown, so that its calls count as free. A server on this machine is free.
-bool llm_priced(const Llm *llm);
+// NAME=KEY, with the one key that this client may send, for a run elsewhere; or NULL. The caller frees it.
+char *llm_key_assignment(const Llm *llm);
 
 // Checks key and model, which may cost a few tokens. If no model was named and the server has only one, takes that.
 int llm_check(LlmReply *reply, Llm *llm, Error *err);
 // Retries passing faults. Fails for any outcome but LLM_OK. Neither the text nor the message holds the key.
 int llm_ask(LlmReply *reply, Llm *llm, const LlmRequest *request, Error *err);
 void llm_reply_free(LlmReply *reply);
+
+LlmUsage llm_spent(const Llm *llm); // LlmOptions.spent and every request since
+bool llm_paid(const Llm *llm);
+bool llm_capped(const Llm *llm);
+bool llm_priced(const Llm *llm);
+// Says what the cap is and at what prices it is counted. llm_check comes first, as it may learn them.
+void llm_say_cap(const Llm *llm);
 
 void llm_usage_add(LlmUsage *total, const LlmUsage *more);

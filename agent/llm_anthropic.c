@@ -1,10 +1,10 @@
-// The Anthropic Messages API. Requests hold only what every current model accepts: no temperature, no forced tool, no
-// prefill and no thinking setting.
+// The Anthropic Messages API. Requests hold only what every current model accepts: no temperature, no forced tool and
+// no prefill.
 #include "agent/llm_service.h"
 
 #include <string.h>
 
-static void add_system(cJSON *body, const char *text)
+cJSON *llm_cached_text(const char *text)
 {
     cJSON *block = cJSON_CreateObject();
     cJSON_AddStringToObject(block, "type", "text");
@@ -13,7 +13,9 @@ static void add_system(cJSON *body, const char *text)
     cJSON *cache = cJSON_AddObjectToObject(block, "cache_control");
     cJSON_AddStringToObject(cache, "type", "ephemeral");
     cJSON_AddStringToObject(cache, "ttl", "1h");
-    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "system"), block);
+    cJSON *blocks = cJSON_CreateArray();
+    cJSON_AddItemToArray(blocks, block);
+    return blocks;
 }
 
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
@@ -21,15 +23,21 @@ static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_t
     cJSON *body = cJSON_CreateObject(), *message = cJSON_CreateObject();
     cJSON_AddStringToObject(body, "model", llm->model);
     cJSON_AddNumberToObject(body, "max_tokens", max_tokens);
+    if (!llm->dialect.no_stream)
+        cJSON_AddTrueToObject(body, "stream");
+    if (llm->dialect.thinking)
+        cJSON_AddStringToObject(cJSON_AddObjectToObject(body, "thinking"), "type", "adaptive");
     if (request->system)
-        add_system(body, request->system);
+        cJSON_AddItemToObject(body, "system",
+                              llm->dialect.no_cache ? cJSON_CreateString(request->system)
+                                                    : llm_cached_text(request->system));
     cJSON_AddStringToObject(message, "role", "user");
     cJSON_AddStringToObject(message, "content", request->user);
     cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "messages"), message);
 
-    bool typed = request->schema && !llm->schema_unsupported;
-    cJSON *output = typed || llm->effort ? cJSON_AddObjectToObject(body, "output_config") : NULL;
-    if (llm->effort)
+    bool typed = request->schema && !llm->dialect.no_schema, effort = llm->effort && !llm->dialect.no_effort;
+    cJSON *output = typed || effort ? cJSON_AddObjectToObject(body, "output_config") : NULL;
+    if (effort)
         cJSON_AddStringToObject(output, "effort", llm->effort);
     if (typed) {
         cJSON *format = cJSON_AddObjectToObject(output, "format");
@@ -37,6 +45,54 @@ static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_t
         cJSON_AddRawToObject(format, "schema", request->schema);
     }
     return body;
+}
+
+// Copies the members that are not null.
+static void update(cJSON *object, const cJSON *changes)
+{
+    const cJSON *change = NULL;
+    cJSON_ArrayForEach(change, changes)
+    {
+        if (!change->string || cJSON_IsNull(change))
+            continue;
+        cJSON_DeleteItemFromObjectCaseSensitive(object, change->string);
+        cJSON_AddItemToObject(object, change->string, cJSON_Duplicate(change, true));
+    }
+}
+
+// The text blocks become one. Usage comes as running totals.
+static cJSON *join_events(const cJSON *events)
+{
+    cJSON *body = cJSON_CreateObject(), *usage = cJSON_CreateObject();
+    Buffer text = {0};
+    const cJSON *event = NULL;
+    cJSON_ArrayForEach(event, events)
+    {
+        const char *type = json_string(event, "type", "");
+        if (strcmp(type, "message_stop") == 0 || json_get(event, "error"))
+            break;
+        if (strcmp(type, "message_start") == 0) {
+            update(usage, json_get(json_get(event, "message"), "usage"));
+            cJSON_DeleteItemFromObjectCaseSensitive(usage, "output_tokens");
+        } else if (strcmp(type, "message_delta") == 0) {
+            update(body, json_get(event, "delta"));
+            update(usage, json_get(event, "usage"));
+        } else if (strcmp(type, "content_block_start") == 0) {
+            buffer_puts(&text, json_string(json_get(event, "content_block"), "text", ""));
+        } else if (strcmp(type, "content_block_delta") == 0) {
+            buffer_puts(&text, json_string(json_get(event, "delta"), "text", ""));
+        }
+    }
+    cJSON *block = cJSON_CreateObject();
+    cJSON_AddStringToObject(block, "type", "text");
+    cJSON_AddStringToObject(block, "text", buffer_text(&text));
+    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "content"), block);
+    cJSON_AddItemToObject(body, "usage", usage);
+    buffer_free(&text);
+    if (event && !json_get(event, "error"))
+        return body;
+    cJSON_Delete(body);
+    return cJSON_Duplicate(event, true);
 }
 
 static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body, Error *err)
@@ -55,6 +111,10 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
         error_set(err, "refused to answer (category: %.60s)%s%.300s", json_string(details, "category", "none given"),
                   *explanation ? ": " : "", explanation);
         return LLM_REFUSED;
+    }
+    if (strcmp(stop, "schema_enforcement_failed") == 0) {
+        error_set(err, "the reply did not follow the schema (schema_enforcement_failed), and was discarded");
+        return LLM_OUTAGE;
     }
     if (!cJSON_IsArray(content)) {
         error_set(err, "the response has no `content` list; is this an Anthropic-style service?");
@@ -76,8 +136,7 @@ const LlmService anthropic_service = {
     .name = "anthropic",
     .ask_path = "/v1/messages",
     .models_path = "/v1/models?limit=1000",
-    .key_prefix = "x-api-key: ",
-    .extra_header = "anthropic-version: 2023-06-01",
     .write_request = write_request,
+    .join_events = join_events,
     .read_reply = read_reply,
 };

@@ -2,13 +2,14 @@
 // empty balance as 400, and OpenRouter reports some errors inside a 200.
 #include "agent/llm_service.h"
 
-#include "agent/key.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const no_credit[] = {"insufficient_quota", "enforced_spend_limit_reached", "billing_error",
-                                        "credit balance", NULL};
+static const char *const no_credit[] = {
+    "insufficient_quota",  "spend_limit_reached", "spend_limit_exceeded", "billing_error",
+    "billing_unavailable", "billing_required",    "credit balance",       NULL};
+// Of the values of Anthropic's error.details.error_code that come with 429, those that waiting cures.
+static const char *const passing_limits[] = {"rate_limit", "ramp_limit", NULL};
 static const char *const too_long[] = {"exceed_context_size",
                                        "context_length_exceeded",
                                        "prompt is too long",
@@ -18,9 +19,9 @@ static const char *const too_long[] = {"exceed_context_size",
                                        NULL};
 static const char *const filtered[] = {"content_filter", "content_policy_violation", "flagged_input", NULL};
 
-static const char *first_mentioned(const HttpResponse *response, const char *const *phrases)
+static const char *first_mentioned(const char *text, const char *const *phrases)
 {
-    while (*phrases && !strcasestr(buffer_text(&response->body), *phrases))
+    while (*phrases && !strcasestr(text, *phrases))
         phrases++;
     return *phrases;
 }
@@ -39,17 +40,23 @@ static long effective_status(const HttpResponse *response, const cJSON *body)
     return code >= 400 && code < 600 ? (long)code : 502;
 }
 
-static LlmOutcome judge(Buffer *advice, const Llm *llm, const HttpResponse *response)
+static LlmOutcome judge(Buffer *advice, const Llm *llm, const HttpResponse *response, const cJSON *body)
 {
     long status = response->status;
-    const char *category = first_mentioned(response, filtered);
+    const char *text = buffer_text(&response->body), *category = first_mentioned(text, filtered);
+    const char *code = json_string(json_get(json_get(body, "error"), "details"), "error_code", NULL);
     if (status == 402 && http_retry_after(response) >= 0)
         return LLM_OUTAGE;
-    if (status == 402 || first_mentioned(response, no_credit)) {
+    if (status == 402 || first_mentioned(text, no_credit)) {
         buffer_puts(advice, "; add credit or raise the account's spending limit");
         return LLM_LASTING;
     }
-    if (status == 413 || (status != 429 && first_mentioned(response, too_long)))
+    if (status == 429 && code && !first_mentioned(code, passing_limits) && http_retry_after(response) < 0)
+        return LLM_LASTING;
+    // Some reasoning models end a reply that reaches its limit with an error.
+    if (status == 400 && strstr(text, "output limit was reached"))
+        return LLM_CUT_OFF;
+    if (status == 413 || (status != 429 && first_mentioned(text, too_long)))
         return LLM_TOO_LONG;
     if (http_status_passing(response))
         return LLM_OUTAGE;
@@ -57,7 +64,10 @@ static LlmOutcome judge(Buffer *advice, const Llm *llm, const HttpResponse *resp
         buffer_printf(advice, "; refused to answer (category: %s)", category);
         return LLM_REFUSED;
     }
-    if (status == 401 || status == 403)
+    if ((status == 401 || status == 403) && llm->foreign_key)
+        buffer_printf(advice, "; no key was sent, as the one at hand is not known to be meant for this host: run "
+                              "`autoresearch key set --base-url URL` with its key");
+    else if (status == 401 || status == 403)
         buffer_printf(advice, "; %s: set %s or run `autoresearch key set --llm %s`",
                       llm->key ? "the key was not accepted" : "no key was sent", key_variable(llm->service->name),
                       llm->service->name);
@@ -76,7 +86,7 @@ LlmOutcome llm_classify(const Llm *llm, const HttpResponse *response, const cJSO
     HttpResponse effective = *response;
     effective.status = effective_status(response, body);
     Buffer advice = {0};
-    LlmOutcome outcome = judge(&advice, llm, &effective);
+    LlmOutcome outcome = judge(&advice, llm, &effective, body);
     char *id = http_header(response, "request-id");
     if (!id)
         id = http_header(response, "x-request-id");

@@ -1,56 +1,67 @@
 // Which service, address, model and key: from the options, then the environment, then the key file and the defaults.
 #include "agent/llm_service.h"
 
-#include "agent/key.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DEFAULT_CLAUDE_MODEL "claude-sonnet-5-5"
-#define ANTHROPIC_HOST "api.anthropic.com"
-#define OPENAI_HOST "api.openai.com"
 #define OLLAMA_URL "http://localhost:11434/v1"
 
-// Hosted models spend most of a reply on thinking. Other servers count the cap against a context that may be small.
-enum { HOSTED_REPLY_TOKENS = 20000, OTHER_REPLY_TOKENS = 8192, DEFAULT_TIMEOUT_SECONDS = 600 };
+// Anthropic's streams have pings. Elsewhere a model may read or think in silence.
+enum { DEFAULT_TIMEOUT_SECONDS = 3600, PINGED_IDLE_SECONDS = 300, OTHER_IDLE_SECONDS = 600 };
+
+const char *const llm_default_models[] = {"claude-sonnet-5-6", "claude-sonnet-5-5", NULL};
 
 static const char *either(const char *first, const char *second)
 {
     return first && *first ? first : second;
 }
 
-static int has_key(bool *out, const char *service, Error *err)
+const char *llm_url_variable(const Llm *llm)
 {
-    char *key = NULL;
-    int status = key_find(&key, service, err);
-    *out = key != NULL;
-    free(key);
-    return status;
+    return llm->service == &anthropic_service ? "ANTHROPIC_BASE_URL" : "OPENAI_BASE_URL";
 }
 
-// Without --llm. An OpenAI key alone configures nothing, as that service has no default model.
+// What the environment names, or NULL. An address or a model says more than a key, which other programs use too; and
+// an OpenAI key alone names nothing, as that service has no default model.
+static const LlmService *service_of_environment(void)
+{
+    bool claude_url = env_text("ANTHROPIC_BASE_URL"), claude_key = env_text("ANTHROPIC_API_KEY");
+    if (env_text("OLLAMA_MODEL"))
+        return &openai_service;
+    if (env_text("CLAUDE_MODEL") || (claude_url && claude_key))
+        return &anthropic_service;
+    if (env_text("OPENAI_BASE_URL"))
+        return &openai_service;
+    return claude_url || claude_key ? &anthropic_service : NULL;
+}
+
+// Without --llm: the command line decides, then the environment, and a stored key last.
 static int guess_service(const LlmService **out, const LlmOptions *options, Error *err)
 {
     const char *url = options->base_url;
     HttpHost host = {0};
     if (url && http_host(&host, url, err) < 0)
         return fail_within(err, "--base-url");
-    bool claude = false;
-    if (options->model) {
+    *out = service_of_environment();
+    bool claude = *out == &anthropic_service;
+    if (options->model)
         claude = text_starts_with(options->model, "claude");
-    } else if (url && (host.has_path || !host.loopback)) {
-        // A guess never sends Anthropic's key to another machine.
-        claude = strcmp(host.name, ANTHROPIC_HOST) == 0 || (host.loopback && strstr(url, "/v1/messages"));
-    } else if (has_key(&claude, "anthropic", err) < 0) {
+    else if (url && (host.has_path || !host.loopback))
+        claude = strcmp(host.name, ANTHROPIC_HOST) == 0 || strstr(url, "/v1/messages");
+    if (options->model || url)
+        *out = claude ? &anthropic_service : &openai_service;
+
+    char *stored = NULL;
+    if (!*out && key_find_stored(&stored, anthropic_service.name, err) < 0)
         return -1;
-    }
-    if (!claude && (options->model || url || env_text("OPENAI_BASE_URL") || env_text("OLLAMA_MODEL")))
-        *out = &openai_service;
-    else if (claude || env_text("ANTHROPIC_BASE_URL"))
+    if (stored)
         *out = &anthropic_service;
+    free(stored);
     return 0;
 }
 
@@ -80,12 +91,19 @@ static int set_base_url(Llm *llm, const char *url, Error *err)
     if (http_host(&llm->host, url, err) < 0)
         return fail_within(err, "the LLM's base URL");
     bool claude = llm->service == &anthropic_service;
-    char *base = xstrdup(url);
+    size_t size = strcspn(url, "?#");
+    char *base = xformat("%.*s", (int)size, url);
+    llm->query = xformat("%.*s", (int)strcspn(url + size, "#"), url + size);
     drop_suffix(base, "/");
+    if (!claude && text_ends_with(base, responses_service.ask_path))
+        llm->service = &responses_service;
     drop_suffix(base, llm->service->ask_path);
     if (claude)
         drop_suffix(base, "/v1");
-    llm->base_url = xformat("%s%s", base, claude || llm->host.has_path ? "" : "/v1");
+    bool azure = text_ends_with(llm->host.name, ".azure.com");
+    llm->dialect.azure = !claude && (azure || strstr(llm->query, "api-version="));
+    const char *root = azure ? "/openai/v1" : "/v1";
+    llm->base_url = xformat("%s%s", base, claude || llm->host.has_path ? "" : root);
     free(base);
     return 0;
 }
@@ -95,26 +113,22 @@ static int configure(Llm *llm, const LlmOptions *options, Error *err)
     const char *url = NULL, *model = NULL, *ollama = env_text("OLLAMA_MODEL");
     if (llm->service == &anthropic_service) {
         url = either(env_text("ANTHROPIC_BASE_URL"), "https://" ANTHROPIC_HOST);
-        model = either(env_text("CLAUDE_MODEL"), DEFAULT_CLAUDE_MODEL);
+        model = either(env_text("CLAUDE_MODEL"), llm_default_models[0]);
+        llm->default_model = !either(options->model, env_text("CLAUDE_MODEL"));
     } else {
         url = either(env_text("OPENAI_BASE_URL"), ollama ? OLLAMA_URL : "https://" OPENAI_HOST "/v1");
         model = either(ollama, "");
     }
     llm->model = xstrdup(either(options->model, model));
-    const char *service = llm->service->name;
-    if (set_base_url(llm, either(options->base_url, url), err) < 0 || key_find(&llm->key, service, err) < 0)
+    if (set_base_url(llm, either(options->base_url, url), err) < 0 || llm_choose_key(llm, err) < 0)
         return -1;
 
-    llm->completion_tokens = strcmp(llm->host.name, OPENAI_HOST) == 0;
-    llm->sends_cost = strcmp(llm->host.name, "openrouter.ai") == 0;
-    bool hosted = llm->completion_tokens || llm->sends_cost || strcmp(llm->host.name, ANTHROPIC_HOST) == 0;
-    if (hosted && !llm->key)
-        return fail(
-            err, "%s needs a key: set %s or run `autoresearch key set --llm %s`; for another server, give --base-url",
-            llm->host.name, key_variable(service), service);
-    llm->max_tokens = options->max_tokens;
-    if (!llm->max_tokens)
-        llm->max_tokens = hosted || llm->service == &anthropic_service ? HOSTED_REPLY_TOKENS : OTHER_REPLY_TOKENS;
+    bool claude = llm->service == &anthropic_service;
+    llm->dialect.completion_tokens = strcmp(llm->host.name, OPENAI_HOST) == 0;
+    if (llm->default_tokens)
+        llm->max_tokens = claude || !llm->host.loopback ? HOSTED_REPLY_TOKENS : OWN_REPLY_TOKENS;
+    if (llm->idle_seconds == 0)
+        llm->idle_seconds = claude ? PINGED_IDLE_SECONDS : fmax(OTHER_IDLE_SECONDS, options->timeout_seconds);
     return 0;
 }
 
@@ -126,8 +140,8 @@ int llm_open(Llm **out, const LlmOptions *options, Error *err)
         return -1;
     if (!service)
         return 0;
-    if ((options->input_price > 0) != (options->output_price > 0))
-        return fail(err, "--input-price and --output-price go together, and both must be above 0");
+    if (options->has_input_price != options->has_output_price)
+        return fail(err, "--input-price and --output-price go together");
 
     Llm *llm = xmalloc(sizeof *llm);
     *llm = (Llm){
@@ -136,7 +150,16 @@ int llm_open(Llm **out, const LlmOptions *options, Error *err)
         .timeout_seconds = options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS,
         // No discount for cached input is assumed, so a limit on spending errs on the safe side.
         .given_price = {options->input_price, options->output_price, options->input_price},
+        .has_given_price = options->has_input_price,
+        .idle_seconds = options->idle_seconds,
+        .max_tokens = options->max_tokens,
+        .default_tokens = options->max_tokens == 0,
+        .max_dollars = options->max_dollars > 0 ? options->max_dollars : LLM_DEFAULT_MAX_DOLLARS,
+        .spent = options->spent,
         .cancel = options->cancel,
+        .say = options->say,
+        .keep_bill = options->keep_bill,
+        .context = options->context,
     };
     if (configure(llm, options, err) < 0) {
         llm_close(llm);
@@ -152,6 +175,7 @@ void llm_close(Llm *llm)
         return;
     free(llm->model);
     free(llm->base_url);
+    free(llm->query);
     free(llm->key);
     free(llm->effort);
     free(llm);

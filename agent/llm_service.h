@@ -1,52 +1,145 @@
-// Inside the LLM client: its state, and what differs between the two kinds of service.
+// Inside the LLM client: its state, and the parts that llm.c puts together.
+//     llm_open.c       service, address and model       llm_anthropic.c, llm_openai.c, llm_responses.c   the bodies
+//     llm_access.c     which key a host gets            llm_adapt.c   what this server and model take
+//     llm_transport.c  one exchange over HTTP           llm_error.c   what an error means
+//     llm_check.c      the check at start-up            llm_price.c, llm_bill.c   prices, counting and the cap
 #pragma once
 
+#include "agent/key.h"
 #include "agent/llm.h"
 #include "base/http.h"
 #include "base/json.h"
+
+// Hosted models spend most of a reply on thinking. A server of one's own counts the cap against a small context.
+enum { HOSTED_REPLY_TOKENS = 20000, OWN_REPLY_TOKENS = 8192 };
 
 // Dollars per million tokens.
 typedef struct {
     double input, output, cache_read;
 } LlmPrice;
 
-// One response's counts. The three kinds of input do not overlap.
+typedef enum {
+    PRICE_GIVEN,   // by the user
+    PRICE_LISTED,  // by the built-in table or by the service
+    PRICE_OWN,     // none: the model runs on this machine
+    PRICE_ASSUMED, // unknown, so that of the dearest models
+} LlmPriceSource;
+
+// One response's counts, 0 where it gives none. The three kinds of input do not overlap.
 typedef struct {
     double input, cache_write, cache_read, output;
-    double billed_dollars; // if the service says; else 0
+    double billed_dollars; // the whole cost, if the service says
+    double fee_dollars;    // on top of the tokens' price
 } LlmTokens;
 
 typedef struct {
     const char *name;
     const char *ask_path, *models_path; // after the base URL
-    const char *key_prefix;             // the start of the header that carries the key
-    const char *extra_header;           // or NULL
     cJSON *(*write_request)(const Llm *llm, const LlmRequest *request, int max_tokens);
+    // The body that the events of a stream stand for, which may be an error's; NULL if they end early.
+    cJSON *(*join_events)(const cJSON *events);
     // Reads a successful response. For any outcome but LLM_OK and LLM_CUT_OFF, `err` says why.
     LlmOutcome (*read_reply)(Buffer *text, LlmTokens *tokens, const cJSON *body, Error *err);
 } LlmService;
 
-extern const LlmService anthropic_service, openai_service;
+extern const LlmService anthropic_service, openai_service, responses_service;
+
+// What this server and model take, as far as their list and their objections have shown.
+typedef struct {
+    bool completion_tokens; // the cap goes under the name max_completion_tokens
+    bool thinking;          // the model thinks only if asked to
+    bool older_headers;     // x-api-key and the version of 2023
+    bool azure;             // the key goes into api-key as well
+    bool no_schema, no_effort, no_cache, no_stream, no_stream_usage;
+    int most_tokens; // of a reply; 0 if unknown
+} LlmDialect;
 
 struct Llm {
     const LlmService *service;
-    char *model, *base_url;
-    char *key, *effort; // may be NULL
+    char *model, *base_url, *query; // the query is "" or starts with '?'
+    bool default_model;             // the user named none
+    char *effort;                   // may be NULL
     HttpHost host;
+    LlmDialect dialect;
+    bool answered; // a request has passed
     int max_tokens;
-    double timeout_seconds;
-    LlmPrice given_price; // the user's; zeros if none
+    bool default_tokens; // max_tokens is not the user's
+    double timeout_seconds, idle_seconds;
     const atomic_bool *cancel;
 
-    bool sends_cost;         // the service reports what each call cost
-    bool completion_tokens;  // it wants the cap under the name max_completion_tokens
-    bool schema_unsupported; // it refused a request for its schema
+    char *key;          // may be NULL
+    bool key_held_back; // until the server, which is on this machine, asks for one
+    bool foreign_key;   // there is a key, but it is meant for another host
+
+    bool has_given_price, has_listed_price;
+    LlmPrice given_price, listed_price;
+    enum { OWNER_UNKNOWN, OWNER_ENGINE, OWNER_VENDOR } owner; // of the model, by the server's list
+    bool reports_cost;
+    double max_dollars;
+    LlmUsage spent;
+
+    void (*say)(void *context, const char *line);
+    int (*keep_bill)(void *context, const LlmUsage *spent, Error *err);
+    void *context;
 };
 
-// False if neither the user nor the built-in table has a price for this model.
-bool llm_price(LlmPrice *out, const Llm *llm);
-double llm_cost(const Llm *llm, const LlmTokens *tokens);
+// llm.c
+void llm_say(const Llm *llm, const char *format, ...) PRINTF_LIKE(2);
+// Asks, with retries. `max_tokens` 0 is the client's own limit.
+void llm_send(LlmReply *reply, Llm *llm, const LlmRequest *request, int max_tokens, int tries, Error *err);
 
+// llm_check.c
+void llm_inspect(LlmReply *reply, Llm *llm, Error *err);
+
+// llm_open.c
+extern const char *const llm_default_models[]; // at Anthropic, the newest first; ends with NULL
+const char *llm_url_variable(const Llm *llm);
+
+// llm_access.c
+int llm_choose_key(Llm *llm, Error *err);
+bool llm_sends_key(const Llm *llm);
+
+// llm_transport.c
+// One try; a NULL `json` makes it a GET. With LLM_OK the caller owns *body, which is whole also if it was streamed.
+LlmOutcome llm_exchange(cJSON **body, HttpResponse *response, const Llm *llm, const char *path, const char *json,
+                        double seconds, Error *err);
+void llm_hide_key(Buffer *text, const Llm *llm);
+
+// llm_error.c
 // The outcome that a response with an error stands for, with the service's own words and what to do in `err`.
 // `body` is the parsed response, or NULL.
 LlmOutcome llm_classify(const Llm *llm, const HttpResponse *response, const cJSON *body, Error *err);
+
+// llm_adapt.c
+// Sets the dialect from the model's entry in the server's list, or from its name alone if `listed` is NULL. Fails if
+// the user asked for a level of effort that the model lacks.
+int llm_learn_model(Llm *llm, const cJSON *listed, Error *err);
+// Each changes what the server has just objected to, and is true if the next request will differ.
+bool llm_adapt_headers(Llm *llm, const HttpResponse *response);
+bool llm_adapt_body(Llm *llm, const LlmRequest *request, const HttpResponse *response);
+bool llm_adapt_to_context(Llm *llm, const HttpResponse *response);
+// After a reply that was all thinking.
+void llm_allow_longer_replies(Llm *llm);
+
+// llm_price.c
+// The name itself, or a snapshot of it such as NAME-20251001.
+bool llm_is_model(const char *model, const char *name);
+// Takes the prices and the owner from the model's entry in the server's list.
+void llm_learn_price(Llm *llm, const cJSON *listed);
+LlmPriceSource llm_price(LlmPrice *out, const Llm *llm);
+double llm_cost(const Llm *llm, const LlmTokens *tokens);
+
+// llm_bill.c
+typedef struct {
+    LlmTokens worst;
+    double started;
+} LlmCharge;
+// Before every request that may cost money. It may be sent only after LLM_OK, and is then settled.
+LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, int max_tokens, Error *err);
+// Adds it to *usage and to the client's total. `reported` is NULL if no reply could be read.
+void llm_charge_settle(LlmUsage *usage, Llm *llm, const LlmCharge *charge, const HttpResponse *response,
+                       const LlmTokens *reported, LlmOutcome outcome);
+
+// llm_anthropic.c and llm_openai.c, for each other and for llm_responses.c
+cJSON *llm_cached_text(const char *text);
+LlmTokens llm_openai_tokens(const cJSON *usage, const char *input_key, const char *details_key, const char *output_key);

@@ -38,7 +38,6 @@ struct Proposer {
     char *rejections[REJECTIONS_SHOWN]; // lines, the oldest first
     Buffer refused_pairs; // the titles of combinations that could not be trained on the best trial `pairs_best`
     size_t pairs_best;
-    LlmUsage unreported;
     uint64_t calls;
 };
 
@@ -140,10 +139,14 @@ static int read_program(Proposer *proposer, Error *err)
         return 0;
     Buffer text = {0};
     int status = file_read(&text, path, PROGRAM_MAX_BYTES, err);
+    Buffer utf8 = {0};
+    if (status == 0 && charset_read(&utf8, text.data, text.size, err) < 0)
+        status = fail_within(err, "%s", path);
     if (status == 0) {
         buffer_resize(&proposer->program, 0);
-        charset_to_utf8(&proposer->program, text.data, text.size);
+        buffer_puts(&proposer->program, buffer_text(&utf8));
     }
+    buffer_free(&utf8);
     buffer_free(&text);
     return status;
 }
@@ -242,6 +245,10 @@ static bool handle_failure(Proposer *proposer, Turn *turn, const LlmReply *reply
     case LLM_LASTING:
         dismiss(proposer, reason);
         return false;
+    case LLM_CAPPED:
+        proposer->dismissed = true;
+        say(proposer, "%s is asked no more: %s", llm_model(proposer->llm), reason);
+        return false;
     default:
         return false;
     }
@@ -251,9 +258,8 @@ static void converse(Offer *offer, Proposer *proposer, Turn *turn, const Situati
 {
     LlmReply reply = {0};
     Error err;
-    for (bool more = true; more && turn->asks < ASKS_PER_TRIAL && offer->usage.dollars < situation->dollars_left;) {
+    for (bool more = true; more && turn->asks < ASKS_PER_TRIAL;) {
         int status = send_prompt(&reply, proposer, turn, situation, &err);
-        llm_usage_add(&offer->usage, &reply.usage);
         if (status < 0) {
             more = handle_failure(proposer, turn, &reply, err.message);
             continue;
@@ -305,8 +311,7 @@ static bool is_llm_turn(const Proposer *proposer, const Situation *situation)
 int proposer_next(Offer *out, Proposer *proposer, const Situation *situation, Error *err)
 {
     assert(situation->history->best_source.config);
-    *out = (Offer){.usage = proposer->unreported};
-    proposer->unreported = (LlmUsage){0};
+    *out = (Offer){0};
     proposer->calls++;
     bool available = proposer->llm && !proposer->dismissed && clock_now() >= proposer->rest_until;
     bool llm_first = available && is_llm_turn(proposer, situation);
@@ -336,7 +341,6 @@ static int greet_llm(Proposer *proposer, Error *err)
         return -1;
     LlmReply reply = {0};
     int status = llm_check(&reply, proposer->llm, err);
-    proposer->unreported = reply.usage;
     if (status == 0) {
         say(proposer, "Proposals come from %s at %s%s", llm_model(proposer->llm), llm_host(proposer->llm),
             proposer->options.llm_share < 1 ? ", in turn with the optimiser" : "");
@@ -346,6 +350,8 @@ static int greet_llm(Proposer *proposer, Error *err)
             err->message);
         status = 0;
     }
+    if (status == 0)
+        llm_say_cap(proposer->llm);
     llm_reply_free(&reply);
     return status;
 }
@@ -384,7 +390,7 @@ const char *proposer_model(const Proposer *proposer)
     return proposer->llm ? llm_model(proposer->llm) : "none";
 }
 
-bool proposer_priced(const Proposer *proposer)
+const Llm *proposer_llm(const Proposer *proposer)
 {
-    return !proposer->llm || llm_priced(proposer->llm);
+    return proposer->llm;
 }

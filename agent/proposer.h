@@ -14,7 +14,6 @@ typedef struct {
     const char *protocol; // text for the LLM: dataset, budget, sequence length, vocabulary
     const char *profile;  // text for the LLM: the best plan's time per op, or NULL
     double noise;         // standard deviation of val_bpb between seeds; 0 if not known yet
-    double dollars_left;  // the LLM is not asked once this is spent; INFINITY for no limit
     bool no_code;         // code cannot be confined here, so only values may change
 } Situation;
 
@@ -35,7 +34,6 @@ typedef struct {
     Proposal proposal;
     Source source; // best_source with the proposal applied: the last one that `vet` saw, and it passed
     bool by_llm;
-    LlmUsage usage; // all that this call spent, also if it failed or the optimiser stepped in
 } Offer;
 
 typedef struct Proposer Proposer;
@@ -45,7 +43,7 @@ typedef struct Proposer Proposer;
 int proposer_open(Proposer **out, const ProposerOptions *options, Error *err);
 void proposer_close(Proposer *proposer);
 const char *proposer_model(const Proposer *proposer); // "none" without an LLM
-bool proposer_priced(const Proposer *proposer);       // false: dollars cannot be counted
+const Llm *proposer_llm(const Proposer *proposer);    // or NULL; not while proposer_next runs
 
 // Blocks, so call it on a thread while the GPU trains. If the best changes meanwhile, proposal_apply moves the
 // proposal onto it. Fails only if cancelled, or if neither LLM nor optimiser has anything new that passes `vet`.

@@ -23,7 +23,7 @@ typedef struct {
     const char *start;    // the options that chose the source, which a resume must repeat
     const char *command;  // the whole command line, for the record
 
-    // Limits on the tag, over all its resumes; 0 for none.
+    // Limits on the tag, over all its resumes; 0 for none, but a paid LLM always has a cap.
     int max;
     double max_hours, max_dollars;
 

@@ -3,6 +3,7 @@
 #include "agent/run_state.h"
 
 #include "agent/layout.h"
+#include "agent/llm_bill_file.h"
 #include "agent/proposer.h"
 #include "agent/records.h"
 #include "base/clock.h"
@@ -30,6 +31,9 @@ struct Ideas {
     Proposer *proposer;
     Activity *activity;
     Buffer hardware, protocol;
+    char *program_path, *bill_path;
+    LlmUsage journalled;
+    LlmUsage spent_before; // more than that, if a kill kept some from the journal
     History history;
     int rows_seen; // of the journal's, by the history
 
@@ -54,6 +58,19 @@ static void say(void *context, const char *line)
     activity_say(((Ideas *)context)->activity, "%s", line);
 }
 
+static int keep_bill(void *context, const LlmUsage *spent, Error *err)
+{
+    return bill_file_save(((Ideas *)context)->bill_path, spent, err);
+}
+
+// Once the LLM is known to cost money, its default cap ends the run as --max-dollars does.
+static void adopt_default_cap(Run *run)
+{
+    const Llm *llm = proposer_llm(run->ideas->proposer);
+    if (llm && llm_paid(llm) && run->options.max_dollars == 0)
+        run->options.max_dollars = LLM_DEFAULT_MAX_DOLLARS;
+}
+
 int ideas_open(Run *run, Error *err)
 {
     const RunOptions *chosen = &run->options;
@@ -62,24 +79,31 @@ int ideas_open(Run *run, Error *err)
     hardware_describe(&ideas->hardware, &chosen->hardware);
     protocol_describe(&ideas->protocol, &chosen->protocol);
     buffer_printf(&ideas->protocol, ", vocabulary %d", run->compile.vocab);
+    ideas->program_path = lab_path("program.md");
+    ideas->bill_path = tag_path(run->journal.dir, run->tag_name, BILL_FILE);
+    Spend spend = run->tag < 0 ? (Spend){0} : run_tag(run)->spend;
+    ideas->spent_before = ideas->journalled =
+        (LlmUsage){spend.requests, spend.input_tokens, spend.output_tokens, spend.dollars};
+    bill_file_merge(&ideas->spent_before, ideas->bill_path);
 
     ProposerOptions options = {
         .llm = chosen->llm,
         .llm_share = chosen->llm_share,
-        .program_path = "program.md",
+        .program_path = ideas->program_path,
         .seed = (uint64_t)chosen->protocol.seed + ((uint64_t)run->journal.experiment_count << 32),
         .vet = vet,
         .say = say,
         .context = ideas,
     };
     options.llm.cancel = &ideas->cancel;
+    options.llm.max_dollars = chosen->max_dollars;
+    options.llm.spent = ideas->spent_before;
+    options.llm.say = say;
+    options.llm.keep_bill = keep_bill;
+    options.llm.context = ideas;
     if (proposer_open(&ideas->proposer, &options, err) < 0)
         return -1;
-    if (chosen->max_dollars > 0 && strcmp(ideas_model(run), "none") != 0 && !proposer_priced(ideas->proposer))
-        return fail(err,
-                    "--max-dollars cannot be kept, as the prices of %s are unknown; give them with --input-price "
-                    "and --output-price",
-                    ideas_model(run));
+    adopt_default_cap(run);
     return 0;
 }
 
@@ -201,6 +225,7 @@ int ideas_ask(Run *run, Error *err)
     free(profile);
     size_t in_flight_count = list_in_flight(&request->in_flight, run);
     request->vetter = record_vetter(run, -1);
+    request->vetter.cancel = &ideas->cancel;
     request->vetted.parent = tag->best;
     request->situation = (Situation){
         .history = history,
@@ -210,7 +235,6 @@ int ideas_ask(Run *run, Error *err)
         .protocol = buffer_text(&ideas->protocol),
         .profile = profiled ? buffer_text(&request->profile) : NULL,
         .noise = review_noise(&run->journal, tag),
-        .dollars_left = run->options.max_dollars > 0 ? run->options.max_dollars - tag->spend.dollars : INFINITY,
         .no_code = !run->can_confine && run->options.sandbox != SANDBOX_OFF,
     };
     ideas->done = false;
@@ -239,27 +263,47 @@ static void join(Ideas *ideas, bool cancel)
     ideas->busy = false;
 }
 
+// Journals what has been spent since the last record, with the proposal that now waits.
+static int record_spending(Run *run, int rejected, const char *proposal, const char *proposer, Error *err)
+{
+    Ideas *ideas = run->ideas;
+    const Llm *llm = proposer_llm(ideas->proposer);
+    LlmUsage total = llm ? llm_spent(llm) : ideas->spent_before;
+    const LlmUsage *known = &ideas->journalled;
+    if (total.requests <= known->requests && rejected == 0)
+        return 0;
+    Spend spend = {total.requests - known->requests, total.input_tokens - known->input_tokens,
+                   total.output_tokens - known->output_tokens, fmax(total.dollars - known->dollars, 0)};
+    if (journal_write(&run->journal, record_proposal(run->tag_name, spend, rejected, proposal, proposer), err) < 0)
+        return -1;
+    ideas->journalled = total;
+    // One that stays behind does no harm, as it holds totals.
+    Error ignored;
+    path_remove(ideas->bill_path, &ignored);
+    return 0;
+}
+
 static int record_request(Run *run, const Request *request, Error *err)
 {
-    const LlmUsage *usage = &request->offer.usage;
-    if (usage->requests == 0 && request->rejected == 0)
-        return 0;
     Buffer proposal = {0};
     if (request->status == 0 && request->offer.by_llm)
         candidate_append_proposal(&proposal, &run->ideas->ready);
-    Spend spend = {usage->requests, usage->input_tokens, usage->output_tokens, usage->dollars};
-    cJSON *record = record_proposal(run->tag_name, spend, request->rejected, buffer_text(&proposal),
-                                    proposal.size ? ideas_model(run) : "");
+    int status =
+        record_spending(run, request->rejected, buffer_text(&proposal), proposal.size ? ideas_model(run) : "", err);
     buffer_free(&proposal);
-    return journal_write(&run->journal, record, err);
+    return status;
 }
 
 int ideas_collect(Run *run, bool cancel, Error *err)
 {
     Ideas *ideas = run->ideas;
-    if (!ideas->busy || !(ideas->done || cancel))
+    // The check at start-up, and what an earlier run was spending when it was killed.
+    if (!ideas->busy)
+        return record_spending(run, 0, run_tag(run)->waiting, run_tag(run)->waiting_proposer, err);
+    if (!(ideas->done || cancel))
         return 0;
     join(ideas, cancel);
+    adopt_default_cap(run);
     Request *request = &ideas->request;
     if (request->status == 0) {
         ideas->ready = request->vetted;
@@ -292,6 +336,8 @@ void ideas_close(Run *run)
     history_free(&ideas->history);
     if (ideas->proposer)
         proposer_close(ideas->proposer);
+    free(ideas->program_path);
+    free(ideas->bill_path);
     buffer_free(&ideas->hardware);
     buffer_free(&ideas->protocol);
     free(ideas);

@@ -39,19 +39,23 @@ static bool is_loopback(const char *name)
 {
     struct in_addr address;
     if (inet_pton(AF_INET, name, &address) == 1)
-        return ntohl(address.s_addr) >> 24 == 127;
+        return ntohl(address.s_addr) >> 24 == 127 || address.s_addr == INADDR_ANY;
     return strcasecmp(name, "localhost") == 0 || strcmp(name, "[::1]") == 0;
 }
 
 int http_host(HttpHost *out, const char *url, Error *err)
 {
     CURLU *parts = curl_url();
-    char *name = NULL, *path = NULL;
+    char *name = NULL, *path = NULL, *port = NULL;
     bool web = strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0;
     int status = 0;
     if (web && !curl_url_set(parts, CURLUPART_URL, url, 0) && !curl_url_get(parts, CURLUPART_HOST, &name, 0) &&
-        !curl_url_get(parts, CURLUPART_PATH, &path, 0)) {
-        *out = (HttpHost){.loopback = is_loopback(name), .has_path = strcmp(path, "/") != 0};
+        !curl_url_get(parts, CURLUPART_PATH, &path, 0) &&
+        !curl_url_get(parts, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT)) {
+        for (char *at = name; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        *out = (HttpHost){
+            .port = (int)strtol(port, NULL, 10), .loopback = is_loopback(name), .has_path = strcmp(path, "/") != 0};
         snprintf(out->name, sizeof out->name, "%s", name);
     } else {
         // A password or a signature must not reach the message.
@@ -61,6 +65,7 @@ int http_host(HttpHost *out, const char *url, Error *err)
     }
     curl_free(name);
     curl_free(path);
+    curl_free(port);
     curl_url_cleanup(parts);
     return status;
 }
@@ -109,8 +114,11 @@ static void set_route(CURL *curl, const HttpRequest *request, const HttpHost *ho
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, (long)request->follow_redirects);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     // A proxy's loopback is another machine.
-    if (host->loopback)
-        curl_easy_setopt(curl, CURLOPT_NOPROXY, "localhost,127.0.0.1,::1");
+    if (host->loopback) {
+        char direct[sizeof host->name + 32];
+        snprintf(direct, sizeof direct, "localhost,127.0.0.1,::1,%s", host->name);
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, direct);
+    }
     if (request->body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
     if (request->method && strcmp(request->method, "HEAD") == 0)
@@ -192,6 +200,10 @@ int http_send(HttpResponse *response, const HttpRequest *request, Error *err)
     set_callbacks(curl, &transfer);
     CURLcode code = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);
+    long sent_bytes = 0;
+    curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent_bytes);
+    response->sent = sent_bytes > 0;
+    response->broken = code != CURLE_OK;
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
 

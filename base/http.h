@@ -13,6 +13,8 @@ typedef struct {
     Buffer headers; // of the last response, if there were redirects
     Buffer body;
     bool passing; // after a failure: a fault of the network, which another try may not meet
+    bool sent;    // some of the request has left, so the server may have acted on it
+    bool broken;  // the response did not arrive whole
 } HttpResponse;
 
 typedef struct {
@@ -38,7 +40,8 @@ void http_response_free(HttpResponse *response);
 char *http_header(const HttpResponse *response, const char *name);
 
 typedef struct {
-    char name[256];
+    char name[256]; // in lower case
+    int port;
     bool loopback; // it is this machine
     bool has_path; // more than "/" follows it
 } HttpHost;

@@ -33,37 +33,40 @@ static void read_hidden_line(Buffer *out)
     fputc('\n', stderr);
 }
 
-static void read_key(Buffer *out)
+static int read_key(Buffer *out, Error *err)
 {
     if (tcgetattr(STDIN_FILENO, &echoing_terminal) == 0) {
         read_hidden_line(out);
-        return;
+        return 0;
     }
     char bytes[4 * KEY_MAX_BYTES];
-    charset_to_utf8(out, bytes, fread(bytes, 1, sizeof bytes, stdin));
+    return charset_read(out, bytes, fread(bytes, 1, sizeof bytes, stdin), err);
 }
 
-// Without --llm. OpenAI's keys begin with sk-proj-, OpenRouter's with sk-or-, Anthropic's with sk-ant-.
+// Without --llm.
 static const char *service_of(const char *key)
 {
-    bool openai = strstr(key, "OPENAI_API_KEY=") || strstr(key, "sk-proj-") || strstr(key, "sk-or-");
-    return openai && !strstr(key, "sk-ant-") ? "openai" : "anthropic";
+    const char *issuer = key_issuer(key);
+    bool openai = issuer ? strcmp(issuer, ANTHROPIC_HOST) != 0 : strstr(key, "OPENAI_API_KEY=") != NULL;
+    return openai ? "openai" : "anthropic";
 }
 
-static int set_key(const char *service, Error *err)
+// `slot`, if given, is the one server that the key is for.
+static int set_key(const char *service, const char *slot, Error *err)
 {
     Buffer text = {0};
-    read_key(&text);
+    int status = read_key(&text, err);
     if (!service)
         service = service_of(buffer_text(&text));
-    int status = key_store(service, buffer_text(&text), err);
+    if (status == 0)
+        status = key_store(slot ? slot : service, buffer_text(&text), err);
     buffer_free(&text);
     if (status < 0)
         return fail_within(err, "nothing was stored");
     char *path = key_file_path();
-    printf("Stored the %s key in %s\n", service, path);
+    printf("Stored the %s key in %s\n", slot ? slot : service, path);
     free(path);
-    if (env_text(key_variable(service)))
+    if (!slot && env_text(key_variable(service)))
         printf("%s is set, and is used in its place.\n", key_variable(service));
     return 0;
 }
@@ -109,13 +112,19 @@ static int run(const Args *args, Error *err)
                                "run `autoresearch key set` and paste it, or pipe it in");
     if (service && strcmp(service, "none") == 0)
         return fail_usage(err, "--llm none has no key; use anthropic or openai");
-    if (strcmp(action, "set") == 0)
-        return set_key(service, err);
     if (strcmp(action, "check") == 0)
         return check_key(args, err);
-    if (strcmp(action, "clear") == 0)
-        return clear_key(service, err);
-    return fail_usage(err, "the action must be set, check or clear");
+    if (strcmp(action, "set") != 0 && strcmp(action, "clear") != 0)
+        return fail_usage(err, "the action must be set, check or clear");
+
+    const char *url = args_text(args, "base-url", NULL);
+    HttpHost host;
+    if (url && http_host(&host, url, err) < 0)
+        return fail_within(err, "--base-url");
+    char *slot = url ? key_slot(&host) : NULL;
+    int status = strcmp(action, "set") == 0 ? set_key(service, slot, err) : clear_key(slot ? slot : service, err);
+    free(slot);
+    return status;
 }
 
 const Command cmd_key = {
@@ -127,9 +136,11 @@ const Command cmd_key = {
     .details =
         "set reads a key from standard input and stores it in ~/.config/autoresearch-c/keys.json, with mode 0600.\n"
         "check tries the key and the model as `run` would. clear removes the stored keys, or only that of --llm.\n"
+        "With --base-url, set and clear mean the key of that one server, which no other is sent.\n"
         "ANTHROPIC_API_KEY and OPENAI_API_KEY win over stored keys.\n",
     .examples = "autoresearch key set                        # paste an Anthropic key\n"
-                "autoresearch key set --llm openai < key.txt # a key for an OpenAI-style service\n"
+                "autoresearch key set --llm openai < key.txt # a key for OpenAI or OpenRouter\n"
+                "autoresearch key set --base-url https://api.deepseek.com/v1\n"
                 "autoresearch key check --model claude-opus-5-5\n",
     .options = {llm_options},
     .run = run,

@@ -1,13 +1,16 @@
 #include "agent/git.h"
+#include "agent/journal.h"
 #include "agent/layout.h"
 #include "agent/run.h"
 #include "base/daemon.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/llm_options.h"
 #include "cli/run_options.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
+#include "prepare/supply.h"
 #include "report/report.h"
 
 #include <stdlib.h>
@@ -190,14 +193,39 @@ static int run_to_end(const RunOptions *options, const Args *args, int detaching
     return interrupt ? 128 + interrupt : 0;
 }
 
-// Preparing may be a long download, so the wrong folder is noticed first.
-static int prepare_lab(const char *dataset, Error *err)
+static bool tag_has_baseline(const RunOptions *options)
+{
+    char *dir = NULL;
+    Error ignored; // run_open meets the same fault, and reports it
+    if (results_dir_of(&dir, options->protocol.dataset, &ignored) < 0)
+        return false;
+    char *path = xformat("%s/" JOURNAL_FILE, dir);
+    bool has_one = false;
+    if (path_exists(path)) {
+        Journal journal;
+        if (journal_open(&journal, dir, &ignored) == 0) {
+            int tag = journal_find_tag(&journal, options->tag ? options->tag : strrchr(dir, '/') + 1);
+            has_one = tag >= 0 && journal.tags[tag].baseline >= 0;
+        }
+        journal_close(&journal);
+    }
+    free(path);
+    free(dir);
+    return has_one;
+}
+
+// Preparing may be a long download, so the wrong folder is noticed first. A tag stays on the data that it began with,
+// so only a new one asks for more.
+static int prepare_lab(const RunOptions *options, Error *err)
 {
     Repo *repo = NULL;
     if (repo_open(&repo, ".", err) < 0)
         return -1;
     repo_close(repo);
-    return prepare_if_missing(dataset, err);
+    const Protocol *protocol = &options->protocol;
+    if (tag_has_baseline(options))
+        return prepare_if_missing(protocol->dataset, err);
+    return prepare_for_training(protocol->dataset, protocol_tokens_wanted(protocol, &options->hardware), err);
 }
 
 static int run(const Args *args, Error *err)
@@ -216,7 +244,7 @@ static int run(const Args *args, Error *err)
     options.command = buffer_text(&command);
     options.start = buffer_text(&start);
     if (status == 0)
-        status = prepare_lab(options.protocol.dataset, err) < 0 ? -1 : run_to_end(&options, args, detaching, err);
+        status = prepare_lab(&options, err) < 0 ? -1 : run_to_end(&options, args, detaching, err);
     buffer_free(&start);
     buffer_free(&command);
     words_free(&options.launch.slurm_options);

@@ -1,10 +1,12 @@
 #include "cli/night_options.h"
 
+#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 const Option night_options[] = {
     {.name = "dataset", .type = OPTION_TEXT, .value = "NAME", .help = "only this dataset"},
@@ -18,7 +20,10 @@ int night_options_read(Nights *out, const Args *args, Error *err)
     for (int i = 0; i < args->operand_count; i++)
         if (nights_add(out, args->operands[i], err) < 0)
             return -1;
-    if (args->operand_count == 0 && nights_add(out, ".", err) < 0)
+    char *lab = lab_path(".");
+    int status = args->operand_count == 0 ? nights_add(out, lab, err) : 0;
+    free(lab);
+    if (status < 0)
         return -1;
     if (out->problem) {
         Buffer safe = {0};

@@ -7,7 +7,7 @@ const Option run_options[] = {
      0},
     {"max", OPTION_INT, "N", "end once the tag has N experiments, the baseline included", 1, 1e8},
     {"max-hours", OPTION_NUMBER, "HOURS", "end before the tag has run this long, the final check included", 1e-5, 1e6},
-    {"max-dollars", OPTION_NUMBER, "DOLLARS", "end once the LLM has cost the tag this much", 1e-6, 1e9},
+    {"max-dollars", OPTION_NUMBER, "DOLLARS", "end once the LLM has cost the tag this much (default: 20)", 1e-6, 1e9},
     {"judge", OPTION_TEXT, "noise|strict", "keep wins that stand out from the noise (default), or any lower score", 0,
      0},
     {"final-seeds", OPTION_INT, "N", "seeds of the final check on held-out rows: 2 or more, or 0 for none (3)", 0,

@@ -35,14 +35,14 @@ static int rehearse(const KernelSearch *search, const Task *task, Error *err)
     Contest contest = {.task = *task};
     int status = contest_add_incumbent(&contest, search->against, err);
     if (status == 0)
-        status = contests_run(&contest, 1, &(Rules){.rounds = 1, .breadth = 8}, search->venue, err);
+        status = contests_run(&contest, 1, &(Rules){.rounds = 1}, search->venue, err);
     contest_free(&contest);
     return status;
 }
 
 static bool reached_cap(const KernelSearch *search)
 {
-    bool spent = search->max_dollars > 0 && search->usage.dollars >= search->max_dollars;
+    bool spent = llm_capped(search->llm);
     bool late = search->max_hours > 0 && clock_now() - search->started >= 3600 * search->max_hours;
     if (spent || late)
         progress_note("Reached --max-%s", spent ? "dollars" : "hours");
@@ -71,7 +71,7 @@ static int take_reply(KernelSearch *search, KernelQuestion *question, const cJSO
 }
 
 // A turn without a kernel is lost; only a fault that asking again cannot mend ends the search.
-static int bear_failure(KernelQuestion *question, const LlmReply *reply, const Error *why)
+static int bear_failure(KernelQuestion *question, const Llm *llm, const LlmReply *reply, const Error *why)
 {
     if (reply->outcome == LLM_LASTING || reply->outcome == LLM_CANCELLED)
         return -1;
@@ -80,7 +80,7 @@ static int bear_failure(KernelQuestion *question, const LlmReply *reply, const E
     if (reply->outcome == LLM_TOO_LONG)
         question->examples /= 2;
     progress_note("turn %d, no kernel: %s", question->turn + 1, why->message);
-    if (reply->outcome == LLM_OUTAGE)
+    if (reply->outcome == LLM_OUTAGE && !llm_capped(llm))
         clock_sleep(reply->retry_after > 0 ? fmin(reply->retry_after, 20 * OUTAGE_SECONDS) : OUTAGE_SECONDS);
     return 0;
 }
@@ -99,7 +99,7 @@ int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Er
         const cJSON *parent = kernel_prompt_user(&user, &question);
         if (llm_ask(&reply, search->llm, &(LlmRequest){system.data, user.data, NULL}, &why) == 0)
             status = take_reply(search, &question, parent, &reply, err);
-        else if (bear_failure(&question, &reply, &why) < 0)
+        else if (bear_failure(&question, search->llm, &reply, &why) < 0)
             status = fail(err, "%s", why.message);
         llm_usage_add(&search->usage, &reply.usage);
         llm_reply_free(&reply);

@@ -99,7 +99,7 @@ def test_a_redirect_does_not_carry_the_key_away(autoresearch):
 
 def test_an_unknown_model_gets_a_suggestion(autoresearch):
     with LlmServer() as server:
-        done = autoresearch("key", "check", env=server.anthropic_env | {"CLAUDE_MODEL": "claude-sonet-5-5"}, status=1)
+        done = autoresearch("key", "check", env=server.anthropic_env | {"CLAUDE_MODEL": "claude-sonet-5-6"}, status=1)
     assert "unknown or retired" in done.stderr and f"Did you mean {MODEL}?" in done.stderr
 
 

@@ -43,10 +43,19 @@ def test_the_request_has_everything_and_only_what_the_service_takes(lab):
     assert body["system"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
     assert body["output_config"]["effort"] == "low"
     assert body["output_config"]["format"]["schema"]["additionalProperties"] is False
-    assert "authorization" not in server.requests[0].headers
+    headers = server.requests[0].headers
+    assert (headers["authorization"], headers["anthropic-version"]) == (f"Bearer {KEY}", "2026-10-21")
+    assert "x-api-key" not in headers and body["stream"]
     assert proposed(lab, "description") == ["faster", "slower"]
     status = lab.status()
     assert (status["input_tokens"], status["output_tokens"], status["dollars"]) == (20_000, 2_000, pytest.approx(0.06))
+
+
+def test_a_brief_that_is_not_utf8_is_refused(lab):
+    (lab.dir / "program.md").write_bytes("Try “rope” next.\n".encode("cp1252"))
+    with LlmServer([FASTER]) as server:
+        message = run(lab, 2, env=server.anthropic_env, status=1)
+    assert "program.md: line 1: byte 0x93 is not valid UTF-8" in message and not server.prompts
 
 
 def test_a_rejected_proposal_is_repaired_without_training(lab):
@@ -121,7 +130,7 @@ def test_the_request_adapts_to_what_the_server_objects_to(lab):
     objections = ["Use 'max_completion_tokens' instead", "response_format is not supported", "exceeds the context size"]
     with LlmServer([*(Fault(400, text) for text in objections), FASTER]) as server:
         assert "history is now held to" in run(lab, 2, env=server.openai_env)
-    assert set(server.requests[-1].body) == {"model", "messages", "max_completion_tokens"}
+    assert set(server.requests[-1].body) == {"model", "messages", "max_completion_tokens", "stream", "stream_options"}
     assert proposed(lab, "description") == ["faster"]
 
 

@@ -28,7 +28,7 @@ TEST(anthropic_bills_each_kind_of_token_at_its_own_price)
     Llm llm = {.service = &anthropic_service, .model = "claude-haiku-4-5-20251001"};
     assert_float_equal(read_cost(&llm, json, LLM_OK, "ab"), 0.001 + 0.001 + 0.006 + 0.005, 1e-9);
     llm.model = "claude-sonnet-5-9";
-    assert_false(llm_priced(&llm));
+    assert_float_equal(read_cost(&llm, json, LLM_OK, "ab"), (1000 + 6000 + 50000) * 15e-6 + 200 * 75e-6, 1e-9);
 }
 
 TEST(openai_counts_cached_tokens_once)
@@ -36,7 +36,7 @@ TEST(openai_counts_cached_tokens_once)
     const char *json = "{\"choices\": [{\"message\": {\"content\": \"<think>{hm}</think>a\"}}], \"usage\": {"
                        "\"prompt_tokens\": 3000, \"prompt_tokens_details\": {\"cached_tokens\": 2000},"
                        "\"completion_tokens\": 100}}";
-    Llm llm = {.service = &openai_service, .model = "m", .given_price = {2, 10, 1}};
+    Llm llm = {.service = &openai_service, .model = "m", .has_given_price = true, .given_price = {2, 10, 1}};
     assert_float_equal(read_cost(&llm, json, LLM_OK, "a"), 0.002 + 0.002 + 0.001, 1e-9);
 }
 

@@ -1,4 +1,4 @@
-"""A scripted LLM service on loopback, speaking both Anthropic's and OpenAI's protocol.
+"""A scripted LLM service on loopback, speaking Anthropic's protocol and OpenAI's two, whole or streamed.
 
 In a test:
 
@@ -13,14 +13,14 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 KEY = "sk-made-up-0123456789abcdef"
-MODEL = "claude-sonnet-5-5"
+MODEL = "claude-sonnet-5-6"
 INPUT_TOKENS, OUTPUT_TOKENS = 10_000, 1_000  # of every scripted reply: $0.03 at MODEL's prices
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -63,6 +63,18 @@ class CutOff:
 
 
 @dataclass
+class Reply:
+    """A reply with members of its body replaced, such as `usage`, or with its stream disturbed."""
+
+    text: dict | str
+    changes: dict = field(default_factory=dict)
+    whole: bool = False  # one JSON body, also if a stream was asked for
+    events: int | None = None  # the stream ends after this many
+    then: dict | None = None  # and this one
+    pause: float = 0  # seconds after each event
+
+
+@dataclass
 class Request:
     path: str
     headers: dict[str, str]
@@ -71,8 +83,10 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        system = [block["text"] for block in self.body.get("system", [])]
-        return "\n".join(system + [message["content"] for message in self.body["messages"]])
+        body = self.body
+        parts = [body.get("system") or body.get("instructions"), body.get("input")]
+        parts += [message["content"] for message in body.get("messages", [])]
+        return "\n".join(part if isinstance(part, str) else part[0]["text"] for part in parts if part)
 
 
 def anthropic_body(step: object, text: str) -> dict:
@@ -96,12 +110,66 @@ def openai_body(step: object, text: str) -> dict:
     }
 
 
+def responses_body(step: object, text: str) -> dict:
+    part = {"type": "refusal", "refusal": "no"} if isinstance(step, Refusal) else {"type": "output_text", "text": text}
+    return {
+        "status": "incomplete" if isinstance(step, CutOff) else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if isinstance(step, CutOff) else None,
+        "error": None,
+        "output": [{"type": "reasoning", "summary": []}, {"type": "message", "content": [part]}],
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def pieces(text: str) -> list[str]:
+    third = len(text) // 3 + 1
+    return [text[at : at + third] for at in range(0, len(text), third)]
+
+
+def anthropic_events(body: dict) -> Iterator[dict | str]:
+    usage = body["usage"] or {}
+    yield {"type": "message_start", "message": {"content": [], "usage": usage | {"output_tokens": 1}}}
+    for index, block in enumerate(body["content"]):
+        kind = block["type"]
+        yield {"type": "content_block_start", "index": index, "content_block": {"type": kind, kind: ""}}
+        yield {"type": "ping"}
+        for piece in pieces(block[kind]):
+            yield {"type": "content_block_delta", "index": index, "delta": {"type": f"{kind}_delta", kind: piece}}
+        yield {"type": "content_block_stop", "index": index}
+    delta = {"stop_reason": body["stop_reason"], "stop_details": body.get("stop_details")}
+    totals = {"input_tokens": None, "output_tokens": usage.get("output_tokens")}
+    yield {"type": "message_delta", "delta": delta, "usage": totals}
+    yield {"type": "message_stop"}
+
+
+def openai_events(body: dict) -> Iterator[dict | str]:
+    (choice,) = body["choices"]
+    for piece in pieces(choice["message"]["content"] or ""):
+        yield {"choices": [{"delta": {"content": piece}, "finish_reason": None}], "usage": None}
+    yield {"choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}], "usage": None}
+    yield {"choices": [], "usage": body["usage"]}
+    yield "[DONE]"
+
+
+def responses_events(body: dict) -> Iterator[dict | str]:
+    yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
+    yield {"type": f"response.{body['status']}", "response": body}
+
+
+ROUTES = {
+    "/v1/messages": (anthropic_body, anthropic_events),
+    "/v1/chat/completions": (openai_body, openai_events),
+    "/v1/responses": (responses_body, responses_events),
+    "/openai/deployments/m/chat/completions": (openai_body, openai_events),
+}
+
+
 def anthropic_objection(request: Request) -> str | None:
     """What current Claude models answer with 400."""
     body = request.body
-    if request.headers.get("anthropic-version") != "2023-06-01":
+    if request.headers.get("anthropic-version") not in ("2023-06-01", "2026-10-21"):
         return "anthropic-version: header is required"
-    if unknown := set(body) - {"model", "max_tokens", "messages", "system", "output_config"}:
+    if unknown := set(body) - {"model", "max_tokens", "messages", "system", "output_config", "stream", "thinking"}:
         return f"{sorted(unknown)}: not supported"
     if "max_tokens" not in body or body["messages"][-1]["role"] != "user":
         return "max_tokens is required, and the last message must be the user's"
@@ -125,6 +193,20 @@ class Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             pass  # the client was killed or gave up, as some tests intend
 
+    def stream(self, events: list[dict | str], pause: float) -> None:
+        try:
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            for event in events:
+                name = f"event: {event['type']}\r\n" if isinstance(event, dict) and "type" in event else ": wait\r\n"
+                data = event if isinstance(event, str) else json.dumps(event)
+                self.wfile.write(f"{name}data: {data}\r\n\r\n".encode())
+                if self.server.closing.wait(pause):
+                    break
+        except ConnectionError:
+            pass
+
     def fail(self, fault: Fault) -> None:
         error = {"type": ERROR_TYPES.get(fault.status, "api_error"), "message": fault.message}
         if fault.status:
@@ -132,6 +214,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def admitted(self) -> bool:
         sent = self.headers["x-api-key"] or self.headers.get("authorization", "").removeprefix("Bearer ")
+        self.server.keys_seen.add(sent)
         if self.server.key and sent != self.server.key:
             self.fail(Fault(401, f"invalid key {sent}"))
             return False
@@ -143,7 +226,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.server.models is None or self.path.split("?")[0] != "/v1/models":
             self.fail(Fault(404, "no such route"))
         else:
-            self.respond(200, {"data": [{"id": name} for name in self.server.models]})
+            self.respond(200, {"data": [{"id": name, **self.server.listing} for name in self.server.models]})
 
     def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers["content-length"]))
@@ -151,7 +234,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.path, headers, json.loads(data.decode()), time.monotonic())
-        write = {"/v1/messages": anthropic_body, "/v1/chat/completions": openai_body}.get(self.path)
+        write, split = ROUTES.get(self.path.split("?")[0], (None, None))
         if not write or (self.server.models and request.body["model"] not in self.server.models):
             step = Fault(404, f"model: {request.body['model']}")
         elif write is anthropic_body and (objection := anthropic_objection(request)):
@@ -160,15 +243,22 @@ class Handler(BaseHTTPRequestHandler):
             step = self.server.next_step(request)
         if isinstance(step, Fault):
             self.fail(step)
-        else:
-            text = json.dumps(step) if isinstance(step, dict) else getattr(step, "text", step)
-            self.respond(200, write(step, "" if isinstance(step, Refusal) else text))
+            return
+        reply = step if isinstance(step, Reply) else Reply("" if isinstance(step, Refusal) else getattr(step, "text", step))
+        body = write(step, reply.text if isinstance(reply.text, str) else json.dumps(reply.text)) | reply.changes
+        if reply.whole or not request.body.get("stream"):
+            self.respond(200, body)
+            return
+        if write is openai_body and "stream_options" not in request.body:
+            body["usage"] = None
+        self.stream(list(split(body))[: reply.events] + ([reply.then] if reply.then else []), reply.pause)
 
 
 class LlmServer(ThreadingHTTPServer):
     """Answers each request with the next step of `script`, and with `then` once that has run out.
 
-    A step is a dict (sent as JSON), a text, a Fault, a Refusal, a CutOff, or a function from the Request to a step.
+    A step is a dict (sent as JSON), a text, a Reply, a Fault, a Refusal, a CutOff, or a function from the Request to
+    a step. `listing` has more members for each entry of the list of models.
     With `key` None any key passes; with `models` None there is no list of models and any model passes.
     """
 
@@ -181,14 +271,18 @@ class LlmServer(ThreadingHTTPServer):
         key: str | None = KEY,
         models: Iterable[str] | None = (MODEL,),
         port: int = 0,
+        listing: dict | None = None,
+        host: str = "127.0.0.1",
     ) -> None:
-        super().__init__(("127.0.0.1", port), Handler)
+        super().__init__((host, port), Handler)
         self.script = iter(script)
         self.then = then or Fault(400, "the script has run out")
-        self.key, self.models = key, models
+        self.key, self.models, self.listing = key, models, listing or {}
+        self.keys_seen: set[str] = set()
+        self.closing = threading.Event()
         self.requests: list[Request] = []
         self.lock = threading.Lock()
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http://{host}:{self.server_address[1]}"
         self.anthropic_env = {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": KEY}
         self.openai_env = {"OPENAI_BASE_URL": self.url + "/v1", "OPENAI_API_KEY": KEY}
 
@@ -207,6 +301,7 @@ class LlmServer(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *arguments: object) -> None:
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
