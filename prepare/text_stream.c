@@ -31,8 +31,8 @@ int fail_encoding(Error *err, char byte, const char *encoding)
     if (encoding)
         return fail(err, "0x%02x is not valid %s; is that the right --encoding?", (unsigned char)byte, encoding);
     return fail(err,
-                "0x%02x is not valid UTF-8; name the character set with --encoding NAME, such as WINDOWS-1252, GBK or "
-                "SHIFT_JIS, or save the file as UTF-8",
+                "0x%02x is not valid UTF-8; save the file as UTF-8 or, if all the text is in one other character set, "
+                "name it with --encoding NAME, such as WINDOWS-1252, GBK or SHIFT_JIS",
                 (unsigned char)byte);
 }
 
