@@ -16,7 +16,11 @@ SENTENCES = {
 @pytest.mark.parametrize("encoding", SENTENCES)
 def test_a_character_set_is_named(autoresearch, encoding):
     texts = [f"{i} {SENTENCES[encoding]}" for i in range(10, 20)]
-    forms = {"a.jsonl": as_jsonl(texts, ensure_ascii=False), "a.csv": as_csv(texts), "a.txt": "<|endoftext|>".join(texts)}
+    forms = {
+        "a.jsonl": as_jsonl(texts, ensure_ascii=False),
+        "a.csv": as_csv(texts),
+        "a.txt": "<|endoftext|>".join(texts),
+    }
     for name, text in forms.items():
         message = refusal(autoresearch, name, text.encode(encoding))
         assert f"{name}: " in message and "--encoding" in message
