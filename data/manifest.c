@@ -9,7 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MANIFEST_VERSION = 1, MANIFEST_MAX_BYTES = 64 << 20 };
+bool recipes_equal(const Recipe *a, const Recipe *b)
+{
+    return strcmp(a->source, b->source) == 0 && strcmp(a->column, b->column) == 0 &&
+           strcmp(a->encoding, b->encoding) == 0 && strcmp(a->splits, b->splits) == 0 && a->vocab == b->vocab &&
+           a->split_long == b->split_long && a->least_score == b->least_score;
+}
 
 bool recipe_is_of_documents(const Recipe *recipe)
 {
@@ -66,6 +71,9 @@ static int from_json(Manifest *out, const cJSON *root, Error *err)
         return fail(err, "format version %g; this program reads version %d", version, MANIFEST_VERSION);
     snprintf(out->recipe.source, sizeof out->recipe.source, "%s", json_string(root, "source", ""));
     snprintf(out->recipe.column, sizeof out->recipe.column, "%s", json_string(root, "column", ""));
+    snprintf(out->recipe.encoding, sizeof out->recipe.encoding, "%s", json_string(root, "encoding", ""));
+    snprintf(out->recipe.splits, sizeof out->recipe.splits, "%s", json_string(root, "splits", ""));
+    out->recipe.least_score = (int)json_count(root, "least_score", INT32_MAX, 0);
     snprintf(out->commit, sizeof out->commit, "%s", json_string(root, "commit", ""));
     out->complete = json_bool(root, "complete", false);
     int64_t vocab = 0, split_long = 0;
@@ -120,6 +128,9 @@ int manifest_save(const Manifest *manifest, const char *dir, const char *file, E
     cJSON_AddStringToObject(root, "source", manifest->recipe.source);
     cJSON_AddStringToObject(root, "commit", manifest->commit);
     cJSON_AddStringToObject(root, "column", manifest->recipe.column);
+    cJSON_AddStringToObject(root, "encoding", manifest->recipe.encoding);
+    cJSON_AddStringToObject(root, "splits", manifest->recipe.splits);
+    cJSON_AddNumberToObject(root, "least_score", manifest->recipe.least_score);
     cJSON_AddNumberToObject(root, "vocab", manifest->recipe.vocab);
     cJSON_AddNumberToObject(root, "split_long", manifest->recipe.split_long);
     cJSON_AddBoolToObject(root, "complete", manifest->complete);

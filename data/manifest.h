@@ -9,6 +9,8 @@
 #define MANIFEST_FILE "manifest.json"
 #define DOCUMENTS_SOURCE "documents " // and their hash
 
+enum { MANIFEST_VERSION = 1, MANIFEST_MAX_BYTES = 64 << 20 };
+
 // A document's place in a source of many files.
 typedef struct {
     int64_t file, document;
@@ -25,8 +27,10 @@ typedef struct {
 // What decides a dataset's contents, apart from how many shards it has.
 typedef struct {
     char source[1024]; // the hub's repository and the choice of files in it, or a hash of the user's documents
-    char column[256];
+    char column[256], encoding[64];
+    char splits[65]; // what tells its splits from those where the source's first documents are the scored ones
     int vocab, split_long;
+    int least_score; // of the rows that a named dataset's filter keeps; 0 for FIRST_LEAST_SCORE, or with no filter
 } Recipe;
 
 typedef struct {
@@ -39,6 +43,7 @@ typedef struct {
     size_t shard_count;
 } Manifest;
 
+bool recipes_equal(const Recipe *a, const Recipe *b);
 // Whether its source is a hash of documents, as for --from and the sample, and not a repository.
 bool recipe_is_of_documents(const Recipe *recipe);
 

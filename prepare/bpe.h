@@ -12,6 +12,7 @@
 typedef struct {
     int threads;
     int64_t characters;
+    int64_t fewer; // set it to stop this many characters short of BPE_CHARACTERS
     PieceTable tables[MAX_THREADS];
 } PieceCounts;
 

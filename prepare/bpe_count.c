@@ -43,7 +43,7 @@ static int count_run(void *context, size_t index, int worker, Error *err)
 int piece_counts_add(PieceCounts *counts, const Corpus *corpus, Documents documents, Error *err)
 {
     size_t taken = 0;
-    while (taken < documents.count && counts->characters < BPE_CHARACTERS)
+    while (taken < documents.count && counts->characters + counts->fewer < BPE_CHARACTERS)
         counts->characters += documents.items[taken++].sample_characters;
     documents.count = taken;
     Documents *runs = NULL;

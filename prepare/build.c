@@ -1,14 +1,11 @@
 #include "prepare/build.h"
 
 #include "base/memory.h"
-#include "base/text.h"
+#include "prepare/store.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define DRAFT_FILE "draft.json"
 
 int build_open(Build *out, const PrepareOptions *options, Error *err)
 {
@@ -17,9 +14,7 @@ int build_open(Build *out, const PrepareOptions *options, Error *err)
     if (dataset_dir(&out->dir, options->name, err) < 0 || dir_make(out->dir, err) < 0)
         return -1;
     out->corpus = (Corpus){.dir = out->dir, .threads = out->threads};
-    char *path = xformat("%s/lock", out->dir);
-    out->lock = open_locked(path, err);
-    free(path);
+    out->lock = store_lock(out->dir, err);
     return out->lock < 0 ? -1 : 0;
 }
 
@@ -36,10 +31,9 @@ Manifest build_earlier(const char *dir, const PrepareOptions *options)
     return earlier;
 }
 
-bool recipes_equal(const Recipe *a, const Recipe *b)
+bool may_replace(const PrepareOptions *options)
 {
-    return strcmp(a->source, b->source) == 0 && strcmp(a->column, b->column) == 0 && a->vocab == b->vocab &&
-           a->split_long == b->split_long;
+    return options->replace || options->rebuild;
 }
 
 typedef struct {
@@ -83,21 +77,40 @@ static void start_writer(Build *build)
     build->writer = shard_writer_new(build->dir, build->tokenizer, build->manifest.recipe.split_long, build->threads);
 }
 
-void build_resume(Build *build, const Recipe *recipe)
+// A draft that a replacement left behind is not carried on unasked.
+static bool can_resume(Build *build, const char *file, const Recipe *recipe, const Manifest *current)
 {
-    const char *const files[] = {DRAFT_FILE, MANIFEST_FILE};
     Error ignored;
-    for (size_t i = 0; i < COUNT_OF(files) && !build->options->rebuild; i++) {
-        if (manifest_load(&build->manifest, build->dir, files[i], &ignored) == 0 &&
-            recipes_equal(&build->manifest.recipe, recipe) &&
-            manifest_open_tokenizer(&build->tokenizer, &build->manifest, build->dir, &ignored) == 0) {
-            drop_damaged_shards(build);
-            start_writer(build);
-            return;
-        }
-        manifest_free(&build->manifest);
+    return manifest_load(&build->manifest, build->dir, file, &ignored) == 0 &&
+           recipes_equal(&build->manifest.recipe, recipe) &&
+           (!current || may_replace(build->options) || store_manifests_agree(&build->manifest, current)) &&
+           manifest_open_tokenizer(&build->tokenizer, &build->manifest, build->dir, &ignored) == 0;
+}
+
+int build_resume(Build *build, const Recipe *recipe, Error *err)
+{
+    const PrepareOptions *options = build->options;
+    if (!may_replace(options) && store_check_recipe(options->name, build->dir, recipe, err) < 0)
+        return -1;
+    const char *const files[] = {DRAFT_FILE, MANIFEST_FILE};
+    Manifest current = {0};
+    Error ignored;
+    bool has_one = !options->rebuild && manifest_load(&current, build->dir, MANIFEST_FILE, &ignored) == 0 &&
+                   recipes_equal(&current.recipe, recipe);
+    for (size_t i = 0; i < COUNT_OF(files) && !options->rebuild && !build->tokenizer; i++)
+        if (!can_resume(build, files[i], recipe, has_one ? &current : NULL))
+            manifest_free(&build->manifest);
+    if (build->tokenizer) {
+        drop_damaged_shards(build);
+        start_writer(build);
+    } else if (has_one) { // its tokenizer is damaged, and is trained again on the same text
+        build->manifest = (Manifest){.recipe = *recipe, .tokenizer_characters = current.tokenizer_characters};
+        memcpy(build->manifest.commit, current.commit, sizeof current.commit);
+    } else {
+        build->manifest = (Manifest){.recipe = *recipe};
     }
-    build->manifest = (Manifest){.recipe = *recipe};
+    manifest_free(&current);
+    return 0;
 }
 
 int build_tokenizer(Build *build, PieceCounts *counts, Error *err)
@@ -134,49 +147,9 @@ int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, E
     return manifest_save(&build->manifest, build->dir, DRAFT_FILE, err);
 }
 
-static bool is_in_use(const Build *build, const char *path)
-{
-    bool used = false;
-    for (size_t i = 0; i <= build->manifest.shard_count && !used; i++) {
-        char *own = i ? manifest_shard_path(&build->manifest.shards[i - 1], build->dir)
-                      : manifest_tokenizer_path(&build->manifest, build->dir);
-        used = strcmp(own, path) == 0;
-        free(own);
-    }
-    return used;
-}
-
-static void remove_unused(const Build *build)
-{
-    DIR *folder = opendir(build->dir);
-    for (const struct dirent *entry = NULL; folder && (entry = readdir(folder));) {
-        const char *name = entry->d_name;
-        char *path = xformat("%s/%s", build->dir, name);
-        bool ours = text_ends_with(name, ".bin") || text_ends_with(name, ".tmp") ||
-                    text_starts_with(name, "tokenizer-") || strcmp(name, DRAFT_FILE) == 0;
-        if (ours && !is_in_use(build, path))
-            unlink(path);
-        free(path);
-    }
-    if (folder)
-        closedir(folder);
-}
-
 int build_finish(Build *build, Error *err)
 {
-    Manifest old;
-    Error ignored;
-    bool had_one = manifest_load(&old, build->dir, MANIFEST_FILE, &ignored) == 0;
-    bool replaced = had_one && (!recipes_equal(&old.recipe, &build->manifest.recipe) ||
-                                strcmp(old.tokenizer.hex, build->manifest.tokenizer.hex) != 0);
-    manifest_free(&old);
-    if (manifest_save(&build->manifest, build->dir, MANIFEST_FILE, err) < 0)
-        return -1;
-    if (replaced)
-        progress_note("this replaces a different dataset named %s; scores on the two do not compare",
-                      build->options->name);
-    remove_unused(build);
-    return 0;
+    return store_commit(build->options->name, build->dir, &build->manifest, may_replace(build->options), err);
 }
 
 void build_close(Build *build)

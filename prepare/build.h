@@ -4,7 +4,6 @@
 
 #include "prepare/bpe.h"
 #include "prepare/files.h"
-#include "prepare/lock.h"
 #include "prepare/prepare.h"
 #include "prepare/shard_writer.h"
 
@@ -16,24 +15,26 @@ typedef struct {
     Tokenizer *tokenizer; // NULL until it is trained or taken over
     ShardWriter *writer;  // there with the tokenizer
     Corpus corpus;
+    bool optional; // the caller can do without it, so a hub that does not answer is not waited for
 } Build;
 
 // Waits for any other process that is preparing this dataset. Release *out with build_close, also on failure.
 int build_open(Build *out, const PrepareOptions *options, Error *err);
 // The manifest if there is one, else the draft, else an empty one.
 Manifest build_earlier(const char *dir, const PrepareOptions *options);
-bool recipes_equal(const Recipe *a, const Recipe *b);
+bool may_replace(const PrepareOptions *options);
 // Takes over the sound files of an earlier call with this recipe. A damaged shard goes, with those after it in its
-// split.
-void build_resume(Build *build, const Recipe *recipe);
+// split. Fails if there is a dataset of another recipe, which may not be replaced.
+int build_resume(Build *build, const Recipe *recipe, Error *err);
 int build_tokenizer(Build *build, PieceCounts *counts, Error *err);
 // Ends the writer's shard.
 int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, Error *err);
-// Makes the dataset ready, and then removes the files that it does not use.
+// Makes the dataset ready, as store_commit does.
 int build_finish(Build *build, Error *err);
 void build_close(Build *build);
 
-// Splits and writes the documents of --from, or of sample_read, that are in the corpus.
+// Each of these ends with build_finish. The first splits and writes the documents of --from, or of sample_read, that
+// are in the corpus.
 int build_from_corpus(Build *build, Error *err);
 int sample_read(Corpus *corpus, Error *err);
 void sample_forecast(Forecast *out);

@@ -6,6 +6,8 @@
 #define SAMPLE_DATASET "sample"
 #define CONVERTED_REVISION "refs/convert/parquet" // the hub's own Parquet copy of a dataset
 
+enum { FIRST_LEAST_SCORE = 3 }; // the filter of a stored dataset whose manifest names none
+
 typedef struct {
     const char *name, *about;
     const char *repo; // on Hugging Face; NULL for the sample

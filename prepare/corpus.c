@@ -97,7 +97,6 @@ void corpus_take(Corpus *corpus, Sink *sink)
     }
     corpus->counts.files += sink->counts.files;
     corpus->counts.binary_files += sink->counts.binary_files;
-    corpus->counts.legacy_files += sink->counts.legacy_files;
     corpus->counts.empty_documents += sink->counts.empty_documents;
     *sink = (Sink){0};
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "data/manifest.h"
 #include "prepare/catalogue.h"
+#include "prepare/store.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -71,7 +72,6 @@ static void print_dataset_json(const Prepared *dataset)
     }
     cJSON_AddNumberToObject(root, "files", (double)dataset->counts->files);
     cJSON_AddNumberToObject(root, "skipped_binary_files", (double)dataset->counts->binary_files);
-    cJSON_AddNumberToObject(root, "windows_1252_files", (double)dataset->counts->legacy_files);
     cJSON_AddNumberToObject(root, "skipped_empty_documents", (double)dataset->counts->empty_documents);
     cJSON_AddNumberToObject(root, "dropped_duplicates", (double)dataset->counts->duplicates);
     cJSON_AddNumberToObject(root, "seconds", (double)(int64_t)(1000 * dataset->seconds) / 1000);
@@ -95,9 +95,8 @@ static void print_dataset(const Prepared *dataset)
                totals.documents, size_text(totals.bytes).text, totals.tokens);
     }
     print_count("binary files skipped", dataset->counts->binary_files);
-    print_count("files that are not UTF-8, read as Windows-1252", dataset->counts->legacy_files);
     print_count("empty documents skipped", dataset->counts->empty_documents);
-    print_count("duplicates of validation and held-out documents dropped", dataset->counts->duplicates);
+    print_count("exact and near copies of validation and held-out documents dropped", dataset->counts->duplicates);
     char *dir = printable(dataset->dir);
     printf("%s is ready in %s, with a vocabulary of %d (%.1f s)\n", dataset->name, dir, dataset->vocab,
            dataset->seconds);
@@ -153,6 +152,25 @@ void describe_forecast(const char *name, const Forecast *forecast, bool json)
     cJSON_Delete(root);
 }
 
+static void list_versions(cJSON *list, const char *dir, const Manifest *current, bool json)
+{
+    Versions earlier = versions_load(dir);
+    for (size_t i = 0; i < earlier.count; i++) {
+        Digest hash = manifest_hash(&earlier.items[i]);
+        int64_t tokens = totals_of(&earlier.items[i], SPLIT_TRAIN).tokens, bytes = store_bytes_of(current, earlier, i);
+        cJSON *object = cJSON_CreateObject();
+        cJSON_AddStringToObject(object, "hash", hash.hex);
+        cJSON_AddNumberToObject(object, "train_tokens", (double)tokens);
+        cJSON_AddNumberToObject(object, "own_bytes", (double)bytes);
+        cJSON_AddItemToArray(list, object);
+        char state[32];
+        snprintf(state, sizeof state, "%.1fM tokens", (double)tokens / 1e6);
+        if (!json)
+            printf("  %-18.12s %-15s an earlier version; --forget frees %s\n", hash.hex, state, size_text(bytes).text);
+    }
+    versions_free(&earlier);
+}
+
 static void list_one(cJSON *list, const char *name, const char *about, const char *repo, bool json)
 {
     char *dir = NULL, state[32] = "-";
@@ -172,6 +190,10 @@ static void list_one(cJSON *list, const char *name, const char *about, const cha
         snprintf(state, sizeof state, "%.1fM tokens", (double)tokens / 1e6);
     if (!json)
         printf("%-20s %-15s %s\n", name, state, about);
+    if (prepared) {
+        cJSON_AddStringToObject(object, "hash", manifest_hash(&manifest).hex);
+        list_versions(cJSON_AddArrayToObject(object, "earlier_versions"), dir, &manifest, json);
+    }
     manifest_free(&manifest);
     free(dir);
 }

@@ -3,70 +3,29 @@
 #include "prepare/build.h"
 
 #include "base/random.h"
+#include "prepare/splits.h"
 
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
-enum {
-    SCORED_SHARE = 20,            // validation takes one distinct document in this many, and so does the held-out split
-    MAX_SCORED_BYTES = 128 << 20, // which is more than one evaluation of 21M tokens reads
-    MAX_SHARD_TEXT_BYTES = 512 << 20,
-};
+enum { MAX_SHARD_TEXT_BYTES = 512 << 20 };
 
-static int by_hash(const void *left, const void *right)
+static Digest digest_of(const Documents *lists, size_t count)
 {
-    const Document *a = left, *b = right;
-    return a->hash != b->hash ? (a->hash > b->hash) - (a->hash < b->hash) : (a->size > b->size) - (a->size < b->size);
-}
-
-static size_t count_distinct(Documents sorted)
-{
-    size_t distinct = 0;
-    for (size_t i = 0; i < sorted.count; i++)
-        distinct += i == 0 || sorted.items[i].hash != sorted.items[i - 1].hash;
-    return distinct;
-}
-
-// Takes up to `wanted` distinct documents off the front of `rest`, and drops their other copies.
-static Documents take_scored(Documents *rest, size_t wanted, ReadCounts *counts)
-{
-    Documents taken = {rest->items, 0};
-    for (int64_t bytes = 0; rest->count > 0; rest->items++, rest->count--) {
-        if (taken.count && rest->items->hash == taken.items[taken.count - 1].hash) {
-            counts->duplicates++;
-            continue;
-        }
-        if (taken.count == wanted || bytes >= MAX_SCORED_BYTES)
-            break;
-        bytes += rest->items->size;
-        taken.items[taken.count++] = *rest->items;
+    Sha256 hash = sha256_begin();
+    for (const Documents *list = lists; list < lists + count; list++) {
+        if (list > lists)
+            sha256_add(&hash, &list->count, sizeof list->count);
+        for (size_t i = 0; i < list->count; i++)
+            sha256_add(&hash, &list->items[i].hash, sizeof list->items[i].hash);
     }
-    return taken;
-}
-
-static int make_splits(Documents splits[SPLIT_COUNT], Corpus *corpus, Error *err)
-{
-    Documents rest = corpus->documents;
-    size_t distinct = count_distinct(rest), wanted = distinct < SCORED_SHARE ? 1 : distinct / SCORED_SHARE;
-    if (distinct < SPLIT_COUNT)
-        return fail(err,
-                    "the corpus has %zu distinct document%s; it needs at least 3, for training, validation and "
-                    "held-out scores",
-                    distinct, distinct == 1 ? "" : "s");
-    splits[SPLIT_VAL] = take_scored(&rest, wanted, &corpus->counts);
-    splits[SPLIT_HELDOUT] = take_scored(&rest, wanted, &corpus->counts);
-    random_shuffle(&(Random){1}, rest.items, rest.count, sizeof *rest.items); // or copies would follow one another
-    splits[SPLIT_TRAIN] = rest;
-    return 0;
+    return sha256_end(&hash);
 }
 
 static Recipe recipe_of(Documents sorted, const PrepareOptions *options)
 {
-    Sha256 hash = sha256_begin();
-    for (size_t i = 0; i < sorted.count; i++)
-        sha256_add(&hash, &sorted.items[i].hash, sizeof sorted.items[i].hash);
     Recipe recipe = {.vocab = options->vocab ? options->vocab : DEFAULT_VOCAB, .split_long = options->split_long};
-    snprintf(recipe.source, sizeof recipe.source, "documents %s", sha256_end(&hash).hex);
+    snprintf(recipe.source, sizeof recipe.source, DOCUMENTS_SOURCE "%s", digest_of(&sorted, 1).hex);
     return recipe;
 }
 
@@ -103,28 +62,52 @@ static int write_split(Build *build, Split split, Documents rest, Progress *prog
     return 0;
 }
 
+// Whether the dataset is there and sound, and differs from the recipe only in how its splits were chosen.
+static bool has_other_splits(const Build *build, Recipe recipe)
+{
+    const PrepareOptions *options = build->options;
+    Manifest stored = build_earlier(build->dir, options);
+    bool other = strcmp(stored.recipe.splits, recipe.splits) != 0;
+    memcpy(recipe.splits, stored.recipe.splits, sizeof recipe.splits);
+    Dataset *dataset = NULL;
+    Error ignored;
+    other = other && recipes_equal(&stored.recipe, &recipe) &&
+            (size_t)options->shards <= manifest_count(&stored, SPLIT_TRAIN) &&
+            dataset_open(&dataset, options->name, &ignored) == 0;
+    dataset_close(dataset);
+    manifest_free(&stored);
+    return other;
+}
+
 int build_from_corpus(Build *build, Error *err)
 {
-    Documents all = build->corpus.documents, splits[SPLIT_COUNT];
+    Documents all = build->corpus.documents;
     for (size_t i = 0; i < all.count; i++)
         all.items[i].starts_group = false;
-    qsort(all.items, all.count, sizeof *all.items, by_hash);
+    size_t distinct = documents_sort(all);
     Recipe recipe = recipe_of(all, build->options);
-    int64_t bytes = documents_bytes(all);
-    if (make_splits(splits, &build->corpus, err) < 0)
+    Splits splits;
+    if (splits_make(&splits, &build->corpus, all, distinct < SCORED_SHARE ? 1 : distinct / SCORED_SHARE, err) < 0)
         return -1;
-    build_resume(build, &recipe);
-    if (!build->tokenizer && train_tokenizer(build, splits[SPLIT_TRAIN], err) < 0)
+    if (!splits.plain)
+        memcpy(recipe.splits, digest_of(splits.of, SPLIT_COUNT).hex, sizeof recipe.splits);
+    if (!may_replace(build->options) && has_other_splits(build, recipe)) {
+        progress_note("%s stays as it is, but its splits were not chosen to keep near copies of scored text out of "
+                      "training; add --replace to make them so",
+                      build->options->name);
+        return 0;
+    }
+    build->corpus.counts.duplicates = splits.dropped;
+    Documents training = splits.of[SPLIT_TRAIN];
+    // In the order of hashes, copies would follow one another.
+    random_shuffle(&(Random){1}, training.items, training.count, sizeof *training.items);
+    if (build_resume(build, &recipe, err) < 0 || (!build->tokenizer && train_tokenizer(build, training, err) < 0))
         return -1;
-    Progress progress = progress_begin("encoding", bytes);
+    all.count -= (size_t)splits.dropped;
+    Progress progress = progress_begin("encoding", documents_bytes(all));
     int status = 0;
     for (Split split = 0; split < SPLIT_COUNT && status == 0; split++)
-        status = write_split(build, split, splits[split], &progress, err);
+        status = write_split(build, split, splits.of[split], &progress, err);
     progress_end(&progress);
-    double overlong = shard_writer_overlong_share(build->writer);
-    if (status == 0 && overlong > 0.3 && !recipe.split_long)
-        progress_note("%.0f%% of the tokens lie past the first 2,048 of their document, where no row of that length "
-                      "reaches; --split-long 2048 keeps them",
-                      100 * overlong);
-    return status;
+    return status < 0 ? -1 : build_finish(build, err);
 }

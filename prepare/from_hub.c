@@ -1,19 +1,32 @@
 // A hub's dataset, in the hub's order, so that more shards can always be added after those that are there.
-// One file at a time is held in the corpus.
+// One file at a time is held in the corpus. A named dataset stays as published; in any other, the scored documents are
+// chosen from the first files, and they and their copies are left out of every training shard.
 #include "prepare/build.h"
 
 #include "base/memory.h"
 #include "prepare/download.h"
 #include "prepare/hub_source.h"
+#include "prepare/scored_text.h"
+#include "prepare/splits.h"
+#include "prepare/store.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    MAX_POOL_BYTES = 1 << 30, // no more files are read to choose the scored documents from, past this much text
+    POOL_PER_SCORED = 8,
+};
 
 typedef struct {
     Build *build;
     HubSource source;
     char **paths;   // of the files that are on this machine
     int64_t loaded; // the file in the corpus, or -1
+    bool shown;     // the user has seen the column and a sample
+    Corpus chosen;  // the validation documents and then the held-out ones, if this call chose them
+    size_t chosen_for_val;
+    Guard guard; // if it is open, training documents pass through it
 } Feed;
 
 static int fetch_files(Feed *feed, size_t first, size_t end, Error *err)
@@ -39,25 +52,35 @@ static int fetch_files(Feed *feed, size_t first, size_t end, Error *err)
     return status;
 }
 
-// If the file has to be fetched, so are those after it that `documents_wanted` will need.
-static int load_file(Feed *feed, int64_t index, int64_t documents_wanted, Error *err)
+// Appends its documents to the corpus. If it has to be fetched, so are the files after it that `documents_wanted` will
+// need.
+static int read_file(Feed *feed, int64_t index, int64_t documents_wanted, Error *err)
 {
-    if (feed->loaded == index)
-        return 0;
     bool certain = false;
     const HubSource *source = &feed->source;
     if (!feed->paths[index] &&
         fetch_files(feed, (size_t)index, hub_source_reach(source, (size_t)index, documents_wanted, &certain), err) < 0)
         return -1;
-    corpus_clear(&feed->build->corpus);
     InputFile input = {feed->paths[index], source->repo.files[index].size, false};
     ReadOptions options = {.column = source->recipe.column[0] ? source->recipe.column : NULL,
-                           .filter = source->entry.filter};
+                           .encoding = source->recipe.encoding[0] ? source->recipe.encoding : NULL,
+                           .filter = source->entry.filter,
+                           .published = source->published,
+                           .quiet = feed->shown};
     Progress progress = progress_begin("reading", input.size);
     int status = input_files_read(&feed->build->corpus, (InputFiles){&input, 1}, &options, &progress, err);
     progress_end(&progress);
-    feed->loaded = index;
+    feed->shown = true;
     return status;
+}
+
+static int load_file(Feed *feed, int64_t index, int64_t documents_wanted, Error *err)
+{
+    if (feed->loaded == index)
+        return 0;
+    corpus_clear(&feed->build->corpus);
+    feed->loaded = index;
+    return read_file(feed, index, documents_wanted, err);
 }
 
 // A walk along the dataset's documents.
@@ -83,6 +106,8 @@ static int walk_next(Documents *out, Feed *feed, Walk *walk, Error *err)
         }
         walk->place = taken == rest ? (SourcePlace){walk->place.file + 1, 0}
                                     : (SourcePlace){walk->place.file, walk->place.document + taken};
+        if (out->count && feed->guard.overlap && guard_filter(out, &feed->guard, &feed->build->corpus, err) < 0)
+            return -1;
     }
     return 0;
 }
@@ -104,20 +129,23 @@ static int no_documents(const Feed *feed, Split split, Error *err)
 
 static int train_tokenizer(Feed *feed, SourcePlace start, Error *err)
 {
-    PieceCounts counts = {.threads = feed->build->threads};
-    Walk walk = walk_shards(feed, start, (int64_t)feed->source.shards);
+    int64_t before = feed->build->manifest.tokenizer_characters;
+    PieceCounts counts = {.threads = feed->build->threads, .fewer = before ? BPE_CHARACTERS - before : 0};
+    size_t shards = before || feed->source.shards < TOKENIZER_SHARDS ? feed->source.shards : TOKENIZER_SHARDS;
+    Walk walk = walk_shards(feed, start, (int64_t)shards);
     Documents documents = {0};
-    int status = 0;
-    while (status == 0 && counts.characters < BPE_CHARACTERS &&
+    int status = feed->chosen_for_val ? guard_open(&feed->guard, &feed->chosen, feed->chosen.documents, err) : 0;
+    while (status == 0 && counts.characters + counts.fewer < BPE_CHARACTERS &&
            (status = walk_next(&documents, feed, &walk, err)) == 0 && documents.count)
         status = piece_counts_add(&counts, &feed->build->corpus, documents, err);
     if (status == 0)
         status = counts.characters ? build_tokenizer(feed->build, &counts, err) : no_documents(feed, SPLIT_TRAIN, err);
     if (status == 0 && feed->source.entry.val_file && counts.characters < BPE_CHARACTERS &&
-        feed->source.shards < DEFAULT_SHARDS)
+        feed->source.shards < TOKENIZER_SHARDS)
         progress_note("the tokenizer saw less text than the original's does with its default of %d shards, so scores "
                       "will differ from published ones; --rebuild --shards %d gives that tokenizer",
-                      DEFAULT_SHARDS, DEFAULT_SHARDS);
+                      TOKENIZER_SHARDS, TOKENIZER_SHARDS);
+    guard_close(&feed->guard);
     piece_counts_free(&counts);
     return status;
 }
@@ -145,6 +173,74 @@ static SourcePlace place_after(const Manifest *manifest, Split split, SourcePlac
     return otherwise;
 }
 
+// Each starts a group, which is how scored_text_read knows where it begins once --split-long has cut it.
+static int keep_chosen(Feed *feed, const Splits *splits, Error *err)
+{
+    Sink sink = {.corpus = &feed->chosen};
+    Buffer scratch = {0};
+    int status = 0;
+    for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++) {
+        for (size_t i = 0; i < splits->of[split].count && status == 0; i++) {
+            const Document *document = &splits->of[split].items[i];
+            const char *text = NULL;
+            sink.new_group = true;
+            if ((status = corpus_text(&text, &feed->build->corpus, document, &scratch, err)) == 0)
+                status = sink_add(&sink, text, document->size, err);
+        }
+    }
+    corpus_take(&feed->chosen, &sink);
+    feed->chosen_for_val = splits->of[SPLIT_VAL].count;
+    buffer_free(&scratch);
+    return status;
+}
+
+// From the first file, which is loaded, and as many more as hold the scored splits and one training shard.
+static int choose_scored(Feed *feed, int64_t scored, Error *err)
+{
+    const Corpus *corpus = &feed->build->corpus;
+    int64_t lacking = 0, file = 1;
+    while ((lacking = 2 * scored + SHARD_DOCUMENTS - (int64_t)corpus->documents.count) > 0 &&
+           file < (int64_t)feed->source.repo.count && documents_bytes(corpus->documents) < MAX_POOL_BYTES) {
+        feed->loaded = -1;
+        if (read_file(feed, file++, lacking, err) < 0)
+            return -1;
+    }
+    Documents pool = {xcalloc(corpus->documents.count, sizeof *pool.items), corpus->documents.count};
+    for (size_t i = 0; i < pool.count; i++)
+        pool.items[i] = corpus->documents.items[i];
+    size_t distinct = documents_sort(pool), wanted = distinct / SCORED_SHARE;
+    if (file < (int64_t)feed->source.repo.count)
+        wanted = (size_t)scored < distinct / POOL_PER_SCORED ? (size_t)scored : distinct / POOL_PER_SCORED;
+    Splits splits;
+    int status = splits_make(&splits, corpus, pool, wanted ? wanted : 1, err) < 0
+                     ? fail_within(err, "%s", feed->source.entry.repo)
+                     : keep_chosen(feed, &splits, err);
+    free(pool.items);
+    return status;
+}
+
+static int write_chosen(Feed *feed, Split split, Error *err)
+{
+    Documents all = feed->chosen.documents, val = {all.items, feed->chosen_for_val};
+    Documents documents = split == SPLIT_VAL ? val : (Documents){all.items + val.count, all.count - val.count};
+    Progress progress = progress_begin("encoding", documents_bytes(documents));
+    int status = shard_writer_add(feed->build->writer, &feed->chosen, documents, &progress, err);
+    progress_end(&progress);
+    return status < 0 ? -1 : build_end_shard(feed->build, split, true, (SourcePlace){0}, err);
+}
+
+// From the shards, so that it guards what is really scored, whenever that was chosen.
+static int open_guard(Feed *feed, Error *err)
+{
+    const Build *build = feed->build;
+    corpus_clear(&feed->chosen);
+    int status = scored_text_read(&feed->chosen, &build->manifest, build->tokenizer, build->dir, err) < 0
+                     ? -1
+                     : guard_open(&feed->guard, &feed->chosen, feed->chosen.documents, err);
+    corpus_clear(&feed->chosen);
+    return status;
+}
+
 // Where each split starts, and for the scored ones where it ends.
 static int find_splits(Walk walks[SPLIT_COUNT], Feed *feed, Error *err)
 {
@@ -167,6 +263,8 @@ static int find_splits(Walk walks[SPLIT_COUNT], Feed *feed, Error *err)
         return -1;
     Walk walk = {.end_file = (int64_t)source->repo.count};
     int64_t scored = hub_source_scored_documents(source, (int64_t)feed->build->corpus.documents.count);
+    if (source->recipe.splits[0])
+        return choose_scored(feed, scored, err);
     for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++) {
         walk.left = scored;
         walks[split] = walk;
@@ -191,7 +289,7 @@ static int write_training_shards(Feed *feed, SourcePlace place, Error *err)
         if (feed->source.entry.val_file && manifest_count(made, SPLIT_TRAIN) == done)
             return fail(err, "%s has no documents", feed->paths[place.file]);
         place = walk.place;
-        if (feed->source.shards > 1)
+        if (feed->source.shards > 1 && manifest_count(made, SPLIT_TRAIN) > done)
             progress_note("shard %zu of %zu is ready", done + 1, feed->source.shards);
     }
     made->complete = place.file == files && !feed->source.offline;
@@ -206,13 +304,16 @@ static int write_splits(Feed *feed, Error *err)
         (!feed->build->tokenizer && train_tokenizer(feed, walks[SPLIT_TRAIN].place, err) < 0))
         return -1;
     for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++)
-        if (!manifest_count(made, split) && write_shard(feed, split, &walks[split], err) < 0)
+        if (!manifest_count(made, split) &&
+            (feed->chosen_for_val ? write_chosen(feed, split, err) : write_shard(feed, split, &walks[split], err)) < 0)
             return -1;
     if (!manifest_count(made, SPLIT_VAL))
         return no_documents(feed, SPLIT_VAL, err);
     if (!manifest_count(made, SPLIT_HELDOUT) && feed->source.entry.heldout_file)
         progress_note("%s is not to be had, so there are no held-out rows for final scores",
                       feed->source.entry.heldout_file);
+    if (!feed->source.published && open_guard(feed, err) < 0)
+        return -1;
     return write_training_shards(feed, walks[SPLIT_TRAIN].place, err);
 }
 
@@ -224,7 +325,7 @@ static int add_what_is_missing(Feed *feed, Error *err)
         return -1;
     if (!feed->source.offline)
         memcpy(build->manifest.commit, repo->commit, sizeof repo->commit);
-    if (!catalogue_find(build->options->name))
+    if (!feed->source.published)
         progress_note("%s has %zu data file%s, from %s on; --include chooses others", repo->repo, repo->count,
                       repo->count == 1 ? "" : "s", repo->files[0].path);
     build->corpus.keep_empty = feed->source.entry.val_file != NULL; // as the original does
@@ -233,21 +334,26 @@ static int add_what_is_missing(Feed *feed, Error *err)
     for (size_t i = 0; i < repo->count; i++)
         free(feed->paths[i]);
     free(feed->paths);
+    guard_close(&feed->guard);
+    corpus_clear(&feed->chosen);
     return status;
 }
 
 int build_from_hub(Build *build, Error *err)
 {
-    Feed feed = {.build = build, .loaded = -1};
+    Feed feed = {.build = build, .loaded = -1, .chosen = {.dir = build->dir, .threads = build->threads}};
     Manifest earlier = build_earlier(build->dir, build->options);
     int status = hub_source_init(&feed.source, build->options, &earlier, err);
     manifest_free(&earlier);
+    feed.source.optional = build->optional;
     if (status == 0)
-        build_resume(build, &feed.source.recipe);
+        status = build_resume(build, &feed.source.recipe, err);
     if (status == 0 && !hub_source_is_satisfied(&feed.source, &build->manifest))
         status = add_what_is_missing(&feed, err);
+    if (status == 0)
+        status = build_finish(build, err);
     size_t shards = manifest_count(&build->manifest, SPLIT_TRAIN);
-    if (status == 0 && build->options->shards && shards != (size_t)build->options->shards)
+    if (status == 0 && !build->optional && build->options->shards && shards != (size_t)build->options->shards)
         progress_note("%s %s %zu training shard%s", build->options->name,
                       shards > (size_t)build->options->shards ? "keeps its" : "has only enough for", shards,
                       shards == 1 ? "" : "s");
@@ -291,6 +397,8 @@ int hub_forecast(Forecast *out, const PrepareOptions *options, Error *err)
     HubSource source;
     Manifest made = build_earlier(dir, options);
     int status = hub_source_init(&source, options, &made, err);
+    if (status == 0 && !may_replace(options))
+        status = store_check_recipe(options->name, dir, &source.recipe, err);
     if (!recipes_equal(&made.recipe, &source.recipe))
         manifest_free(&made);
     if (status == 0 && !hub_source_is_satisfied(&source, &made) && (status = hub_source_list(&source, &made, err)) == 0)

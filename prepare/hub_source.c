@@ -4,13 +4,14 @@
 #include "base/text.h"
 #include "prepare/build.h"
 #include "prepare/download.h"
+#include "prepare/splits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-enum { LISTING_TRIES = 6, SCORED_SHARE = 20 };
+enum { LISTING_TRIES = 6, BRIEF_TRIES = 2 };
 
 // A recipe's source is the repository, then a line for each pattern: + to include, - to exclude.
 static int write_source(Recipe *recipe, const char *repo, Patterns patterns, Error *err)
@@ -36,7 +37,7 @@ static void read_patterns(HubSource *source)
 int hub_source_init(HubSource *out, const PrepareOptions *options, const Manifest *earlier, Error *err)
 {
     const CatalogueEntry *named = catalogue_find(options->name);
-    *out = (HubSource){.recipe = earlier->recipe};
+    *out = (HubSource){.recipe = earlier->recipe, .published = named != NULL};
     out->entry =
         named ? *named
               : (CatalogueEntry){
@@ -51,10 +52,19 @@ int hub_source_init(HubSource *out, const PrepareOptions *options, const Manifes
         snprintf(recipe->column, sizeof recipe->column, "%s", named ? named->column : options->column);
     recipe->vocab = options->vocab ? options->vocab : recipe->vocab ? recipe->vocab : DEFAULT_VOCAB;
     recipe->split_long = options->split_long ? options->split_long : recipe->split_long;
+    if (options->encoding)
+        snprintf(recipe->encoding, sizeof recipe->encoding, "%s", options->encoding);
     size_t had = dataset_exists(options->name) ? manifest_count(earlier, SPLIT_TRAIN) : 0;
-    out->shards = options->shards ? (size_t)options->shards : had ? had : DEFAULT_SHARDS;
+    // A stored dataset goes on under the filter and the splits that it began with.
+    if (!had || !recipes_equal(recipe, &earlier->recipe)) {
+        recipe->least_score = (int)out->entry.filter.least;
+        snprintf(recipe->splits, sizeof recipe->splits, "%s", named ? "" : "chosen");
+    }
+    out->entry.filter.least = recipe->least_score ? recipe->least_score : FIRST_LEAST_SCORE;
+    out->shards = options->shards ? (size_t)options->shards : had ? had : HUB_SHARDS;
     if (had > out->shards && recipes_equal(recipe, &earlier->recipe))
         out->shards = had;
+    out->fewest = options->shards || had ? out->shards : TOKENIZER_SHARDS;
     return 0;
 }
 
@@ -96,7 +106,7 @@ static void keep_files(HubSource *source, FileTest *test, int argument)
 static bool is_data(const HubSource *source, const char *path, int format)
 {
     Patterns patterns = {(const char *const *)source->include.items, (const char *const *)source->exclude.items};
-    bool describes_data = path[0] == '.' || strstr(path, "dataset_info") || text_ends_with(path, "dataset_dict.json");
+    bool describes_data = path[0] == '.' || name_describes_data(path);
     return (int)format_of_name(path) == format && !describes_data && patterns_allow(patterns, path) &&
            (format != FORMAT_TEXT || source->include.count || strstr(path, ".txt"));
 }
@@ -169,13 +179,15 @@ static bool list_originals(HubSource *source)
 {
     hub_repo_clear(&source->repo);
     add_original(&source->repo, source->entry.heldout_file);
-    bool enough = add_original(&source->repo, source->entry.val_file);
-    for (size_t i = 0; i < source->shards && enough; i++) {
-        char name[48];
-        snprintf(name, sizeof name, "shard_%05zu.parquet", i);
-        enough = add_original(&source->repo, name);
+    if (!add_original(&source->repo, source->entry.val_file))
+        return false;
+    size_t found = 0;
+    for (char name[48]; found < source->shards; found++) {
+        snprintf(name, sizeof name, "shard_%05zu.parquet", found);
+        if (!add_original(&source->repo, name))
+            break;
     }
-    return enough;
+    return found >= source->fewest;
 }
 
 static int list_and_choose(HubSource *source, const char *revision, int tries, Error *err)
@@ -191,7 +203,8 @@ int hub_source_list(HubSource *source, const Manifest *made, Error *err)
     const CatalogueEntry *entry = &source->entry;
     memcpy(source->repo.commit, made->commit, sizeof made->commit);
     bool has_originals = entry->val_file && list_originals(source);
-    if (list_and_choose(source, entry->revision, has_originals ? 2 : LISTING_TRIES, err) < 0) {
+    if (list_and_choose(source, entry->revision, has_originals || source->optional ? BRIEF_TRIES : LISTING_TRIES, err) <
+        0) {
         if (!has_originals)
             return -1;
         progress_note("%s; using the original's downloads, whose hashes cannot be checked", err->message);
@@ -249,6 +262,8 @@ size_t hub_source_reach_all(const HubSource *source, bool *certain)
     *certain = source->repo.count == 1;
     if (rows < 0)
         return 1;
-    int64_t documents = 2 * hub_source_scored_documents(source, rows) + (int64_t)source->shards * SHARD_DOCUMENTS;
+    // Chosen documents count towards the shards that they are taken from, but are chosen from more than one shard's.
+    int64_t scored = source->recipe.splits[0] && source->shards > 1 ? 0 : 2 * hub_source_scored_documents(source, rows);
+    int64_t documents = scored + (int64_t)source->shards * SHARD_DOCUMENTS;
     return hub_source_reach(source, 1, documents - rows, certain);
 }

@@ -31,7 +31,7 @@ static int check_spelling(const char *name, Error *err)
     return status;
 }
 
-static bool is_published(const char *name)
+static bool is_public(const char *name)
 {
     return catalogue_find(name) || text_starts_with(name, "hf:");
 }
@@ -40,7 +40,7 @@ int prepare_check_name(const char *name, Error *err)
 {
     if (check_spelling(name, err) < 0)
         return -1;
-    return is_published(name) ? 0 : explain_unknown(name, err);
+    return is_public(name) ? 0 : explain_unknown(name, err);
 }
 
 static int find_origin(Origin *out, const PrepareOptions *options, Error *err)
@@ -49,7 +49,7 @@ static int find_origin(Origin *out, const PrepareOptions *options, Error *err)
     if (check_spelling(name, err) < 0)
         return -1;
     const CatalogueEntry *entry = catalogue_find(name);
-    bool known = is_published(name);
+    bool known = is_public(name);
     if (options->from && known)
         return fail(err, "'%s' names a published dataset, whose scores people compare; give your files another name",
                     name);
@@ -83,8 +83,10 @@ static int read_files(Corpus *corpus, const PrepareOptions *options, Error *err)
     int status = find_inputs(&inputs, options, err);
     if (status == 0) {
         Progress progress = progress_begin("reading", input_files_bytes(inputs));
-        status = input_files_read(corpus, inputs, &(ReadOptions){.format = options->format, .column = options->column},
-                                  &progress, err);
+        status = input_files_read(
+            corpus, inputs,
+            &(ReadOptions){.format = options->format, .column = options->column, .encoding = options->encoding},
+            &progress, err);
         progress_end(&progress);
     }
     input_files_free(&inputs);
@@ -126,8 +128,7 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
     if (origin == FROM_SAMPLE && no_options && check_prepared(options->name, err) == 0)
         return 0;
     Build build;
-    int status =
-        build_open(&build, options, err) < 0 || build_from(origin, &build, err) < 0 ? -1 : build_finish(&build, err);
+    int status = build_open(&build, options, err) < 0 ? -1 : build_from(origin, &build, err);
     if (origin != FROM_HUB)
         *counts = build.corpus.counts;
     build_close(&build);
@@ -139,7 +140,7 @@ int prepare_if_missing(const char *name, Error *err)
     ReadCounts counts;
     if (dataset_exists(name))
         return 0;
-    if (is_published(name))
+    if (is_public(name))
         progress_note("preparing the dataset %s, once; `autoresearch prepare --list` shows the others", name);
     return prepare(&(PrepareOptions){.name = name}, &counts, err);
 }

@@ -116,14 +116,20 @@ static int add_entries(Sink *sink, char *index, const Buffer *dictionary, Error 
             status = fail(err, "line %zu does not point into the dictionary", count);
     }
     qsort(entries, count, sizeof *entries, by_start);
+    Charset charset = {0};
+    if (status == 0)
+        status = charset_open(&charset, "WINDOWS-1252", err); // the dictionary is ASCII but for three bytes
     Buffer text = {0};
     for (size_t i = 0; i < count && status == 0; i++) {
         if (i > 0 && by_start(&entries[i - 1], &entries[i]) == 0)
             continue;
         buffer_resize(&text, 0);
-        charset_decode(&text, CHARSET_UTF8, dictionary->data + entries[i].start, entries[i].size, true);
-        status = sink_add(sink, text.data, text.size, err);
+        size_t used = 0;
+        status = charset_convert(&text, &used, &charset, dictionary->data + entries[i].start, entries[i].size, true)
+                     ? sink_add(sink, text.data, text.size, err)
+                     : fail(err, "the dictionary is corrupt at byte %zu", (size_t)entries[i].start + used);
     }
+    charset_close(&charset);
     buffer_free(&text);
     free(entries);
     return status;

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { TASK_BYTES = 256 << 10, TASKS_PER_THREAD = 8, DEFAULT_ROW_TOKENS = 2049 };
+enum { TASK_BYTES = 256 << 10, TASKS_PER_THREAD = 8 };
 
 // The output of one task. Its documents' starts count from its own first token.
 typedef struct {
@@ -23,7 +23,6 @@ struct ShardWriter {
     size_t split_long;
     int threads;
     Encoder *encoders[MAX_THREADS];
-    int64_t all_tokens, overlong_tokens;
     char *draft_path;
     // Of the shard under way:
     int fd;
@@ -138,12 +137,8 @@ static int write_encoded(ShardWriter *writer, const Encoded *encoded, Error *err
 {
     ShardDocument *documents = (ShardDocument *)encoded->documents.data;
     size_t count = encoded->documents.size / sizeof *documents;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         documents[i].start += (uint64_t)writer->totals.tokens;
-        writer->all_tokens += documents[i].length;
-        writer->overlong_tokens +=
-            documents[i].length > DEFAULT_ROW_TOKENS ? documents[i].length - DEFAULT_ROW_TOKENS : 0;
-    }
     buffer_append(&writer->documents, documents, encoded->documents.size);
     writer->totals.documents += (int64_t)count;
     writer->totals.tokens += (int64_t)(encoded->tokens.size / sizeof(Token));
@@ -216,9 +211,4 @@ int shard_writer_finish(ShardWriter *writer, ManifestShard *out, Split split, bo
         writer->fd = -1;
     }
     return status;
-}
-
-double shard_writer_overlong_share(const ShardWriter *writer)
-{
-    return writer->all_tokens ? (double)writer->overlong_tokens / (double)writer->all_tokens : 0;
 }

@@ -16,5 +16,3 @@ void shard_writer_free(ShardWriter *writer);
 int shard_writer_add(ShardWriter *writer, const Corpus *corpus, Documents documents, Progress *progress, Error *err);
 // Syncs the shard, which has a document, and names it. With `shuffle`, the parts of a long document are scattered.
 int shard_writer_finish(ShardWriter *writer, ManifestShard *out, Split split, bool shuffle, Error *err);
-// Of all tokens written so far, the share that lies beyond the end of a row of the default length.
-double shard_writer_overlong_share(const ShardWriter *writer);
