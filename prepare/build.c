@@ -131,7 +131,10 @@ int build_tokenizer(Build *build, PieceCounts *counts, Error *err)
     build->manifest.tokenizer = sha256_of(text.data, text.size);
     build->manifest.tokenizer_characters = counts->characters;
     char *path = manifest_tokenizer_path(&build->manifest, build->dir);
-    status = file_replace(path, text.data, text.size, 0644, err);
+    if (!may_replace(build->options))
+        status = store_check_tokenizer(build->options->name, build->dir, &build->manifest, err);
+    if (status == 0)
+        status = file_replace(path, text.data, text.size, 0644, err);
     free(path);
     buffer_free(&text);
     return status < 0 ? -1 : manifest_save(&build->manifest, build->dir, DRAFT_FILE, err);

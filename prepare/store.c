@@ -75,6 +75,17 @@ int store_check_recipe(const char *name, const char *dir, const Recipe *recipe, 
     return status;
 }
 
+int store_check_tokenizer(const char *name, const char *dir, const Manifest *manifest, Error *err)
+{
+    Manifest old;
+    Error unreadable;
+    char *path = manifest_tokenizer_path(manifest, dir);
+    bool other = manifest_load(&old, dir, MANIFEST_FILE, &unreadable) < 0 && dataset_exists(name) && !path_exists(path);
+    manifest_free(&old);
+    free(path);
+    return other ? refuse(name, "whose manifest is damaged, and which has another tokenizer", err) : 0;
+}
+
 bool store_manifests_agree(const Manifest *a, const Manifest *b)
 {
     for (Split split = 0; split < SPLIT_COUNT; split++) {

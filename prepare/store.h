@@ -10,6 +10,8 @@
 int store_lock(const char *dir, Error *err);
 // Fails, saying what differs, if the folder holds a dataset of another recipe.
 int store_check_recipe(const char *name, const char *dir, const Recipe *recipe, Error *err);
+// Fails if the manifest is damaged and this tokenizer is new to the folder, as the text is then another.
+int store_check_tokenizer(const char *name, const char *dir, const Manifest *manifest, Error *err);
 // Whether the two have one tokenizer, and the same shard wherever both have one.
 bool store_manifests_agree(const Manifest *a, const Manifest *b);
 // Makes `manifest` the current version, and removes the files that no version uses. Unless `replace`, it must hold all

@@ -47,6 +47,15 @@ def packed_rows(groups: list[list[list[int]]], width: int) -> Iterator[list[int]
         yield row
 
 
+def flowing_rows(documents: list[list[int]], width: int) -> Iterator[list[int]]:
+    """Rows of BOS and the next tokens of the documents, without end."""
+    bos, tokens = documents[0][0], itertools.cycle(itertools.chain(*documents))
+    while True:
+        first = next(tokens)
+        row = [bos] if first == bos else [bos, first]
+        yield row + list(itertools.islice(tokens, width - len(row)))
+
+
 class Prepared:
     """A dataset's folder, read as docs/data.md describes it."""
 

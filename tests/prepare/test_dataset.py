@@ -10,8 +10,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.prepare.corpora import as_csv, as_jsonl, documents, prepared, save
-from tests.prepare.reference import Prepared, packed_rows
+from tests.prepare.corpora import WESTERN, as_csv, as_jsonl, documents, prepared, save
+from tests.prepare.reference import Prepared, flowing_rows
 
 TEXTS = documents(400)
 FROM = ("mine", "--from", "a.jsonl", "--vocab", 300)
@@ -54,17 +54,10 @@ def test_split_long_loses_no_token(autoresearch):
 def test_exported_rows_and_byte_tables(autoresearch):
     dataset = prepared(autoresearch, *FROM)
     autoresearch("prepare", "mine", "--export", "out", "--split", "train", "--rows", 300, "--seq", 100)
-    wanted = list(itertools.islice(packed_rows([dataset.documents("train")], 101), 300))
+    wanted = list(itertools.islice(flowing_rows(dataset.documents("train"), 101), 300))
     assert np.load(autoresearch.cwd / "out/train.npy").tolist() == wanted
-    lossy = [len(token.decode(errors="replace").encode()) for token in dataset.spellings]
-    assert np.load(autoresearch.cwd / "out/token_bytes.npy").tolist() == lossy + [0] * 4
-    assert np.load(autoresearch.cwd / "out/token_bytes_exact.npy").tolist() == [
-        *map(len, dataset.spellings),
-        0,
-        0,
-        0,
-        0,
-    ]
+    for table in ("token_bytes", "token_bytes_exact"):
+        assert np.load(autoresearch.cwd / f"out/{table}.npy").tolist() == [*map(len, dataset.spellings), 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("words", ["is truncated", "its SHA-256 is", "No such file"])
@@ -96,9 +89,10 @@ def test_a_full_disk_harms_nothing(autoresearch):
     fail_to_write(*FROM)
     assert "no dataset named 'mine'" in autoresearch("prepare", "mine", status=1).stderr
     first = autoresearch.json("prepare", *FROM)
-    fail_to_write(*FROM, "--vocab", 310)
+    fail_to_write(*FROM, "--vocab", 310, "--replace")
     assert autoresearch.json("prepare", "mine")["hash"] == first["hash"]
-    assert "replaces a different dataset" in autoresearch("prepare", *FROM, "--vocab", 310).stderr
+    assert "replaces a different dataset" in autoresearch("prepare", *FROM, "--vocab", 310, "--replace").stderr
+    autoresearch("prepare", "mine", "--forget", first["hash"])
     dataset = Prepared(first["path"])
     assert dataset.all_texts() == sorted(TEXTS) and len(list(dataset.folder.iterdir())) == 6
 
@@ -136,18 +130,19 @@ def test_wrong_usage(autoresearch, words, status, message):
 def test_the_sample_is_the_dictionarys_entries(autoresearch):
     digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
     folder = "../cache/downloads/dict-gcide/usr/share/dictd"
-    entries = [text.encode() for text in TEXTS] + [b"fa\xe7ade"]
+    western = documents(400, words=WESTERN)
+    entries = [text.encode("cp1252") for text in western]
     places = zip(itertools.accumulate(map(len, entries), initial=0), map(len, entries), strict=False)
     index = ["\t".join(["word", *("".join(digits[n >> s & 63] for s in (12, 6, 0)) for n in pair)]) for pair in places]
     save(autoresearch, f"{folder}/gcide.index", "\n".join(index + index[:50]))
     save(autoresearch, f"{folder}/gcide.dict.dz", gzip.compress(b"".join(entries)))
-    assert prepared(autoresearch, "sample", "--vocab", 300).all_texts() == sorted([*TEXTS, "façade"])
+    assert prepared(autoresearch, "sample", "--vocab", 300).all_texts() == sorted(western)
     assert autoresearch.json("prepare", "sample")["vocab"] == 300
 
 
 def test_a_corpus_larger_than_memory_allows(autoresearch):
     """With 64 threads, each keeps only 8 MB in memory."""
-    texts = [f"{i} " + "some words " * 300 for i in range(6000)]
+    texts = [f"{i} some words " * 200 for i in range(6000)]
     save(autoresearch, "a.jsonl", as_jsonl(texts))
     spilled = autoresearch.json("prepare", *FROM, "--threads", 64)
     assert spilled["hash"] == autoresearch.json("prepare", "b", *FROM[1:])["hash"]

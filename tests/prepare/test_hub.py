@@ -3,6 +3,7 @@
 import collections
 import gzip
 import itertools
+import json
 import random
 import resource
 import time
@@ -240,7 +241,7 @@ def test_the_score_filter_on_finewebs_layout(autoresearch, hub, kind, encoding):
     options = {"use_dictionary": ["text"], "column_encoding": {"int_score": encoding}} if encoding else {}
     contents = as_parquet(columns, row_group_size=1000, dictionary_pagesize_limit=9000, write_batch_size=50, **options)
     hub.publish("HuggingFaceFW/fineweb-edu", {"sample/10BT/000_00000.parquet": contents})
-    wanted = [text for text, score in zip(texts, scores, strict=True) if (score or 0) >= 3]
+    wanted = [text for text, score in zip(texts, scores, strict=True) if (score or 0) >= 4]
     assert in_order(prepared(autoresearch, "fineweb-edu-high", "--vocab", 270)) == wanted
 
 
@@ -258,9 +259,9 @@ def test_only_the_files_that_the_shards_need_are_fetched(autoresearch, hub, faul
     before = prepared(autoresearch, *words, 1)
     assert hub.fetched() == set(list(files)[:3])
     after = prepared(autoresearch, *words, 2)
-    assert hub.fetched() == set(list(files)[:6]) and after.manifest["shards"][:3] == before.manifest["shards"]
+    assert hub.fetched() == set(list(files)[:5]) and after.manifest["shards"][:3] == before.manifest["shards"]
     scored = after.manifest["shards"][0]["documents"]
-    assert 15_000 < scored < 17_000 and in_order(after) == list(map(str, range(2 * scored + 2 * SHARD)))
+    assert scored == 3 * rows // 8 and after.all_texts() == sorted(map(str, range(2 * SHARD)))
 
 
 def test_any_repository(autoresearch, hub):
@@ -269,11 +270,12 @@ def test_any_repository(autoresearch, hub):
         for n, name in enumerate(["test", "my train"])
     }
     hub.publish("some/lines", files | {"README.md": b"about", "dataset_infos.json": b"{}"})
-    assert in_order(prepared(autoresearch, "hf:some/lines", "--vocab", 270)) == TEXTS[1][:-1]
-    chosen = prepared(autoresearch, "hf:some/lines", "--include", "test*")
-    assert in_order(chosen) == TEXTS[0][:-1]
+    assert prepared(autoresearch, "hf:some/lines", "--vocab", 270).all_texts() == sorted(TEXTS[1][:-1])
+    assert "--replace" in autoresearch("prepare", "hf:some/lines", "--include", "test*", status=1).stderr
+    chosen = prepared(autoresearch, "hf:some/lines", "--include", "test*", "--replace")
+    assert chosen.all_texts() == sorted(TEXTS[0][:-1])
     chosen.shards("val")[0].unlink()
-    assert in_order(prepared(autoresearch, "hf:some/lines")) == TEXTS[0][:-1]
+    assert prepared(autoresearch, "hf:some/lines").all_texts() == sorted(TEXTS[0][:-1])
     assert "hf:some/lines" in autoresearch("prepare", "--list").stdout
 
 
@@ -281,7 +283,7 @@ def test_a_repository_of_scripts_is_read_through_its_conversion(autoresearch, hu
     hub.publish("some/script", {"load.py": b"print()"})
     assert "has no Parquet, JSON Lines, CSV or text files" in autoresearch("prepare", "hf:some/script", status=1).stderr
     hub.publish("some/script", {"default/train/0000.parquet": FILES["shard_00000.parquet"]}, CONVERTED)
-    assert in_order(prepared(autoresearch, "hf:some/script", "--vocab", 270)) == TEXTS[0][:-1]
+    assert prepared(autoresearch, "hf:some/script", "--vocab", 270).all_texts() == sorted(TEXTS[0][:-1])
 
 
 def test_train_prepares_a_missing_dataset_and_warns_of_repeats(autoresearch, hub):
@@ -289,5 +291,59 @@ def test_train_prepares_a_missing_dataset_and_warns_of_repeats(autoresearch, hub
     hub.publish(CLIMBMIX, {name: FILES[name] for name in names(0, 6542)})
     done = autoresearch("train", "--dataset", "climbmix", *words)
     assert_climbmix(Prepared(autoresearch.home / "cache/datasets/climbmix"), shards=1)
-    assert done.stdout.count("will repeat its data") == 1 and "--shards" in done.stdout
+    assert done.stdout.count("will repeat its data") == 1
     assert "will repeat" not in autoresearch("train", "--dataset", "climbmix", *words, "--steps", 1).stdout
+
+
+def test_a_stored_dataset_keeps_its_filter(autoresearch, hub):
+    scores = {"text": TEXTS[0][:-1], "int_score": [3, 4] * 200}
+    hub.publish("HuggingFaceFW/fineweb-edu", {"sample/10BT/0.parquet": as_parquet(scores)})
+    all_rows = prepared(autoresearch, "fineweb-edu", "--vocab", 270)
+    folder = all_rows.folder.rename(all_rows.folder.with_name("fineweb-edu-high"))
+    stored = {key: value for key, value in all_rows.manifest.items() if key != "least_score"}
+    (folder / "manifest.json").write_text(json.dumps(stored))
+    Prepared(folder).shards("train")[0].unlink()
+    assert in_order(prepared(autoresearch, "fineweb-edu-high", "--shards", 2)) == TEXTS[0][:-1]
+    assert in_order(prepared(autoresearch, "fineweb-edu-high", "--rebuild")) == TEXTS[0][1:-1:2]
+
+
+MANY = {f"shard_{n:05}.parquet": as_parquet({"text": documents(40, seed=n)}) for n in (*range(40), 6541, 6542)}
+BRIEF = ("--dataset", "climbmix", "--steps", 1, "--seq", 32, "--eval-tokens", 64, "--set", "DEPTH=1", "--no-record")
+
+
+def test_the_tokenizer_reads_ten_shards_however_many_there_are(autoresearch, hub):
+    hub.publish(CLIMBMIX, MANY)
+    by_default = prepared(autoresearch)
+    ten = prepared(autoresearch, "climbmix", "--shards", 10, "--rebuild")
+    assert len(by_default.shards("train")) == 20 and by_default.manifest["shards"][:12] == ten.manifest["shards"]
+
+
+def test_a_damaged_tokenizer_is_mended_after_shards_were_added(autoresearch, hub):
+    prepared(autoresearch, *TWO)
+    three = prepared(autoresearch, "climbmix", "--shards", 3)
+    next(three.folder.glob("tokenizer-*")).unlink()
+    assert prepared(autoresearch, "climbmix").manifest == three.manifest
+
+
+def test_a_training_takes_the_shards_that_it_needs(autoresearch, hub):
+    hub.publish(CLIMBMIX, MANY)
+    before = autoresearch.json("prepare", *TWO)
+    manifest = Prepared(before["path"]).manifest
+    offline = autoresearch("train", *BRIEF, env={"HF_ENDPOINT": "http://127.0.0.1:9"})
+    assert "climbmix stays at 2 shards" in offline.stderr and Prepared(before["path"]).manifest == manifest
+    autoresearch("train", *BRIEF, "--dataset-version", before["hash"])
+    assert Prepared(before["path"]).manifest == manifest
+
+    autoresearch("train", *BRIEF)
+    after = Prepared(before["path"])
+    assert 2 < len(after.shards("train")) < 40 and after.manifest["shards"][:4] == manifest["shards"]
+    assert sum(map(len, after.documents("train"))) * 2 / 3 >= 4 * 2048  # a step, and room to grow
+    hub.requests.clear()
+    autoresearch("train", *BRIEF)
+    autoresearch("train", *BRIEF, "--dataset-version", before["hash"])
+    assert not hub.requests
+
+
+def test_the_originals_ten_shards_do_for_the_default_without_a_hub(autoresearch):
+    keep_as_the_original_does(autoresearch, {name: MANY[name] for name in names(*range(10), 6542)})
+    assert len(prepared(autoresearch).shards("train")) == 10
