@@ -109,20 +109,3 @@ int charset_read(Buffer *out, const void *bytes, size_t size, Error *err)
     buffer_resize(out, start);
     return -1;
 }
-
-void charset_to_utf8(Buffer *out, const void *bytes, size_t size)
-{
-    Error err;
-    if (charset_read(out, bytes, size, &err) < 0)
-        buffer_append(out, bytes, size);
-}
-
-void charset_decode(Buffer *out, int unused, const void *bytes, size_t size, bool last)
-{
-    Charset charset;
-    Error err;
-    size_t used = (size_t)unused;
-    if (charset_open(&charset, "WINDOWS-1252", &err) == 0)
-        charset_convert(out, &used, &charset, bytes, size, last);
-    charset_close(&charset);
-}

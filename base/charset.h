@@ -26,7 +26,3 @@ void charset_close(Charset *charset);
 int charset_read(Buffer *out, const void *bytes, size_t size, Error *err);
 // How many bytes at the start are valid UTF-8.
 size_t charset_utf8_size(const char *text, size_t size);
-
-void charset_to_utf8(Buffer *out, const void *bytes, size_t size);
-enum { CHARSET_UTF8 };
-void charset_decode(Buffer *out, int unused, const void *bytes, size_t size, bool last);

@@ -6,6 +6,7 @@
 #include "data/dataset.h"
 #include "prepare/describe.h"
 #include "prepare/export.h"
+#include "prepare/store.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -24,13 +25,14 @@ static const Option options[] = {
      .help = "the column that holds the documents (default: text, or the only one that holds sentences)"},
     {"encoding", OPTION_TEXT, "NAME",
      .help = "the files' character set, such as GBK or WINDOWS-1252; iconv -l lists them (default: UTF-8)"},
-    {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 10, or all of --from)", 1, 100000},
+    {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 20, or all of --from)", 1, 100000},
     {"vocab", OPTION_INT, "N", "size of the vocabulary (default: 8192)", MIN_VOCAB, MAX_VOCAB},
     {"split-long", OPTION_INT, "TOKENS", "cut longer documents into parts of this length; 2048 fills one row", 1, 1e9},
     {"threads", OPTION_INT, "N", "threads to use (default: one for each core)", 1, MAX_THREADS},
     {"rebuild", OPTION_FLAG, .help = "start again with a new tokenizer, and the hub's newest commit"},
     {"replace", OPTION_FLAG,
      .help = "replace a dataset of this name that has other text or options, or exported files"},
+    {"forget", OPTION_TEXT, "HASH", .help = "delete the earlier version of NAME with this hash, which --list shows"},
     {"list", OPTION_FLAG, .help = "list the datasets, and say which are prepared"},
     {"dry-run", OPTION_FLAG, .help = "say what would be fetched and how much disk is needed, and stop"},
     {"export", OPTION_TEXT, "DIR", .help = "also write packed rows and the tokens' byte counts there, as NumPy files"},
@@ -111,6 +113,9 @@ static int run(const Args *args, Error *err)
     name = name ? name : DEFAULT_DATASET;
     if (check_usage(args, name, err) < 0)
         return EXIT_USAGE;
+    if (args_has(args, "forget"))
+        return args_has(args, "dry-run") ? fail_usage(err, "--list shows what --forget would free")
+                                         : store_forget(name, args_text(args, "forget", ""), err);
     signal(SIGXFSZ, SIG_IGN); // a limit on file size then fails a write, as a full disk does
     const char **from = all_values(args, "from"), **include = all_values(args, "include"),
                **exclude = all_values(args, "exclude");

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { DEFAULT_VOCAB = 8192, DEFAULT_SHARDS = 10, SHARD_DOCUMENTS = 84 * 1024 };
+enum { DEFAULT_VOCAB = 8192, SHARD_DOCUMENTS = 84 * 1024 };
 
 typedef enum { FORMAT_AUTO, FORMAT_TEXT, FORMAT_JSONL, FORMAT_CSV, FORMAT_PARQUET } Format;
 
@@ -33,7 +33,7 @@ typedef struct {
 
 // What reading met, for the user to see.
 typedef struct {
-    int64_t files, binary_files, legacy_files; // legacy: read as Windows-1252
+    int64_t files, binary_files;
     int64_t empty_documents, duplicates;
 } ReadCounts;
 
