@@ -123,6 +123,11 @@ void repo_close(Repo *repo)
     free(repo);
 }
 
+const char *repo_folder(const Repo *repo)
+{
+    return git_repository_commondir(repo->git);
+}
+
 // Waits, and forgets the packs that were known. Returns false once the tries are used up.
 static bool try_again(Repo *repo, int *tries, int most)
 {
@@ -354,7 +359,7 @@ static int write_pack(Repo *repo, const Recipe *recipe, Error *err)
 // touch a pack that is made after. Any gc that begins later sees the ref.
 static int secure_latest(Repo *repo, Error *err)
 {
-    char *lock = xformat("%sgc.pid", git_repository_commondir(repo->git));
+    char *lock = xformat("%sgc.pid", repo_folder(repo));
     bool collecting = path_exists(lock);
     free(lock);
     SourceForms forms = {0};
@@ -398,7 +403,7 @@ static int write_ref(Repo *repo, const char *name, CommitId from, CommitId to, E
             write_commit(repo, &repo->latest, err);
         // A lock that stays was left by a run that was killed.
         if (code == GIT_ELOCKED && tries == TRIES - 2) {
-            char *lock = xformat("%s%s.lock", git_repository_commondir(repo->git), name);
+            char *lock = xformat("%s%s.lock", repo_folder(repo), name);
             unlink(lock);
             free(lock);
         }

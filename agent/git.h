@@ -11,6 +11,8 @@ typedef struct Repo Repo;
 // folder is in. Release *out with repo_close.
 int repo_open(Repo **out, const char *dir, Error *err);
 void repo_close(Repo *repo);
+// Where its objects and refs are. Valid until the next call on the Repo.
+const char *repo_folder(const Repo *repo);
 
 // `rev` is a branch, a commit or anything else that git takes for one.
 int repo_resolve(CommitId *out, Repo *repo, const char *rev, Error *err);

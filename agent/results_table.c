@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -64,7 +65,7 @@ static char *table_path(const Journal *journal, bool aside)
 // False if anyone else has touched the file since, or if the write fails.
 static bool append_rows(ResultsTable *table, const Journal *journal)
 {
-    char *path = table_path(journal, table->aside);
+    char *path = table_path(journal, false);
     int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     free(path);
     if (fd < 0)
@@ -81,6 +82,27 @@ static bool append_rows(ResultsTable *table, const Journal *journal)
     return appended;
 }
 
+static bool may_replace(const char *path, const Buffer *table)
+{
+    Mapping old = {0};
+    Error unreadable;
+    bool ours = !path_exists(path) || (file_map(&old, path, &unreadable) == 0 && is_ours(&old, table));
+    file_unmap(&old);
+    return ours;
+}
+
+static int rename_to_free_name(const char *path, Error *err)
+{
+    char *name = NULL;
+    for (int copy = 1; !name || path_exists(name); copy++) {
+        free(name);
+        name = xformat("%s.%d", path, copy);
+    }
+    int status = rename(path, name) < 0 ? fail_errno(err, "cannot move %s", path) : 0;
+    free(name);
+    return status;
+}
+
 static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
 {
     Buffer text = {0};
@@ -89,13 +111,16 @@ static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
     put_rows(&text, journal, 0);
 
     char *path = table_path(journal, false);
-    Mapping old = {0};
-    Error unreadable;
-    table->aside = path_exists(path) && (file_map(&old, path, &unreadable) < 0 || !is_ours(&old, &text));
-    file_unmap(&old);
+    table->aside = !may_replace(path, &text);
     free(path);
     path = table_path(journal, table->aside);
-    int status = file_replace(path, text.data, text.size, 0644, err);
+    int status = table->aside && !may_replace(path, &text) ? rename_to_free_name(path, err) : 0;
+    if (status == 0)
+        status = file_replace(path, text.data, text.size, 0644, err);
+    char *aside = table_path(journal, true);
+    if (status == 0 && !table->aside && may_replace(aside, &text)) // the journal has caught up with results.tsv
+        unlink(aside);
+    free(aside);
     if (status < 0 || stat(path, &table->file) < 0)
         table->file = (struct stat){0};
     free(path);
@@ -105,7 +130,7 @@ static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
 
 int results_table_write(ResultsTable *table, const Journal *journal, Error *err)
 {
-    int status = table->file.st_size > 0 && append_rows(table, journal) ? 0 : write_whole(table, journal, err);
+    int status = table->file.st_size > 0 && !table->aside && append_rows(table, journal) ? 0 : write_whole(table, journal, err);
     table->rows = journal->row_count;
     return status;
 }

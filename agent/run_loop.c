@@ -2,6 +2,7 @@
 // slots that are left with new experiments. One slot is the plain loop.
 #include "agent/run_state.h"
 
+#include "agent/best_model.h"
 #include "agent/layout.h"
 #include "agent/records.h"
 #include "base/clock.h"
@@ -92,7 +93,7 @@ static int move_or_discard(Run *run, int number, Next *next, Error *err)
     if (candidate_parse(&candidate, experiment->proposal, experiment->proposer, &why) == 0 &&
         bring_up_to_date(&candidate, run, number, &why) == 0) {
         status = record_candidate(run, &candidate, number, err);
-    } else {
+    } else if ((status = faults_check_machine(run, err)) == 0) {
         size_t used = strlen(next->notes);
         snprintf(next->notes + used, sizeof next->notes - used, ": %s", why.message);
         status = record_judgement(run, number, next, err);
@@ -104,7 +105,7 @@ static int move_or_discard(Run *run, int number, Next *next, Error *err)
 static int start_for_judge(Run *run, const Next *next, Error *err)
 {
     int slot = jobs_free_slot(run, next->after_failure);
-    if (slot < 0 || jobs_count(run, next->experiment, next->purpose) > 0)
+    if (slot < 0 || run->recovering || jobs_count(run, next->experiment, next->purpose) > 0)
         return 0;
     if (seconds_left(run) < training_seconds(run) && run_tag(run)->baseline >= 0) {
         run->ending = ENDING_HOURS; // the experiment stays open, for a run with more time
@@ -153,7 +154,11 @@ static int start_ready_candidate(Run *run, Error *err)
     if (!candidate || slot < 0)
         return 0;
     Error why;
+    int recorded = run_tag(run)->experiment_count;
     if (bring_up_to_date(candidate, run, -1, &why) < 0) {
+        candidate->parent = -1; // so that it is applied and checked afresh
+        if (faults_check_machine(run, err) < 0)
+            return -1;
         activity_say(&run->activity, "dropped \"%s\", which no longer applies: %s", candidate->proposal.description,
                      why.message);
         status = journal_write(&run->journal, record_proposal(run->tag_name, (Spend){0}, 1, "", ""), err);
@@ -163,7 +168,8 @@ static int start_ready_candidate(Run *run, Error *err)
         if (status == 0)
             status = jobs_start(run, slot, tag->experiments[tag->experiment_count - 1], PURPOSE_SCORE, 0, err);
     }
-    candidate_free(candidate);
+    if (status == 0 || run_tag(run)->experiment_count > recorded)
+        candidate_free(candidate);
     return status;
 }
 
@@ -241,27 +247,87 @@ static int advance(Run *run, Error *err)
     return jobs_running(run) == 0;
 }
 
+// Returns false once there is no use in waiting longer.
+static bool wait_out(void *context, const Error *fault)
+{
+    Run *run = context;
+    if (patience_note(&run->patience, clock_now()))
+        activity_say(&run->activity, "%s; waiting up to %d minutes for that to pass", fault->message, PATIENCE_MINUTES);
+    if (!run->end_status)
+        check_stop_file(run);
+    if (*run->options.interrupt || run->stop_now || patience_is_spent(&run->patience) || seconds_left(run) < 0)
+        return false;
+    clock_sleep(PASS_SECONDS);
+    return true;
+}
+
+// A proposer that finds nothing may have had every idea refused by a machine that compiles none.
+static int collect_proposal(Run *run, Error *err)
+{
+    bool was_ending = run->ending != NULL;
+    int proposed = ideas_collect(run, false, err);
+    if (proposed > 0 && !was_ending && run->ending && faults_check_machine(run, err) < 0) {
+        run->ending = NULL;
+        return -1;
+    }
+    return proposed;
+}
+
+// Nothing starts until the machine is fit for it. Verdicts go on, as each frees the room of a model.
+static int check_fitness(Run *run, Error *err)
+{
+    int status = run->recovering ? faults_check_machine(run, err) : faults_check_room(run, err);
+    if (status == 0 && run->recovering)
+        status = record_catch_up(run, err);
+    run->recovering = status < 0;
+    Error same;
+    if (run->recovering && !run->cannot_compile)
+        advance_open_experiments(run, &same);
+    return status;
+}
+
+// Returns 1 once the run is over.
+static int tick(Run *run, double *last_pass, Error *err)
+{
+    int ended = jobs_collect(run, err), proposed = ended < 0 ? -1 : collect_proposal(run, err);
+    if (proposed < 0)
+        return -1;
+    if (*run->options.interrupt || run->stop_now)
+        return ideas_collect(run, true, err) < 0 ? -1 : 1;
+    int started = run->next_job;
+    if (ended || proposed || clock_now() - *last_pass > PASS_SECONDS) {
+        int over = check_fitness(run, err) < 0 ? -1 : advance(run, err);
+        if (over)
+            return over;
+        *last_pass = clock_now();
+        status_show_progress(run);
+    }
+    if (ended || run->next_job > started)
+        status_write(run);
+    return 0;
+}
+
 static int schedule(Run *run, Error *err)
 {
     double last_pass = -INFINITY;
-    for (;;) {
-        int ended = jobs_collect(run, err), proposed = ended < 0 ? -1 : ideas_collect(run, false, err);
-        if (proposed < 0)
+    for (int over; (over = tick(run, &last_pass, err)) <= 0; clock_sleep(TICK_SECONDS)) {
+        if (over < 0 && !(faults_may_pass(run, err) && wait_out(run, err)))
             return -1;
-        if (*run->options.interrupt || run->stop_now)
-            return ideas_collect(run, true, err) < 0 ? -1 : 0;
-        int started = run->next_job;
-        if (ended || proposed || clock_now() - last_pass > PASS_SECONDS) {
-            int over = advance(run, err);
-            if (over)
-                return over < 0 ? -1 : 0;
-            last_pass = clock_now();
-            status_show_progress(run);
-        }
-        if (ended || run->next_job > started || clock_now() - run->status_written > HEARTBEAT_SECONDS)
+        run->recovering |= over < 0;
+        if (clock_now() - run->status_written > HEARTBEAT_SECONDS)
             status_write(run);
-        clock_sleep(TICK_SECONDS);
     }
+    return 0;
+}
+
+static bool branch_is_at_best(Run *run)
+{
+    char *branch = record_branch_name(run);
+    CommitId commit = {0};
+    Error absent;
+    repo_resolve(&commit, run->repo, branch, &absent);
+    free(branch);
+    return strcmp(commit.hex, run_experiment(run, run_tag(run)->best)->commit.hex) == 0;
 }
 
 static void say_results(Run *run)
@@ -276,9 +342,14 @@ static void say_results(Run *run)
                      (long long)tag->spend.output_tokens, tag->spend.dollars);
     if (tag->best < 0)
         return;
-    activity_say(activity, "best: exp%d, val_bpb %.6f (baseline %.6f), on the branch autoresearch/%s", tag->best,
+    bool on_branch = branch_is_at_best(run);
+    activity_say(activity, "best: exp%d, val_bpb %.6f (baseline %.6f), %s%s", tag->best,
                  experiment_score(run_experiment(run, tag->best)), experiment_score(run_experiment(run, tag->baseline)),
-                 tag->name);
+                 on_branch ? "on the branch autoresearch/" : "at the commit ",
+                 on_branch ? tag->name : run_experiment(run, tag->best)->commit.hex);
+    Error missing;
+    if (best_model_check(&run->journal, tag, &missing) < 0)
+        activity_say(activity, "warning: %s", missing.message);
     const FinalResult *final = &tag->final;
     if (final->seeds > 0 && final->winner == tag->best)
         activity_say(activity, "held-out gain: %.6f (95%% interval %.6f to %.6f, %d seeds): %s", final->gain,
@@ -288,24 +359,43 @@ static void say_results(Run *run)
                      tag->experiment_count, run->ending == ENDING_HOURS ? " and more --max-hours" : "");
 }
 
+static void end_as_failed(Run *run, const Error *cause)
+{
+    run->failure = *cause;
+    run->ending = run->failure.message;
+    run->end_status = "failed";
+    activity_log(&run->activity, run->ending);
+}
+
+// The user may have left the branch since it last had to stay behind.
+static int close_records(Run *run, Error *err)
+{
+    while (record_catch_up(run, err) < 0) {
+        if (!faults_may_pass(run, err) || !wait_out(run, err))
+            return -1;
+    }
+    return 0;
+}
+
 int run_experiments(Run *run, Error *err)
 {
+    run->journal.retry = wait_out;
+    run->journal.retry_context = run;
     int status = schedule(run, err);
     jobs_close(run);
     run->end_status = run->stop_requested ? "stopped" : "finished";
-    if (status < 0) {
-        run->failure = *err;
-        run->ending = run->failure.message;
-        run->end_status = "failed";
-        activity_log(&run->activity, run->ending);
-    } else if (*run->options.interrupt) {
+    if (*run->options.interrupt)
         run->ending = run->end_status = "interrupted";
-    }
-    // The user may have left the branch since it last had to stay behind.
     Error late;
-    if (record_catch_up(run, &late) < 0 ||
-        journal_write(&run->journal, record_end(run->tag_name, run->ending, run->end_status), &late) < 0)
-        activity_say(&run->activity, "warning: %s", late.message);
+    if (close_records(run, status < 0 ? &late : err) < 0)
+        status = -1;
+    if (status < 0)
+        end_as_failed(run, err);
+    cJSON *end = record_end(run->tag_name, run->ending, run->end_status);
+    if (journal_write(&run->journal, end, status < 0 ? &late : err) < 0 && status == 0) {
+        end_as_failed(run, err);
+        status = -1;
+    }
     if (status == 0)
         say_results(run);
     status_write(run);

@@ -174,6 +174,8 @@ int run_open(Run **out, const RunOptions *options, Error *err)
 
     run->tag = journal_find_tag(&run->journal, run->tag_name);
     run->seconds_before = run->tag < 0 ? 0 : run_tag(run)->seconds;
+    if (mend_start(run, err) < 0)
+        return -1;
     bool resumes = run->tag >= 0 && run_tag(run)->baseline >= 0;
     if ((resumes ? resume(run, err) : begin(run, err)) < 0 || record_catch_up(run, err) < 0 || jobs_adopt(run, err) < 0)
         return -1;

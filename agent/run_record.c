@@ -151,7 +151,7 @@ static int commit_forms(CommitId *out, Run *run, CommitId parent, const SourceFo
     return status;
 }
 
-static char *base_message(const Run *run)
+char *record_base_message(const Run *run)
 {
     Buffer message = {0};
     buffer_printf(&message, "Base of %s\n\n", run->tag_name);
@@ -172,7 +172,7 @@ int record_commit_base(CommitId *out, Run *run, Error *err)
     SourceForms base = {source_copy(options->source), run->base};
     if (options->rev)
         auto_values_restore(&base.written, &start);
-    char *message = base_message(run);
+    char *message = record_base_message(run);
     int status = commit_forms(out, run, parent, &base, message, err);
     free(message);
     source_free(&base.written);
@@ -180,8 +180,7 @@ int record_commit_base(CommitId *out, Run *run, Error *err)
     return status;
 }
 
-// The changes point into the two lists of settings.
-static void list_changes(Experiment *experiment, const Settings *before, const Settings *after)
+void record_list_changes(Experiment *experiment, const Settings *before, const Settings *after)
 {
     experiment->changes = xcalloc(after->count, sizeof *experiment->changes);
     for (size_t i = 0; i < after->count; i++) {
@@ -197,12 +196,12 @@ static char *commit_message(const Experiment *experiment)
     Buffer text = {0}, message = {0};
     buffer_printf(&text, "exp%d: %s\n\n", experiment->number, experiment->description);
     if (*experiment->hypothesis)
-        buffer_printf(&text, "Hypothesis: %s\n\n", experiment->hypothesis);
+        buffer_printf(&text, HYPOTHESIS_LINE "%s\n\n", experiment->hypothesis);
     for (int i = 0; i < experiment->change_count; i++) {
         const SettingChange *change = &experiment->changes[i];
         buffer_printf(&text, "%s: %s -> %s\n", change->name, *change->from ? change->from : "(new)", change->to);
     }
-    buffer_printf(&text, "Proposed by %s.\n", experiment->proposer);
+    buffer_printf(&text, PROPOSER_LINE "%s.\n", experiment->proposer);
     text_append_printable(&message, text.data, true);
     buffer_free(&text);
     return buffer_take(&message);
@@ -248,7 +247,7 @@ static int append_proposed(Run *run, Experiment *experiment, const Candidate *ca
         experiment->proposer = candidate->proposer;
         experiment->proposal = proposal.data;
         experiment->edits_code = !source_same_code(&parent.resolved, &candidate->source);
-        list_changes(experiment, &before, &after);
+        record_list_changes(experiment, &before, &after);
         status = commit_and_append(run, experiment, &forms, err);
     }
     free(experiment->changes);
@@ -307,11 +306,25 @@ static int append_log(const Run *run, const Job *job, Error *err)
     return status;
 }
 
-// The curve and the profile of an open experiment are those of its latest training on the protocol's seed.
-static int keep_job_files(const Run *run, const Job *job, Error *err)
+static bool has_score(const Experiment *experiment)
+{
+    for (int i = 0; i < experiment->training_count; i++) {
+        const Training *training = &experiment->trainings[i];
+        if (training->purpose == PURPOSE_SCORE && training->outcome == OUTCOME_OK &&
+            strcmp(training->commit.hex, experiment->commit.hex) == 0)
+            return true;
+    }
+    return false;
+}
+
+// The curve and the profile of an open experiment are those of its latest training on the protocol's seed, unless that
+// failed and an earlier one did not.
+static int keep_job_files(const Run *run, const Job *job, Outcome outcome, Error *err)
 {
     int number = job->ticket.experiment;
-    if (job->ticket.purpose == PURPOSE_SCORE && run_experiment(run, number)->status == STATUS_OPEN) {
+    const Experiment *experiment = run_experiment(run, number);
+    if (job->ticket.purpose == PURPOSE_SCORE && experiment->status == STATUS_OPEN &&
+        (outcome == OUTCOME_OK || !has_score(experiment))) {
         char *saved = xformat("%s/%s", job->dir, JOB_MODEL_FILE);
         char *kept = best_model_candidate_path(run->journal.dir, number, job->ticket.id);
         rename(saved, kept); // a training that failed has saved none
@@ -357,12 +370,15 @@ static void warn_of_repeated_text(Run *run, const Job *job)
 
 int record_job(Run *run, const Job *job, const Training *training, Error *err)
 {
-    warn_if_failed(run, keep_job_files(run, job, err), err);
+    warn_if_failed(run, keep_job_files(run, job, training->outcome, err), err);
     if (training->outcome == OUTCOME_OK && *training->cause)
         activity_say(&run->activity, "warning: %s", training->cause);
     warn_of_repeated_text(run, job);
-    announce_training(run, job->ticket.experiment, training);
-    return journal_write(&run->journal, record_training(run->tag_name, job->ticket.experiment, training), err);
+    Training recorded = *training;
+    if (faults_struck(run, job, training))
+        recorded.outcome = OUTCOME_CANCELLED;
+    announce_training(run, job->ticket.experiment, &recorded);
+    return journal_write(&run->journal, record_training(run->tag_name, job->ticket.experiment, &recorded), err);
 }
 
 // Only the best model is kept: those of the tag's other experiments go once it is in its place.
@@ -441,7 +457,10 @@ static void remove_drafts(const char *dir)
 int record_catch_up(Run *run, Error *err)
 {
     for (int i = 0; i < run_tag(run)->experiment_count; i++) {
-        const Experiment *experiment = run_experiment(run, run_tag(run)->experiments[i]);
+        int number = run_tag(run)->experiments[i];
+        if (run_experiment(run, number)->lost)
+            warn_if_failed(run, mend_experiment(run, number, err), err);
+        const Experiment *experiment = run_experiment(run, number);
         if (experiment->status == STATUS_OPEN && publish_experiment(run, experiment, err) < 0)
             return -1;
     }

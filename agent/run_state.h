@@ -2,13 +2,15 @@
 //     run_open.c     checks, the base, resuming          run_loop.c    the scheduler
 //     run_ideas.c    the proposer's thread               run_jobs.c    slots and their trainings
 //     run_record.c   commits, verdicts, the branch       run_final.c   the check on held-out rows
-//     run_status.c   the status file
+//     run_status.c   the status file                     run_faults.c  faults of the machine
+//     run_mend.c     damaged journal lines
 #pragma once
 
 #include "agent/activity.h"
 #include "agent/candidate.h"
 #include "agent/git.h"
 #include "agent/history.h"
+#include "agent/patience.h"
 #include "agent/results_table.h"
 #include "agent/review.h"
 #include "agent/run.h"
@@ -49,6 +51,8 @@ struct Run {
     bool stop_requested, stop_now;
     int final_seeds; // of the final check, once it has begun; else 0
     ResultsTable table;
+    Patience patience;
+    bool recovering, cannot_compile; // a fault cut the last pass short; the base failed to compile when last tried
     bool warned_repeats;
     Error failure;                     // what ended the run, if anything did
     double started_at, seconds_before; // by the wall clock; spent on the tag by earlier runs
@@ -110,7 +114,26 @@ int record_job(Run *run, const Job *job, const Training *training, Error *err);
 int record_judgement(Run *run, int number, const Next *verdict, Error *err);
 // Makes refs, diffs, the best model and results.tsv agree with the journal, wherever a kill left them.
 int record_catch_up(Run *run, Error *err);
-char *record_branch_name(const Run *run); // in full; the caller frees it
+char *record_branch_name(const Run *run);  // in full; the caller frees it
+char *record_base_message(const Run *run); // how the base's begins; the caller frees it
+// The changes point into the two lists of settings. The caller frees experiment->changes.
+void record_list_changes(Experiment *experiment, const Settings *before, const Settings *after);
+#define HYPOTHESIS_LINE "Hypothesis: " // in an experiment's commit
+#define PROPOSER_LINE "Proposed by "
+
+// run_mend.c
+int mend_start(Run *run, Error *err); // if the tag's is lost
+int mend_experiment(Run *run, int number, Error *err);
+
+// run_faults.c
+// Fails while a disk that the run writes to is full.
+int faults_check_room(const Run *run, Error *err);
+// Also if the base does not compile, which no proposal can be blamed for.
+int faults_check_machine(Run *run, Error *err);
+// Whether what failed so is worth trying again.
+bool faults_may_pass(const Run *run, const Error *err);
+// Whether a training may have failed for such a fault.
+bool faults_struck(const Run *run, const Job *job, const Training *training);
 
 // run_final.c
 // Starts the trainings that the final check lacks, or records its result if it lacks none.

@@ -1,6 +1,7 @@
 // The heartbeat, which is also the summary at the end (docs/formats.md).
 #include "agent/run_state.h"
 
+#include "agent/best_model.h"
 #include "agent/layout.h"
 #include "agent/records.h"
 #include "base/clock.h"
@@ -82,6 +83,9 @@ static void add_results(cJSON *json, const Run *run)
     add_unless_zero(json, "baseline_bpb", best ? experiment_score(run_experiment(run, tag->baseline)) : 0);
     add_unless_zero(json, "noise", review_noise(&run->journal, tag));
     cJSON_AddItemToObject(json, "best_commit", best ? cJSON_CreateString(best->commit.hex) : cJSON_CreateNull());
+    Error why;
+    if (best && run->end_status && best_model_check(&run->journal, tag, &why) < 0)
+        cJSON_AddStringToObject(json, "best_model_missing", why.message);
     cJSON_AddNumberToObject(json, "total", tag->judged);
     cJSON_AddNumberToObject(json, "kept", tag->kept);
     cJSON_AddNumberToObject(json, "discarded", tag->discarded);

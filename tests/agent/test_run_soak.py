@@ -37,6 +37,7 @@ def test_kills_lose_and_double_nothing(lab, kills, slots):
 
     with LlmServer(then=reply) as server:
         words = ["--parallel", slots, "--set", "UNEMBEDDING_LR=1e-5", "--llm-share", 0.8, "--final-seeds", 2]
+        words += ["--max-dollars", 1e6]
         lab.run(*words, "--max", 1, real=True, env=server.anthropic_env)
 
         def count_lines():
