@@ -14,6 +14,7 @@ enum {
     MAX_CANDIDATES = 2 << 20,
     FEWEST_CANDIDATES = 64,
     CANDIDATES_PER_WANTED = 8,
+    CHANGED_WORD_LETTERS = 40, // the gap that one leaves between shared shingles
     FEW_HOLDERS = 8, // text with no more holders is never boilerplate, unless they are a third of the corpus
 };
 
@@ -124,13 +125,16 @@ static Standing standing_of(Shingles shingles, Census census, size_t size)
     uint32_t family = family_size(shingles, census);
     census.limit = (uint32_t)larger(FEW_HOLDERS, 2 * (size_t)family);
     size_t count = shingles.count - 1, own = 0, shared = 0, in_longer = 0, run = 0, longest_run = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, last = 0; i < count; i++) {
         const Shingle *shingle = &shingles.table[shingles.slots[i]];
-        bool its_own = is_own(shingle, &census), elsewhere = its_own && shingle->holders > 1;
+        bool its_own = is_own(shingle, &census);
         own += its_own;
-        shared += elsewhere;
-        in_longer += elsewhere && shingle->longest > 2 * size;
-        run = elsewhere ? run + 1 : 0;
+        if (!its_own || shingle->holders < 2)
+            continue;
+        shared++;
+        in_longer += shingle->longest > 2 * size;
+        run = (i - last) * shingles.stride <= CHANGED_WORD_LETTERS ? run + 1 : 1;
+        last = i;
         longest_run = larger(longest_run, run);
     }
     bool in_part = longest_run * shingles.stride >= PASSAGE_LETTERS && 2 * shared < own;
