@@ -85,7 +85,7 @@ static bool names_paid_model(const char *model)
 }
 
 // A server on this machine may be a gateway to a paid one. Ollama is such a gateway for its "cloud" models.
-static bool runs_here(const Llm *llm)
+bool llm_runs_here(const Llm *llm)
 {
     if (!llm->host.loopback || llm->reports_cost || llm->has_listed_price || text_ends_with(llm->model, "cloud"))
         return false;
@@ -99,7 +99,7 @@ LlmPriceSource llm_price(LlmPrice *out, const Llm *llm)
         *out = llm->given_price;
         return PRICE_GIVEN;
     }
-    if (runs_here(llm)) {
+    if (llm_runs_here(llm)) {
         *out = (LlmPrice){0};
         return PRICE_OWN;
     }

@@ -47,6 +47,8 @@ typedef struct Run Run;
 int run_open(Run **out, const RunOptions *options, Error *err);
 const char *run_tag_name(const Run *run);
 const char *run_results_dir(const Run *run);
+// True if the LLM computes on this machine, so that it and the timed trainings take turns.
+bool run_takes_turns(const Run *run);
 // Runs to the end. Being stopped or interrupted is no failure.
 int run_experiments(Run *run, Error *err);
 // The status file's object (docs/formats.md), which the caller releases.

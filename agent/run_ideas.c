@@ -37,6 +37,7 @@ struct Ideas {
     History history;
     int rows_seen; // of the journal's, by the history
 
+    bool takes_turns; // with the trainer
     bool busy;
     double asked_at;
     pthread_t thread;
@@ -104,12 +105,21 @@ int ideas_open(Run *run, Error *err)
     if (proposer_open(&ideas->proposer, &options, err) < 0)
         return -1;
     adopt_default_cap(run);
+    // A model that computes beside a timed training takes steps from it, and so changes its score.
+    const Llm *llm = proposer_llm(ideas->proposer);
+    ideas->takes_turns = llm && llm_runs_here(llm) && chosen->protocol.steps == 0 && chosen->slots == 1 &&
+                         chosen->launch.executor == EXECUTOR_LOCAL;
     return 0;
 }
 
 const char *ideas_model(const Run *run)
 {
     return proposer_model(run->ideas->proposer);
+}
+
+bool run_takes_turns(const Run *run)
+{
+    return run->ideas->takes_turns;
 }
 
 void ideas_resume(Run *run)
@@ -213,6 +223,8 @@ static void request_free(Request *request)
 int ideas_ask(Run *run, Error *err)
 {
     Ideas *ideas = run->ideas;
+    if (ideas->takes_turns && jobs_running(run) > 0)
+        return 0;
     Request *request = &ideas->request;
     const Tag *tag = run_tag(run);
     const History *history = ideas_history(run);
@@ -253,7 +265,8 @@ bool ideas_busy(const Run *run)
 
 double ideas_waited_seconds(const Run *run)
 {
-    return run->ideas->busy ? clock_now() - run->ideas->asked_at : 0;
+    // A slot that waits for its turn is not idle.
+    return run->ideas->busy && !run->ideas->takes_turns ? clock_now() - run->ideas->asked_at : 0;
 }
 
 static void join(Ideas *ideas, bool cancel)

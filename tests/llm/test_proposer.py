@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -138,6 +139,20 @@ def test_a_prompt_cut_in_silence_is_noticed(lab):
     body = {"choices": [{"message": {"content": json.dumps(FASTER)}}], "usage": {"prompt_tokens": 2050}}
     with LlmServer([Fault(200, body=body)]) as server:
         assert "counted only 2050 tokens" in run(lab, 2, env=server.openai_env)
+
+
+def test_a_model_on_this_machine_is_not_asked_during_a_timed_training(lab):
+    seen = []
+
+    def reply(_):
+        before = len(lab.rows()), len(lab.calls())
+        time.sleep(0 if seen else 2.5)  # an idle slot would begin to measure the noise
+        seen.append((before[0], len(lab.calls()) - before[1]))
+        return proposal("gain=-1 wait=0.5", SOFTCAP=20 + len(seen))
+
+    with LlmServer(then=reply, key=None, models=["m"]) as server:
+        lab.run("--max", 3, "--budget", 1, "--base-url", server.url)
+    assert seen == [(1, 0), (2, 0)]
 
 
 def test_the_llm_opens_and_then_shares_the_trials(lab):
