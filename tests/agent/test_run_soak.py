@@ -108,7 +108,8 @@ def rise(first, last, column):
 
 def start_endless(lab, server):
     lab.fix_shape()
-    return lab.start("--steps", 2, "--judge", "strict", "--no-early-stop", real=True, env=server.anthropic_env)
+    words = ["--steps", 2, "--judge", "strict", "--no-early-stop", "--max-dollars", 1e6]
+    return lab.start(*words, real=True, env=server.anthropic_env)
 
 
 def nudges():
