@@ -23,6 +23,8 @@ static void append_outcome(Buffer *out, const Trial *trial)
         buffer_puts(out, "crash");
     else if (trial->status == TRIAL_STOPPED)
         buffer_puts(out, "stopped");
+    else if (!trial->compared)
+        buffer_puts(out, "earlier");
     else
         buffer_printf(out, "%+.4f", trial->margin);
 }
@@ -62,7 +64,7 @@ static void append_in_full(Buffer *out, const Trial *trial)
     buffer_printf(out, "exp%d %s", trial->number, statuses[trial->status]);
     if (trial->val_bpb > 0)
         buffer_printf(out, " %.6f", trial->val_bpb);
-    if (trial->val_bpb > 0 && trial->parent >= 0)
+    if (trial->compared)
         buffer_printf(out, " (%+.6f)", trial->margin);
     if (trial->parent >= 0) {
         buffer_puts(out, trial->by_llm ? " by you: " : " by the optimiser: ");
@@ -72,7 +74,10 @@ static void append_in_full(Buffer *out, const Trial *trial)
         buffer_printf(out, "; %.0f steps, %.0f tokens/s, %.1f GB, %.2fM parameters", trial->steps,
                       trial->tokens_per_second, trial->memory_gb, trial->params_millions);
     append_curve(out, &trial->curve);
-    if (*trial->note)
+    // The judge's remark holds the figures of its time.
+    if (trial->stale || (trial->status == TRIAL_KEPT && !trial->compared))
+        buffer_puts(out, trial->stale ? "; earlier" : "");
+    else if (*trial->note)
         buffer_printf(out, "; %s", trial->note);
     buffer_putc(out, '\n');
 }
@@ -81,7 +86,9 @@ static void append_kept(Buffer *out, const Trial *trial)
 {
     if (trial->status != TRIAL_KEPT)
         return;
-    buffer_printf(out, "exp%d %+.4f ", trial->number, trial->margin);
+    buffer_printf(out, "exp%d ", trial->number);
+    append_outcome(out, trial);
+    buffer_putc(out, ' ');
     append_changes(out, &trial->proposal);
     buffer_putc(out, '\n');
 }
@@ -156,7 +163,8 @@ static size_t collect_losses(Loss *losses, const History *history, const char *n
 {
     size_t count = 0, distinct = 0;
     for (const Trial *trial = history->trials; trial < history->trials + history->count; trial++) {
-        for (size_t i = 0; i < trial->proposal.change_count && failed(trial) && !trial->edits_code; i++) {
+        for (size_t i = 0; i < trial->proposal.change_count && failed(trial) && !trial->edits_code && !trial->stale;
+             i++) {
             const Change *change = &trial->proposal.changes[i];
             if (strcmp(change->name, name) == 0) {
                 losses[count++] = (Loss){trial, change->value, strtod(change->value, NULL)};
@@ -316,12 +324,23 @@ static void append_ideas(Buffer *out, const History *history, size_t end, size_t
     }
 }
 
+static bool has_stale_trial(const History *history)
+{
+    for (size_t i = 0; i < history->count; i++)
+        if (history->trials[i].stale)
+            return true;
+    return false;
+}
+
 void digest_append(Buffer *out, const History *history, size_t budget_bytes)
 {
     size_t share = budget_bytes / SHARES, start = out->size;
     buffer_printf(out,
                   "%zu experiments so far. A signed figure is val_bpb less the best at the time: negative is better.\n",
                   history->count);
+    if (has_stale_trial(history))
+        buffer_puts(out, "Those marked \"earlier\" ran on another card, build or set of kernels, so their figures "
+                         "would not compare and are left out.\n");
     append_in_full(out, &history->trials[0]);
     if (history->best > 0) {
         buffer_puts(out, "The best, whose source is above: ");

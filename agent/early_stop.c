@@ -1,7 +1,5 @@
 #include "agent/early_stop.h"
 
-#include "agent/history.h"
-
 #include <math.h>
 
 void curve_add(Curve *curve, double progress, double loss, double rate_multiplier)
@@ -41,7 +39,7 @@ Curve curve_from_json(const cJSON *value)
 }
 
 // A run is compared with the best over the later half of its time so far. It is hopeless only if it is behind by more
-// than the sum of four allowances. docs/search.md says how the figures were chosen.
+// than the sum of five allowances. docs/search.md says how the figures were chosen.
 enum { FIRST_POINT = 4, LAST_POINT = 17, FEWEST_POINTS = 3 }; // from 25% to 90% of the budget
 static const double LATE_BLOOM = 0.03;                        // of the loss: what any run may yet make up
 // Times the change of the gap within the window, times the time after its middle. A closing gap gets the benefit of the
@@ -49,6 +47,7 @@ static const double LATE_BLOOM = 0.03;                        // of the loss: wh
 static const double CLOSING = 2.5, WIDENING = 1;
 static const double ANNEALING = 0.1;  // of the loss, times how much more of its learning rate it has yet to shed
 static const double ROUGHNESS = 0.75; // times the gap's mean jump between points, over the root of their number
+static const double NOISES = 3;       // deviations of the gap between two equally good runs, each on its own seed
 
 typedef struct {
     int count;
@@ -77,7 +76,7 @@ static double mean(const double *values, int count)
     return sum / count;
 }
 
-static double allowance(const Window *window, double progress)
+static double allowance(const Window *window, double progress, double noise)
 {
     int half = window->count / 2;
     double made_up = mean(window->gaps, half) - mean(window->gaps + window->count - half, half), jumps = 0;
@@ -86,25 +85,26 @@ static double allowance(const Window *window, double progress)
     double trend = (made_up > 0 ? CLOSING : WIDENING) * made_up * (1 - 0.75 * progress);
     double sum = LATE_BLOOM * window->best_loss + trend + ANNEALING * window->best_loss * fmax(window->extra_rate, 0) +
                  ROUGHNESS * jumps / (window->count - 1) / sqrt(window->count);
-    return fmax(sum, 0);
+    return fmax(sum, 0) + NOISES * M_SQRT2 * noise * window->best_loss;
 }
 
-bool early_stop_hopeless(Buffer *why, const Curve *running, const History *history)
+bool early_stop_hopeless(Buffer *why, const Curve *running, const Pace *best)
 {
     int filling = CURVE_POINTS - 1;
     while (filling > 0 && !running->steps[filling])
         filling--;
     int last = filling - 1;
-    if (history->count == 0 || last < FIRST_POINT || last > LAST_POINT)
+    if (last < FIRST_POINT || last > LAST_POINT)
         return false;
-    const Trial *best = &history->trials[history->best];
     Window window = compare(running, &best->curve, last);
     if (window.count < FEWEST_POINTS)
         return false;
-    double gap = mean(window.gaps, window.count), allowed = allowance(&window, (double)filling / CURVE_POINTS);
+    double gap = mean(window.gaps, window.count),
+           allowed = allowance(&window, (double)filling / CURVE_POINTS, best->noise);
     if (gap <= allowed)
         return false;
-    buffer_printf(why, "at %d%% the loss was %.3f above exp%d's, and %.3f might still have been made up",
-                  100 * filling / CURVE_POINTS, gap, best->number, allowed);
+    if (why)
+        buffer_printf(why, "at %d%% the loss was %.3f above exp%d's, and %.3f might still have been made up",
+                      100 * filling / CURVE_POINTS, gap, best->number, allowed);
     return true;
 }

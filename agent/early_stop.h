@@ -17,7 +17,16 @@ void curve_add(Curve *curve, double progress, double loss, double rate_multiplie
 cJSON *curve_to_json(const Curve *curve);
 Curve curve_from_json(const cJSON *value); // empty if the value is missing or is not a curve
 
-typedef struct History History;
-// Whether the run in progress has no real chance of beating the best in `history`. If so, `why` gets a sentence.
+// What a run in progress is held against.
+typedef struct {
+    int number; // of the best experiment
+    Curve curve;
+    double noise; // the deviation between seeds, as a part of the score
+} Pace;
+
+// What to take the noise for until it has been measured.
+#define EARLY_STOP_UNKNOWN_NOISE 0.05
+
+// Whether the run in progress has no real chance of beating the best. If so, `why`, unless NULL, gets a sentence.
 // Cheap enough to call after every step. Not for a baseline, a confirmation or a final rerun.
-bool early_stop_hopeless(Buffer *why, const Curve *running, const History *history);
+bool early_stop_hopeless(Buffer *why, const Curve *running, const Pace *best);

@@ -94,6 +94,13 @@ static void pack_texts(Trial *trial, const Proposal *from, const char *note)
     trial->note = pack_text(&next, note);
 }
 
+void history_set_margin(const History *history, Trial *trial)
+{
+    double before = trial->parent >= 0 ? history->trials[trial->parent].val_bpb : 0;
+    trial->compared = before > 0 && trial->val_bpb > 0;
+    trial->margin = trial->compared ? trial->val_bpb - before : 0;
+}
+
 void history_add(History *history, const Trial *trial, const Source *source)
 {
     Trial added = *trial;
@@ -106,7 +113,7 @@ void history_add(History *history, const Trial *trial, const Source *source)
     bool is_best = trial->status == TRIAL_BASELINE || trial->status == TRIAL_KEPT;
     list_values(&added, source, has_parent && !is_best ? history->trials[history->best].values : "");
     added.parent = has_parent ? (int)history->best : -1;
-    added.margin = has_parent && trial->val_bpb > 0 ? trial->val_bpb - history->trials[history->best].val_bpb : 0;
+    history_set_margin(history, &added);
     added.edits_code = has_parent && source->config && !source_same_code(&history->best_source, source);
     if (is_best) {
         Source best = source_copy(source);

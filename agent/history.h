@@ -21,9 +21,11 @@ typedef struct {
     double val_bpb;    // 0: no score
     double steps, tokens_per_second, memory_gb, params_millions;
     Curve curve;
+    bool stale; // it ran under other conditions than the present ones, so it has none of these figures
 
     // Filled in by history_add.
-    double margin;   // val_bpb less that of the best before it: negative is better
+    bool compared;   // it has a score, and so has the best before it
+    double margin;   // its val_bpb less that best's: negative is better. 0 unless compared
     int parent;      // index of that best, or -1
     bool edits_code; // it differs from that best in more than the values of settings
     // The rest is private.
@@ -33,15 +35,17 @@ typedef struct {
 } Trial;
 
 // Start as {0}; release with history_free. Readers may share it, but history_add needs it to itself.
-struct History {
+typedef struct {
     Trial *trials;
     size_t count;
     size_t best; // index of the last baseline or kept trial
     Source best_source;
-};
+} History;
 
 // Copies what it needs. `source` is what the trial trained. Add trials in order, the baseline first.
 void history_add(History *history, const Trial *trial, const Source *source);
+// Works out `compared` and `margin` again, after a score has changed.
+void history_set_margin(const History *history, Trial *trial);
 void history_free(History *history);
 // Copies the value that a setting had in this trial. False if it had no such setting.
 bool trial_value(char out[SETTING_TEXT_BYTES], const Trial *trial, const char *name);

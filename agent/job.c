@@ -124,6 +124,13 @@ static void take_step(Job *job, const cJSON *event)
     loss_curve_add(&job->curve, point, json_number(event, "lrm", 1));
 }
 
+static void take_conditions(TrainSummary *summary, const cJSON *event)
+{
+    snprintf(summary->chip, sizeof summary->chip, "%s", json_string(event, "chip", ""));
+    snprintf(summary->build, sizeof summary->build, "%s", json_string(event, "build", ""));
+    snprintf(summary->promotions, sizeof summary->promotions, "%s", json_string(event, "promotions", ""));
+}
+
 static void take_event(Job *job, const char *line, size_t size)
 {
     cJSON *event = NULL;
@@ -133,6 +140,8 @@ static void take_event(Job *job, const char *line, size_t size)
     const char *kind = json_string(event, "event", "");
     if (strcmp(kind, "step") == 0) {
         take_step(job, event);
+    } else if (strcmp(kind, "conditions") == 0) {
+        take_conditions(&job->summary, event);
     } else if (strcmp(kind, "profile") == 0) {
         free(job->profile);
         job->profile = xstrdup(json_string(event, "text", ""));
@@ -246,8 +255,9 @@ Training job_result(const Job *job)
         .tokens_per_second = job->tokens_per_second,
         .num_steps = job->steps,
         .throttle = "",
-        .chip = "",
-        .build = "",
+        .chip = job->summary.chip,
+        .build = job->summary.build,
+        .promotions = job->summary.promotions,
         .promoted_kernels = "",
     };
     if (job->has_summary)

@@ -47,7 +47,7 @@ typedef struct {
     double progress, training_seconds, tokens_per_second;
     char *profile; // time per op, or NULL
     bool has_summary;
-    TrainSummary summary;
+    TrainSummary summary; // until then, only the card, the build and the promotions, once the trainer has named them
     // How it ended, if it has no summary.
     Outcome outcome;
     Error cause;
@@ -75,7 +75,7 @@ Job *job_adopt(const char *dir, const Launch *launch);
 void job_poll(Job *job);
 // Ends the job now.
 void job_abort(Job *job, Outcome outcome, const char *cause);
-// Of a job that has ended. The result's texts point into the job.
+// Of a job that has ended, or what is known of one that runs. The result's texts point into the job.
 Training job_result(const Job *job);
 // Appends the start and the end of what the trainer printed.
 void job_append_log(Buffer *out, const Job *job);

@@ -230,6 +230,6 @@ Training training_from_summary(const TrainSummary *summary)
         .chip = summary->chip,
         .build = summary->build,
         .promoted_kernels = summary->promoted_kernels,
-        .promotions = "",
+        .promotions = summary->promotions,
     };
 }

@@ -11,8 +11,7 @@ void noise_add(Noise *noise, const Moments *scores)
 
 double noise_deviation(Noise noise)
 {
-    // The floor is the last digit that is printed. It tells "no spread" from "not known".
-    return noise.freedom >= 2 ? fmax(sqrt(noise.squares / noise.freedom), 1e-6) : 0;
+    return noise.freedom >= 2 ? fmax(sqrt(noise.squares / noise.freedom), SMALLEST_NOISE) : 0;
 }
 
 // After each training of the candidate: how sure a win must be to be kept, and below what it is given up.

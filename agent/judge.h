@@ -16,6 +16,9 @@ typedef struct {
     Moments all;
 } Scores;
 
+// The last digit that is printed. As a floor, it tells "no spread" from "not known".
+#define SMALLEST_NOISE 1e-6
+
 // The spread between seeds, pooled over plans. Start as {0}.
 typedef struct {
     double squares;

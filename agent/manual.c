@@ -48,15 +48,14 @@ static int append_run(Journal *journal, const Source *source, const TrainSummary
         .description = description,
         .notes = training.outcome == OUTCOME_OK ? protocol.data : training.cause,
         .plan_hash = summary->plan_hash,
+        .dataset_hash = summary->dataset_hash,
         .protocol = (Protocol *)&summary->protocol,
         .size = {.params = summary->num_params},
     };
     experiment.commit = training.commit = commit_source(source, strrchr(journal->dir, '/') + 1, &experiment);
-    cJSON *first = record_experiment("", &experiment);
-    cJSON_AddStringToObject(first, "dataset_hash", summary->dataset_hash.hex);
 
     ResultsTable table = {0};
-    bool failed = journal_append(journal, first, err) < 0 ||
+    bool failed = journal_append(journal, record_experiment("", &experiment), err) < 0 ||
                   journal_append(journal, record_training("", experiment.number, &training), err) < 0 ||
                   journal_append(journal, record_verdict("", &experiment), err) < 0 ||
                   results_table_write(&table, journal, err) < 0;

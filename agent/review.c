@@ -1,98 +1,105 @@
 #include "agent/review.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_FAILURES = 3, MOST_SLOW_SEEDS_DROPPED = 2 };
+enum { MOST_FAILURES = 3, MOST_SLOW_SEEDS_DROPPED = 2, MOST_STALE = 4 };
 
-// An experiment's trainings that bear on its score: those of its current commit, by one build of the trainer.
+// An experiment's trainings that bear on its score: those of its current commit, under the present conditions.
 typedef struct {
     Scores scores;
-    int standing; // the fastest scored training on the protocol's seed, or -1
-    int last;     // the last training on that seed that was not cancelled, or else the last; or -1
+    int standing; // see present_result; or -1
+    int last;     // the last training on the protocol's seed that was not cancelled, or else the last; or -1
     int attempts; // on that seed, less those cancelled
     int cancelled;
-    int failed_seeds; // fresh ones
-    bool diverged;    // on a fresh seed
+    int stale;                    // on that seed, under other conditions
+    int failed_seeds, slow_seeds; // fresh ones
+    int faults;                   // the failed ones that were not cancelled
+    bool diverged;                // on any seed
 } Tally;
 
-// Another build may be faster, so its scores do not compare. The one that counts is the one that scored last.
-static const char *current_build(const Journal *journal, const Tag *tag)
+static void tally_protocol_seed(Tally *tally, const Training *training, int index)
 {
-    const Training *latest = NULL;
-    for (int i = 0; i < tag->experiment_count; i++) {
-        const Experiment *experiment = &journal->experiments[tag->experiments[i]];
-        for (int j = 0; j < experiment->training_count; j++) {
-            const Training *training = &experiment->trainings[j];
-            if (training->outcome == OUTCOME_OK && (!latest || training->job > latest->job))
-                latest = training;
-        }
-    }
-    return latest ? latest->build : "";
-}
-
-static void tally_protocol_seed(Tally *tally, const Experiment *experiment, int index)
-{
-    const Training *training = &experiment->trainings[index];
     bool cancelled = training->outcome == OUTCOME_CANCELLED;
     tally->cancelled += cancelled;
     tally->attempts += !cancelled;
     if (!cancelled || tally->attempts == 0)
         tally->last = index;
-    if (training->outcome == OUTCOME_OK &&
-        (tally->standing < 0 || training->tokens_per_second > experiment->trainings[tally->standing].tokens_per_second))
-        tally->standing = index;
 }
 
-static Tally tally_trainings(const Experiment *experiment, const char *build)
+// A candidate that keeps running slowly may be slow, so that counts against it in the end. It never counts against the
+// best, which would make a win easier.
+static void tally_fresh_seed(Tally *tally, const Training *training, bool is_candidate)
+{
+    if (training->outcome != OUTCOME_OK) {
+        tally->failed_seeds++;
+        tally->faults += training->outcome != OUTCOME_CANCELLED;
+    } else if (!training->slow || (++tally->slow_seeds > MOST_SLOW_SEEDS_DROPPED && is_candidate)) {
+        moments_add(&tally->scores.all, training->val_bpb);
+    }
+}
+
+static Tally tally_trainings(const Experiment *experiment, Present present)
 {
     Tally tally = {.standing = -1, .last = -1};
-    int dropped = 0;
     for (int i = 0; i < experiment->training_count; i++) {
         const Training *training = &experiment->trainings[i];
-        bool scored = training->outcome == OUTCOME_OK;
-        if (training->purpose == PURPOSE_FINAL || strcmp(training->commit.hex, experiment->commit.hex) != 0 ||
-            (scored && strcmp(training->build, build) != 0))
+        if (training->purpose == PURPOSE_FINAL || strcmp(training->commit.hex, experiment->commit.hex) != 0)
             continue;
+        if (!present_includes(present, training)) {
+            tally.stale += training->purpose == PURPOSE_SCORE;
+            continue;
+        }
         if (training->purpose == PURPOSE_SCORE)
-            tally_protocol_seed(&tally, experiment, i);
-        else if (!scored)
-            tally.failed_seeds++;
-        else if (!training->slow || ++dropped > MOST_SLOW_SEEDS_DROPPED)
-            moments_add(&tally.scores.all, training->val_bpb);
-        tally.diverged |= training->purpose != PURPOSE_SCORE && training->outcome == OUTCOME_DIVERGED;
+            tally_protocol_seed(&tally, training, i);
+        else
+            tally_fresh_seed(&tally, training, experiment->status == STATUS_OPEN);
+        tally.diverged |= training->outcome == OUTCOME_DIVERGED;
     }
-    if (tally.standing >= 0) {
-        tally.scores.first = experiment->trainings[tally.standing].val_bpb;
-        moments_add(&tally.scores.all, tally.scores.first);
+    const Training *result = present_result(present, experiment);
+    if (result) {
+        tally.standing = (int)(result - experiment->trainings);
+        tally.scores.first = result->val_bpb;
+        moments_add(&tally.scores.all, result->val_bpb);
     }
     return tally;
 }
 
-static Noise pool_noise(const Journal *journal, const Tag *tag, const char *build)
+static Noise pool_noise(const Journal *journal, const Tag *tag, Present present)
 {
     Noise noise = {0};
     for (int i = 0; i < tag->experiment_count; i++) {
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         if (experiment->training_count > 1) {
-            Tally tally = tally_trainings(experiment, build);
+            Tally tally = tally_trainings(experiment, present);
             noise_add(&noise, &tally.scores.all);
         }
     }
     return noise;
 }
 
+Noise review_pooled_noise(const Journal *journal, const Tag *tag)
+{
+    return pool_noise(journal, tag, present_of(journal, tag));
+}
+
 double review_noise(const Journal *journal, const Tag *tag)
 {
-    return noise_deviation(pool_noise(journal, tag, current_build(journal, tag)));
+    return noise_deviation(review_pooled_noise(journal, tag));
+}
+
+static bool can_measure(const Tally *tally)
+{
+    return tally->failed_seeds + tally->slow_seeds < MOST_FAILURES;
 }
 
 int review_seeds_wanted(const Journal *journal, const Experiment *experiment)
 {
-    Tally tally = tally_trainings(experiment, current_build(journal, &journal->tags[experiment->tag]));
+    Tally tally = tally_trainings(experiment, present_of(journal, &journal->tags[experiment->tag]));
     int wanted = JUDGE_BEST_SEEDS - tally.scores.all.count - (tally.standing < 0);
-    return tally.failed_seeds == 0 && wanted > 0 ? wanted : 0;
+    return tally.failed_seeds == 0 && can_measure(&tally) && wanted > 0 ? wanted : 0;
 }
 
 static bool same_size(PlanSize a, PlanSize b)
@@ -113,28 +120,30 @@ static bool rate_is_under(const Tag *tag, double rate, double usual)
     return tag->protocol.steps == 0 && rate > 0 && rate < usual * (strcmp(tag->protocol.backend, "cpu") ? 0.95 : 0.8);
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-bool review_is_slow(const Journal *journal, const Experiment *experiment, const Training *training)
+// Of recent trainings of this size; 0 if there is none.
+static double usual_rate(const Journal *journal, const Tag *tag, PlanSize size, Present present)
 {
     enum { RECENT = 7 }; // so that a machine that has become slower for good soon counts as usual
-    const Tag *tag = &journal->tags[experiment->tag];
     double rates[RECENT];
     size_t count = 0;
     for (int i = tag->experiment_count - 1; i >= 0 && count < RECENT; i--) {
         const Experiment *other = &journal->experiments[tag->experiments[i]];
         for (int j = other->training_count - 1; j >= 0 && count < RECENT; j--) {
             const Training *earlier = &other->trainings[j];
-            if (earlier->outcome == OUTCOME_OK && same_size(other->size, experiment->size) &&
-                strcmp(earlier->commit.hex, other->commit.hex) == 0)
+            if (earlier->outcome == OUTCOME_OK && same_size(other->size, size) &&
+                strcmp(earlier->commit.hex, other->commit.hex) == 0 && present_includes(present, earlier))
                 rates[count++] = earlier->tokens_per_second;
         }
     }
-    qsort(rates, count, sizeof *rates, compare_doubles);
-    return count > 0 && rate_is_under(tag, training->tokens_per_second, rates[count / 2]);
+    qsort(rates, count, sizeof *rates, compare_numbers);
+    return count > 0 ? rates[count / 2] : 0;
+}
+
+bool review_is_slow(const Journal *journal, const Experiment *experiment, const Training *training)
+{
+    const Tag *tag = &journal->tags[experiment->tag];
+    Present own = *training->build ? (Present){.latest = training} : present_of(journal, tag);
+    return rate_is_under(tag, training->tokens_per_second, usual_rate(journal, tag, experiment->size, own));
 }
 
 static Next train(const Experiment *experiment, Purpose purpose, bool after_failure)
@@ -153,6 +162,11 @@ static Next verdict(const Experiment *experiment, const Tally *tally, Experiment
 
 static Next review_unscored(const Experiment *experiment, const Tally *tally, ReviewRules rules)
 {
+    if (tally->stale >= MOST_STALE && experiment->parent >= 0) {
+        Tally any = {.standing = -1, .last = experiment->training_count - 1};
+        return verdict(experiment, &any, STATUS_DISCARD,
+                       "not compared: the card, the build or the promoted kernels keep changing");
+    }
     if (tally->attempts == 0 && tally->cancelled < MOST_FAILURES)
         return train(experiment, PURPOSE_SCORE, false);
     const Training *last = &experiment->trainings[tally->last];
@@ -167,54 +181,62 @@ static Next review_unscored(const Experiment *experiment, const Tally *tally, Re
     return verdict(experiment, tally, status, last->cause);
 }
 
-static Next review_on_old_base(const Journal *journal, const Experiment *experiment, const Tally *tally)
+static Next review_on_old_base(const Journal *journal, const Experiment *experiment, const Tally *tally,
+                               Present present)
 {
     const Experiment *parent = &journal->experiments[experiment->parent];
-    double gain = experiment_score(parent) - tally->scores.first;
+    double before = present_score(present, parent), gain = before > 0 ? before - tally->scores.first : 0;
     char notes[128];
-    if (gain > 0)
+    if (before == 0)
+        snprintf(notes, sizeof notes, "exp%d ran under other conditions, and this cannot be tried on exp%d",
+                 parent->number, journal->tags[experiment->tag].best);
+    else if (gain > 0)
         snprintf(notes, sizeof notes, "%.6f lower than exp%d, but cannot be tried on exp%d", gain, parent->number,
                  journal->tags[experiment->tag].best);
     else
         snprintf(notes, sizeof notes, "no better: %.6f higher than exp%d", -gain, parent->number);
     Next next = verdict(experiment, tally, STATUS_DISCARD, notes);
-    next.kind = gain > 0 ? NEXT_MOVE : NEXT_VERDICT;
+    next.kind = gain > 0 || before == 0 ? NEXT_MOVE : NEXT_VERDICT;
     next.gain = gain;
     return next;
 }
 
-// The best's own score cannot be used if another build made it, or if it is the one that ran slowly.
-static bool best_needs_rerun(const Tag *tag, const Experiment *best, const Tally *of_best, const Experiment *candidate,
-                             const Tally *of_candidate)
+// Whether the best's own score was a slow one, to go by its other seeds or by a candidate of its size.
+static bool best_ran_slowly(const Journal *journal, const Experiment *best, const Training *result,
+                            const Experiment *candidate, const Training *rival, Present present)
 {
-    if (of_best->standing < 0)
-        return of_best->attempts + of_best->cancelled < 2 * MOST_FAILURES;
-    return of_best->attempts == 1 && of_best->cancelled < MOST_FAILURES && same_size(best->size, candidate->size) &&
-           of_candidate->scores.first < of_best->scores.first &&
-           rate_is_under(tag, best->trainings[of_best->standing].tokens_per_second,
-                         candidate->trainings[of_candidate->standing].tokens_per_second);
+    const Tag *tag = &journal->tags[best->tag];
+    double usual = usual_rate(journal, tag, best->size, present);
+    if (same_size(best->size, candidate->size))
+        usual = fmax(usual, rival->tokens_per_second);
+    return rate_is_under(tag, result->tokens_per_second, usual);
 }
 
 static Next review_against_best(const Journal *journal, const Experiment *experiment, const Tally *tally,
-                                JudgeRule rule, const char *build)
+                                ReviewRules rules, Present present)
 {
     const Tag *tag = &journal->tags[experiment->tag];
     const Experiment *best = &journal->experiments[tag->best];
-    Tally of_best = tally_trainings(best, build);
-    if (best_needs_rerun(tag, best, &of_best, experiment, tally))
+    Tally of_best = tally_trainings(best, present);
+    if (of_best.standing < 0 && of_best.attempts + of_best.cancelled < 2 * MOST_FAILURES)
         return train(best, PURPOSE_SCORE, false);
     if (of_best.standing < 0)
-        return verdict(experiment, tally, STATUS_DISCARD, "not compared: the best fails with this build");
-    if (tally->diverged || tally->failed_seeds >= MOST_FAILURES)
-        return verdict(experiment, tally, STATUS_DISCARD, "not confirmed: it fails on other seeds");
+        return verdict(experiment, tally, STATUS_DISCARD, "not compared: the best fails under the present conditions");
+    if (tally->scores.first < of_best.scores.first && of_best.attempts == 1 && of_best.cancelled < MOST_FAILURES &&
+        best_ran_slowly(journal, best, &best->trainings[of_best.standing], experiment,
+                        &experiment->trainings[tally->standing], present))
+        return train(best, PURPOSE_SCORE, false);
+    // With several cards, one failure may be a card's.
+    if (tally->diverged || tally->faults > rules.several_slots || tally->failed_seeds >= MOST_FAILURES)
+        return verdict(experiment, tally, STATUS_DISCARD, "not confirmed: it failed when it was trained again");
 
     Evidence evidence = {
-        .rule = rule,
+        .rule = rules.judge,
         .candidate = tally->scores,
         .best = of_best.scores,
-        .noise = pool_noise(journal, tag, build),
+        .noise = pool_noise(journal, tag, present),
         .simpler = is_simpler(experiment->size, best->size),
-        .can_measure_best = of_best.failed_seeds < MOST_FAILURES,
+        .can_measure_best = can_measure(&of_best),
     };
     Decision decision = judge_decide(&evidence);
     if (decision.kind == DECISION_CONFIRM)
@@ -231,8 +253,8 @@ static Next review_against_best(const Journal *journal, const Experiment *experi
 Next review_experiment(const Journal *journal, const Experiment *experiment, ReviewRules rules)
 {
     const Tag *tag = &journal->tags[experiment->tag];
-    const char *build = current_build(journal, tag);
-    Tally tally = tally_trainings(experiment, build);
+    Present present = present_of(journal, tag);
+    Tally tally = tally_trainings(experiment, present);
     if (tally.standing < 0)
         return review_unscored(experiment, &tally, rules);
     if (experiment->parent < 0 || tag->best < 0)
@@ -240,6 +262,6 @@ Next review_experiment(const Journal *journal, const Experiment *experiment, Rev
     if (experiment->trainings[tally.standing].slow && tally.attempts == 1 && tally.cancelled < MOST_FAILURES)
         return train(experiment, PURPOSE_SCORE, false);
     if (experiment->parent != tag->best)
-        return review_on_old_base(journal, experiment, &tally);
-    return review_against_best(journal, experiment, &tally, rules.judge, build);
+        return review_on_old_base(journal, experiment, &tally, present);
+    return review_against_best(journal, experiment, &tally, rules, present);
 }

@@ -2,7 +2,7 @@
 // exactly where a killed one was.
 #pragma once
 
-#include "agent/journal.h"
+#include "agent/conditions.h"
 #include "agent/judge.h"
 
 typedef struct {
@@ -32,7 +32,9 @@ typedef struct {
 // For an open experiment of a tag.
 Next review_experiment(const Journal *journal, const Experiment *experiment, ReviewRules rules);
 
-double review_noise(const Journal *journal, const Tag *tag); // between seeds; 0 if not known yet
+// Between seeds, under the present conditions.
+Noise review_pooled_noise(const Journal *journal, const Tag *tag);
+double review_noise(const Journal *journal, const Tag *tag); // its deviation; 0 if not known yet
 // How many more fresh seeds of an experiment the judge could use.
 int review_seeds_wanted(const Journal *journal, const Experiment *experiment);
 // Whether a new training ran well under the usual rate for plans of its size, where the clock decides the score.

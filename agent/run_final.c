@@ -2,34 +2,47 @@
 // and winner are trained again on seeds, and scored on rows, that had no part in the choice.
 #include "agent/run_state.h"
 
+#include "agent/final_check.h"
 #include "agent/records.h"
-#include "base/statistics.h"
 
-#include <math.h>
+enum { FIRST_FINAL_SEED = 1000000 }; // above those of the search, which go by the job's number
+enum { MOST_CANCELLED = 3, MOST_STALE = 4 };
 
-enum { FIRST_FINAL_SEED = 1000000, MOST_TRIES = 2 };
+// A check that was made under other conditions is made again.
+static bool final_is_done(const Run *run)
+{
+    const Tag *tag = run_tag(run);
+    if (tag->final.seeds == 0 || tag->final.winner != tag->best)
+        return false;
+    const Experiment *winner = run_experiment(run, tag->best);
+    for (int i = 0; i < winner->training_count; i++) {
+        const Training *training = &winner->trainings[i];
+        if (training->purpose == PURPOSE_FINAL && training->job == tag->final.job)
+            return training->job >= run->first_job || present_includes(present_of(&run->journal, tag), training);
+    }
+    return false;
+}
 
 bool final_is_due(const Run *run)
 {
     const Tag *tag = run_tag(run);
-    bool done = tag->final.seeds > 0 && tag->final.winner == tag->best;
-    return run->options.final_seeds > 0 && run->has_heldout && tag->best != tag->baseline && !done;
+    return run->options.final_seeds > 0 && run->has_heldout && tag->best != tag->baseline && !final_is_done(run);
 }
 
 // Each winner has seeds of its own, so that both halves of a pair are trained side by side.
 static int64_t final_seed(const Run *run, int index)
 {
-    return run->options.protocol.seed + FIRST_FINAL_SEED +
-           ((int64_t)run_tag(run)->best * MAX_FINAL_SEEDS + index) % FIRST_FINAL_SEED;
+    return run->options.protocol.seed + FIRST_FINAL_SEED + (int64_t)run_tag(run)->best * MAX_FINAL_SEEDS + index;
 }
 
+// The baseline's or the winner's trainings on one seed, under the present conditions.
 typedef struct {
-    const Training *scored; // the fastest, or NULL
-    int tries;
+    const Training *last; // that was not cancelled, or NULL
+    int tries, cancelled, stale;
     bool running;
 } Half;
 
-static Half find_half(const Run *run, int number, int64_t seed)
+static Half find_half(const Run *run, Present present, int number, int64_t seed)
 {
     Half half = {0};
     const Experiment *experiment = run_experiment(run, number);
@@ -37,10 +50,14 @@ static Half find_half(const Run *run, int number, int64_t seed)
         const Training *training = &experiment->trainings[i];
         if (training->purpose != PURPOSE_FINAL || training->seed != seed)
             continue;
-        half.tries++;
-        if (training->outcome == OUTCOME_OK &&
-            (!half.scored || training->tokens_per_second > half.scored->tokens_per_second))
-            half.scored = training;
+        if (!present_includes(present, training)) {
+            half.stale += training->job >= run->first_job;
+        } else if (training->outcome == OUTCOME_CANCELLED) {
+            half.cancelled++;
+        } else {
+            half.tries++;
+            half.last = training;
+        }
     }
     for (int i = 0; i < run->options.slots; i++) {
         const Job *job = run->slots[i].job;
@@ -49,47 +66,64 @@ static Half find_half(const Run *run, int number, int64_t seed)
     return half;
 }
 
-static FinalResult sum_up(const Run *run)
+static bool has_begun(Half half)
 {
-    const Tag *tag = run_tag(run);
-    Moments baseline = {0}, winner = {0}, gains = {0};
-    for (int i = 0; i < run->final_seeds; i++) {
-        const Training *before = find_half(run, tag->baseline, final_seed(run, i)).scored;
-        const Training *after = find_half(run, tag->best, final_seed(run, i)).scored;
-        if (before && after) {
-            moments_add(&baseline, before->val_bpb);
-            moments_add(&winner, after->val_bpb);
-            moments_add(&gains, before->val_bpb - after->val_bpb);
-        }
+    return half.running || half.tries + half.cancelled > 0;
+}
+
+// A failure stands. Only what says nothing of the plan is tried again: a kill from outside, or a slow card.
+static bool wants_training(Half half)
+{
+    bool open = !half.last || (half.last->slow && half.tries == 1);
+    return open && half.cancelled < MOST_CANCELLED && half.stale < MOST_STALE;
+}
+
+static FinalPair pair_of(Half baseline, Half winner)
+{
+    FinalPair pair = {baseline.last ? baseline.last->val_bpb : 0, winner.last ? winner.last->val_bpb : 0};
+    if (baseline.last && baseline.last->slow && winner.last && !winner.last->slow)
+        pair.baseline = 0;
+    return pair;
+}
+
+static int last_final_job(const Experiment *winner)
+{
+    int job = 0;
+    for (int i = 0; i < winner->training_count; i++) {
+        if (winner->trainings[i].purpose == PURPOSE_FINAL && winner->trainings[i].job > job)
+            job = winner->trainings[i].job;
     }
-    if (gains.count < 2)
-        return (FinalResult){0};
-    double error = moments_error(gains);
-    double reach = student_quantile(0.975, gains.count - 1) * error;
-    return (FinalResult){gains.count, tag->baseline, tag->best,          baseline.mean,     winner.mean,
-                         gains.mean,  error,         gains.mean - reach, .high = gains.mean + reach};
+    return job;
 }
 
 int final_advance(Run *run, Error *err)
 {
+    const Tag *tag = run_tag(run);
+    Present present = present_of(&run->journal, tag);
+    const int numbers[] = {tag->baseline, tag->best};
+    FinalPair pairs[MAX_FINAL_SEEDS];
+    int count = 0;
     bool complete = true;
-    for (int i = 0; i < 2 * run->final_seeds; i++) {
-        int number = i % 2 ? run_tag(run)->best : run_tag(run)->baseline;
-        int64_t seed = final_seed(run, i / 2);
-        Half half = find_half(run, number, seed);
-        if (!half.running && ((half.scored && !half.scored->slow) || half.tries >= MOST_TRIES))
+    for (int i = 0; i < MAX_FINAL_SEEDS; i++) {
+        int64_t seed = final_seed(run, i);
+        Half halves[] = {find_half(run, present, numbers[0], seed), find_half(run, present, numbers[1], seed)};
+        // A seed that an earlier run began counts, even if this one asks for fewer.
+        if (i >= run->final_seeds && !has_begun(halves[0]) && !has_begun(halves[1]))
             continue;
-        complete = false;
-        int slot = half.running ? -1 : jobs_free_slot(run, half.tries > 0);
-        if (slot >= 0 && jobs_start(run, slot, number, PURPOSE_FINAL, seed, err) < 0)
-            return -1;
+        pairs[count++] = pair_of(halves[0], halves[1]);
+        for (int j = 0; j < 2; j++) {
+            bool wanted = !halves[j].running && wants_training(halves[j]);
+            complete &= !wanted && !halves[j].running;
+            int slot = wanted ? jobs_free_slot(run, halves[j].cancelled > 0) : -1;
+            if (slot >= 0 && jobs_start(run, slot, numbers[j], PURPOSE_FINAL, seed, err) < 0)
+                return -1;
+        }
     }
     if (!complete)
         return 0;
-    FinalResult result = sum_up(run);
-    if (result.seeds == 0) {
-        activity_say(&run->activity, "the final check has no result, as too many of its trainings failed");
-        return 0;
-    }
+    FinalResult result = final_sum_up(pairs, count, review_pooled_noise(&run->journal, tag));
+    result.baseline = tag->baseline;
+    result.winner = tag->best;
+    result.job = last_final_job(run_experiment(run, tag->best));
     return journal_write(&run->journal, record_final(run->tag_name, &result), err);
 }

@@ -2,6 +2,7 @@
 #include "agent/run_state.h"
 
 #include "agent/layout.h"
+#include "agent/result_curve.h"
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FAILURES_BEFORE_CHECK = 3 };
+enum { FAILURES_BEFORE_CHECK = 3, MOST_BEST_TRIES = 3 };
 
 static bool uses_cards(const Run *run)
 {
@@ -71,12 +72,12 @@ static int check_score(const Run *run, Job *job, Error *err)
     const TrainSummary *summary = &job->summary;
     const Experiment *experiment = run_experiment(run, job->ticket.experiment);
     if (strcmp(summary->dataset_hash.hex, tag->dataset_hash.hex) != 0)
-        return fail(err,
-                    "the dataset %s was prepared anew during the run, so scores no longer compare; start a new --tag",
-                    tag->protocol.dataset);
+        return fail(err, "a trainer read version %.12s of the dataset %s, and the tag's scores are of version %.12s",
+                    summary->dataset_hash.hex, tag->protocol.dataset, tag->dataset_hash.hex);
     // Another build may spell the same plan differently.
     const Training *judged = experiment_result(experiment);
-    bool same_build = !judged || strcmp(judged->build, summary->build) == 0;
+    bool same_build = judged ? strcmp(judged->build, summary->build) == 0
+                             : tag->fresh_from == 0 || experiment->number >= run->first_experiment;
     if (uses_cards(run) && strcmp(summary->chip, tag->chip) != 0) {
         char cause[512];
         snprintf(cause, sizeof cause, "it ran on a %s, and the tag's scores are from a %s", summary->chip, tag->chip);
@@ -86,6 +87,28 @@ static int check_score(const Run *run, Job *job, Error *err)
                    "the source gave another plan than when it was checked; it must give the same each time");
     }
     return 0;
+}
+
+static void announce_change(Run *run, const Experiment *experiment, const Training *training)
+{
+    Present present = present_of(&run->journal, run_tag(run));
+    if (!present.latest || training->job < present.latest->job || present_includes(present, training))
+        return;
+    Buffer what = {0};
+    conditions_describe_difference(&what, conditions_of(&run->journal, experiment, present.latest),
+                                   conditions_of(&run->journal, experiment, training));
+    activity_say(&run->activity, "%s changed, so earlier scores no longer compare", buffer_text(&what));
+    buffer_free(&what);
+}
+
+// Early stopping does without a curve that could not be saved.
+static void keep_rerun_curve(const Run *run, const Job *job)
+{
+    const Experiment *experiment = run_experiment(run, job->ticket.experiment);
+    const Training *result = present_result(present_of(&run->journal, run_tag(run)), experiment);
+    Error ignored;
+    if (experiment->status != STATUS_OPEN && result && result->job == job->ticket.id)
+        result_curve_save(run->journal.dir, experiment->number, result->job, &job->curve.brief, &ignored);
 }
 
 static int record_result(Run *run, Job *job, Training *training, Error *err)
@@ -98,7 +121,11 @@ static int record_result(Run *run, Job *job, Training *training, Error *err)
         training->slow = review_is_slow(&run->journal, run_experiment(run, job->ticket.experiment), training);
     if (!*training->chip)
         training->chip = tag->chip;
-    return record_job(run, job, training, err);
+    announce_change(run, run_experiment(run, job->ticket.experiment), training);
+    if (record_job(run, job, training, err) < 0)
+        return -1;
+    keep_rerun_curve(run, job);
+    return 0;
 }
 
 static int adopt(Run *run, const char *dir, Error *err)
@@ -123,7 +150,7 @@ static int adopt(Run *run, const char *dir, Error *err)
 
 int jobs_adopt(Run *run, Error *err)
 {
-    run->next_job = run_tag(run)->jobs;
+    run->first_job = run->next_job = run_tag(run)->jobs;
     char *parent = tag_path(run->journal.dir, run->tag_name, JOBS_DIR);
     struct dirent **entries = NULL;
     int count = scandir(parent, &entries, NULL, versionsort), status = 0;
@@ -185,9 +212,10 @@ static double timeout_seconds(const Run *run)
     double budget = tag->protocol.budget_seconds;
     if (run->options.timeout_seconds > 0)
         return run->options.timeout_seconds;
-    if (tag->best < 0)
+    const Training *best =
+        tag->best < 0 ? NULL : present_result(present_of(&run->journal, tag), run_experiment(run, tag->best));
+    if (!best || best->total_seconds == 0)
         return budget > 0 ? 2 * budget + 600 : 0;
-    const Training *best = experiment_result(run_experiment(run, tag->best));
     return 30 +
            (budget > 0 ? 1.5 * budget + 10 * (best->total_seconds - best->training_seconds) : 30 * best->total_seconds);
 }
@@ -213,12 +241,14 @@ static Words trainer_arguments(Run *run, const Ticket *ticket, const char *dir)
     words_add(&words, "--rev");
     words_add(&words, ticket->commit.hex);
     protocol_add_options(&words, &protocol);
+    words_addf(&words, "--dataset-version=%s", run->dataset_hash.hex);
     words_add(&words, "--no-record");
     if (may_go_unconfined(run, ticket->commit))
         words_add(&words, "--no-sandbox");
     if (ticket->purpose == PURPOSE_SCORE && run_experiment(run, ticket->experiment)->status == STATUS_OPEN) {
         words_add(&words, "--profile");
         words_add(&words, "--weights-only");
+        words_add(&words, "--overwrite"); // Slurm may start a job again
         words_add(&words, "--save");
         words_addf(&words, "%s/%s", dir, JOB_MODEL_FILE);
     }
@@ -272,16 +302,73 @@ int jobs_check_slots(Run *run, Error *err)
     return 0;
 }
 
+static int measure_noise(Run *run, Error *err)
+{
+    int best = run_tag(run)->best, slot;
+    int wanted = review_noise(&run->journal, run_tag(run)) > 0
+                     ? 0
+                     : review_seeds_wanted(&run->journal, run_experiment(run, best));
+    run->wants_noise = wanted > 0;
+    while (jobs_count(run, best, PURPOSE_NOISE) < wanted && (slot = jobs_free_slot(run, true)) >= 0) {
+        if (jobs_start(run, slot, best, PURPOSE_NOISE, 0, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int jobs_measure_best(Run *run, Error *err)
+{
+    const Tag *tag = run_tag(run);
+    if (tag->best < 0)
+        return 0;
+    const Experiment *best = run_experiment(run, tag->best);
+    if (present_result(present_of(&run->journal, tag), best)) {
+        run->best_tries = 0;
+        return run->wants_noise ? measure_noise(run, err) : 0;
+    }
+    int slot = jobs_free_slot(run, run->best_tries > 0);
+    if (slot < 0 || jobs_count(run, best->number, PURPOSE_SCORE) > 0)
+        return 1;
+    if (run->best_tries++ == MOST_BEST_TRIES)
+        return fail(err,
+                    "exp%d, the best so far, does not train with this card, build and promoted kernels, so there is "
+                    "nothing to compare with: %s",
+                    best->number, best->trainings[best->training_count - 1].cause);
+    activity_say(&run->activity, "exp%d: training the best again", best->number);
+    return jobs_start(run, slot, best->number, PURPOSE_SCORE, 0, err) < 0 ? -1 : 1;
+}
+
+// False unless the best has a score under the conditions of this job.
+static bool set_pace(Run *run, const Job *job)
+{
+    const Experiment *best = run_experiment(run, run_tag(run)->best);
+    Present present = present_of(&run->journal, run_tag(run));
+    const Training *result = present_result(present, best), so_far = job_result(job);
+    if (!result || !present_includes(present, &so_far))
+        return false;
+    if (run->pace_job != result->job) {
+        run->pace = (Pace){.number = best->number, .curve = result_curve_load(run->journal.dir, best, result)};
+        run->pace_job = result->job;
+    }
+    run->pace.noise = review_noise(&run->journal, run_tag(run)) / result->val_bpb;
+    return true;
+}
+
 static void stop_if_hopeless(Run *run, Job *job)
 {
     const Experiment *experiment = run_experiment(run, job->ticket.experiment);
     if (!run->options.early_stop || job->state != JOB_RUNNING || job->has_summary || job->progress >= 1 ||
         job->ticket.purpose != PURPOSE_SCORE || experiment->status != STATUS_OPEN ||
-        experiment->parent != run_tag(run)->best || experiment->parent < 0)
+        experiment->parent != run_tag(run)->best || experiment->parent < 0 || !set_pace(run, job) ||
+        !early_stop_hopeless(NULL, &job->curve.brief, &run->pace))
         return;
+    if (run->pace.noise == 0)
+        run->pace.noise = EARLY_STOP_UNKNOWN_NOISE;
     Buffer why = {0};
-    if (early_stop_hopeless(&why, &job->curve.brief, ideas_history(run)))
+    if (early_stop_hopeless(&why, &job->curve.brief, &run->pace))
         job_abort(job, OUTCOME_HOPELESS, buffer_text(&why));
+    else
+        run->wants_noise = true;
     buffer_free(&why);
 }
 

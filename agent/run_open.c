@@ -13,12 +13,25 @@
 #include <string.h>
 #include <unistd.h>
 
+extern const char trainer_source_hash[];
+
+static bool resumes(const Run *run)
+{
+    return run->tag >= 0 && run_tag(run)->baseline >= 0;
+}
+
+// A tag keeps the data that it began with.
 static int read_dataset(Run *run, Error *err)
 {
     const RunOptions *options = &run->options;
     Dataset *dataset = NULL;
-    if (dataset_open(&dataset, options->protocol.dataset, err) < 0)
-        return -1;
+    const char *version = resumes(run) && *run_tag(run)->dataset_hash.hex ? run_tag(run)->dataset_hash.hex : NULL;
+    if (dataset_open_version(&dataset, options->protocol.dataset, version, err) < 0)
+        return version ? fail_within(err,
+                                     "the tag %s cannot go on with the data that it began with (a new --tag with --rev "
+                                     "autoresearch/%s starts from its best)",
+                                     run->tag_name, run->tag_name)
+                       : -1;
     const DatasetInfo *info = dataset_info(dataset);
     run->dataset_hash = info->hash;
     run->has_heldout = info->documents[SPLIT_HELDOUT] > 0;
@@ -45,17 +58,21 @@ static int claim_tag(Run *run, Error *err)
 
 static int check_branch_is_free(Run *run, Error *err)
 {
-    char *branch = record_branch_name(run);
+    char *branch = record_branch_name(run), *best = xformat(REFS_PREFIX "%s/best", run->tag_name);
     CommitId commit;
     Error absent;
-    bool taken = repo_resolve(&commit, run->repo, branch, &absent) == 0;
+    int status = 0;
+    bool has_branch = repo_resolve(&commit, run->repo, branch, &absent) == 0;
+    if (has_branch || repo_resolve(&commit, run->repo, best, &absent) == 0) {
+        const char *name = has_branch ? branch + strlen("refs/heads/") : best;
+        status = fail(err,
+                      "the %s %s exists, and %s/%s has no record of it, so it may be another dataset's or work tree's; "
+                      "choose another --tag, with --rev %s to start from there",
+                      has_branch ? "branch" : "ref", name, run->journal.dir, JOURNAL_FILE, name);
+    }
+    free(best);
     free(branch);
-    if (taken)
-        return fail(err,
-                    "the branch autoresearch/%s exists, and %s/%s has no record of it; choose another --tag, with "
-                    "--rev autoresearch/%s to start from that branch",
-                    run->tag_name, run->journal.dir, JOURNAL_FILE, run->tag_name);
-    return 0;
+    return status;
 }
 
 static int fail_changed(Error *err, const Tag *tag, const char *what, const char *was, const char *is)
@@ -79,24 +96,29 @@ static int check_same_protocol(const Run *run, Error *err)
         buffer_free(&is);
         return -1;
     }
-    if (strcmp(tag->dataset_hash.hex, run->dataset_hash.hex) != 0)
-        return fail_changed(err, tag, "the dataset's hash", tag->dataset_hash.hex, run->dataset_hash.hex);
-    if (strcmp(tag->chip, options->hardware.chip) != 0)
-        return fail_changed(err, tag, "the hardware", tag->chip, options->hardware.chip);
     if (strcmp(tag->start, options->start) != 0)
         return fail_changed(err, tag, "the source options", tag->start, options->start);
     return 0;
 }
 
+static bool has_same_card_and_build(const Run *run)
+{
+    const Tag *tag = run_tag(run);
+    return strcmp(tag->chip, run->options.hardware.chip) == 0 && strcmp(tag->build, trainer_source_hash) == 0;
+}
+
 static int append_start(Run *run, CommitId base, Error *err)
 {
     const RunOptions *options = &run->options;
+    int fresh_from = run->tag < 0 ? 0 : has_same_card_and_build(run) ? run_tag(run)->fresh_from : run_tag(run)->jobs;
     Tag start = {
         .name = run->tag_name,
         .base = base,
         .protocol = options->protocol,
         .dataset_hash = run->dataset_hash,
         .chip = options->hardware.chip,
+        .build = trainer_source_hash,
+        .fresh_from = fresh_from,
         .start = options->start,
         .model = ideas_model(run),
         .judge = options->judge == JUDGE_STRICT ? "strict" : "noise",
@@ -111,12 +133,15 @@ static int append_start(Run *run, CommitId base, Error *err)
 
 static int resume(Run *run, Error *err)
 {
+    bool changed = !has_same_card_and_build(run);
     if (check_same_protocol(run, err) < 0 || repo_read_source(&run->base, run->repo, run_tag(run)->base.hex, err) < 0 ||
         ideas_open(run, err) < 0 || append_start(run, run_tag(run)->base, err) < 0)
         return -1;
     const Tag *tag = run_tag(run);
     activity_say(&run->activity, "resuming the tag %s after %d experiment%s; the best is exp%d", tag->name, tag->judged,
                  tag->judged == 1 ? "" : "s", tag->best);
+    if (changed)
+        activity_say(&run->activity, "the card or the build has changed, so earlier scores no longer compare");
     ideas_resume(run);
     return 0;
 }
@@ -146,7 +171,8 @@ static int begin(Run *run, Error *err)
     int number = open ? open->number : -1;
     Error changed;
     bool same = open && strcmp(open->commit.hex, run_tag(run)->base.hex) == 0 &&
-                strcmp(open->plan_hash.hex, baseline.plan_hash.hex) == 0 && check_same_protocol(run, &changed) == 0;
+                strcmp(open->plan_hash.hex, baseline.plan_hash.hex) == 0 && check_same_protocol(run, &changed) == 0 &&
+                strcmp(run_tag(run)->dataset_hash.hex, run->dataset_hash.hex) == 0 && has_same_card_and_build(run);
     CommitId base = same ? open->commit : (CommitId){0};
     if (ideas_open(run, err) < 0 || (!same && record_commit_base(&base, run, err) < 0) ||
         append_start(run, base, err) < 0)
@@ -162,11 +188,10 @@ static int begin(Run *run, Error *err)
 int run_open(Run **out, const RunOptions *options, Error *err)
 {
     Run *run = *out = xcalloc(1, sizeof *run);
-    *run = (Run){.options = *options, .claim = -1, .started_at = clock_wall(), .opened = clock_now()};
+    *run = (Run){.options = *options, .claim = -1, .pace_job = -1, .started_at = clock_wall(), .opened = clock_now()};
     Error unconfined;
     run->can_confine = confine_probe(&unconfined) == 0;
-    if (repo_open(&run->repo, ".", err) < 0 || read_dataset(run, err) < 0 || jobs_open(run, err) < 0 ||
-        claim_tag(run, err) < 0)
+    if (repo_open(&run->repo, ".", err) < 0 || jobs_open(run, err) < 0 || claim_tag(run, err) < 0)
         return -1;
     if (run->journal.skipped_lines > run->journal.torn)
         activity_say(&run->activity, "warning: passed over %d broken lines of %s/%s",
@@ -174,13 +199,18 @@ int run_open(Run **out, const RunOptions *options, Error *err)
 
     run->tag = journal_find_tag(&run->journal, run->tag_name);
     run->seconds_before = run->tag < 0 ? 0 : run_tag(run)->seconds;
-    if (mend_start(run, err) < 0)
-        return -1;
-    bool resumes = run->tag >= 0 && run_tag(run)->baseline >= 0;
-    if ((resumes ? resume(run, err) : begin(run, err)) < 0 || record_catch_up(run, err) < 0 || jobs_adopt(run, err) < 0)
+    run->first_experiment = run->journal.experiment_count;
+    if (read_dataset(run, err) < 0 || mend_start(run, err) < 0 ||
+        (resumes(run) ? resume(run, err) : begin(run, err)) < 0 || record_catch_up(run, err) < 0 ||
+        jobs_adopt(run, err) < 0)
         return -1;
     if (options->final_seeds > 0 && !run->has_heldout)
         activity_say(&run->activity, "the dataset has no held-out rows, so there will be no final check");
+    if (!run->can_confine && options->sandbox != SANDBOX_OFF && strcmp(ideas_model(run), "none") != 0)
+        activity_say(&run->activity,
+                     "warning: the LLM may change only the values of settings, not code, as code cannot be confined on "
+                     "this machine: %s. --no-sandbox lets its code run unconfined",
+                     unconfined.message);
     status_write(run);
     return 0;
 }

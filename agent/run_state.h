@@ -45,6 +45,12 @@ struct Run {
     Ideas *ideas;
     Slot *slots;
     int next_job;
+    int first_job, first_experiment; // of those that this run starts
+
+    int best_tries;   // trainings of the best in a row that have not given it a score under the present conditions
+    bool wants_noise; // a training was spared only because the noise is not known
+    Pace pace;        // for early stopping
+    int pace_job;     // the training that gave its curve, or -1
 
     const char *ending;     // why no more experiments start, or NULL
     const char *end_status; // the status file's last word, or NULL until then
@@ -100,6 +106,9 @@ int jobs_count(const Run *run, int experiment, Purpose purpose);
 int jobs_start(Run *run, int slot, int experiment, Purpose purpose, int64_t seed, Error *err);
 // Tries the best plan on each slot that keeps failing.
 int jobs_check_slots(Run *run, Error *err);
+// Trains the best again where it lacks a score under the present conditions, or seeds that early stopping needs.
+// Returns 1 while it lacks that score, as nothing should be proposed or started until then.
+int jobs_measure_best(Run *run, Error *err);
 // Polls, stops what is hopeless and records what has ended. Returns how many ended.
 int jobs_collect(Run *run, Error *err);
 // Kills whatever still runs.

@@ -102,18 +102,18 @@ static int by_score(const void *left, const void *right)
 }
 
 // A kept edit of the code moves every later score, so its gain is taken out again. One that was not kept says nothing
-// about the values.
+// about the values, and nor does a stale trial.
 static size_t rank_trials(Ranked *ranked, const History *history)
 {
     size_t count = 0;
     double gain_from_code = 0;
     for (size_t i = 0; i < history->count; i++) {
         const Trial *trial = &history->trials[i];
-        if (trial->edits_code && trial->status != TRIAL_KEPT)
+        if ((trial->edits_code && trial->status != TRIAL_KEPT) || (trial->stale && i != history->best))
             continue;
         if (trial->edits_code)
             gain_from_code -= trial->margin;
-        bool scored = trial->val_bpb > 0 && trial->status != TRIAL_STOPPED;
+        bool scored = (trial->val_bpb > 0 && trial->status != TRIAL_STOPPED) || i == history->best;
         ranked[count++] = (Ranked){trial, scored ? trial->val_bpb + gain_from_code : INFINITY};
     }
     qsort(ranked, count, sizeof *ranked, by_score);

@@ -5,10 +5,10 @@ one item for each training of the commit, as in `do=crash,score`; the last item 
 
     gain    lowers the score of this experiment and of those that build on it; the baseline scores 1
     luck    is added to the score of one training
-    do      score, crash, diverge, overrun, hang or killed
+    do      score, crash, diverge, overrun, hang, killed, or pause: score, with a curve that ends at 70%
     curve   is added to a falling loss curve
     gate    a file in $HOME to wait for
-    wait, rate, build, plan, noisy_log
+    wait, rate, build, promotions, kernels, plan, noisy_log
 """
 
 import json
@@ -62,8 +62,11 @@ def main() -> None:
     print("stand-in at work\n" * int(orders.get("noisy_log", 1)), end="", flush=True)
     if orders.get("do") == "crash" or os.path.exists(f"{HOME}/broken-slot-{slot}"):
         sys.exit("CUDA error: the card fell off the bus")
+    conditions = {"chip": start["chip"], "build": orders.get("build", "stand-in"), "promotions": orders.get("promotions", "")}
+    with open(events, "a") as file:
+        print(json.dumps({"event": "conditions"} | conditions), file=file)
     if "curve" in orders:
-        write_curve(events, float(orders["curve"]), 70 if orders.get("do") == "hang" else 100)
+        write_curve(events, float(orders["curve"]), 70 if {"hang", "pause"} & {orders.get("do")} else 100)
     time.sleep(float(orders.get("wait", 0)))
     while orders.get("do") == "hang" or ("gate" in orders and not os.path.exists(f"{HOME}/{orders['gate']}")):
         time.sleep(0.02)
@@ -82,8 +85,7 @@ def main() -> None:
         "total_seconds": float(orders.get("wait", 0)) + 0.1,
         "tokens_per_second": float(orders.get("rate", 1000)),
         "num_steps": 10,
-        "chip": start["chip"],
-        "build": orders.get("build", "stand-in"),
+        **conditions,
         "promoted_kernels": orders.get("kernels", ""),
         "plan_hash": orders.get("plan", own["plan_hash"]),
         "dataset_hash": start["dataset_hash"],

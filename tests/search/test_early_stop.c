@@ -1,5 +1,6 @@
-#include "agent/history.h"
+#include "agent/early_stop.h"
 #include "base/file.h"
+#include "base/random.h"
 #include "tests/support/check.h"
 
 #include <math.h>
@@ -7,10 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Source source = {.config = "", .model = ""};
+static const double CARD_NOISE = 0.00077; // as a part of the score, at five minutes on an H100
 
 // The share of its budget that the run would have used.
-static double time_used(const Curve *whole, const History *history)
+static double time_used(const Curve *whole, const Pace *best)
 {
     Curve so_far = {0};
     Buffer why = {0};
@@ -20,7 +21,7 @@ static double time_used(const Curve *whole, const History *history)
         so_far.rate[i] = whole->rate[i];
         so_far.steps[i] = whole->steps[i];
         // The rule sees that a point is complete at the first step after it.
-        if (whole->steps[i] && early_stop_hopeless(&why, &so_far, history))
+        if (whole->steps[i] && early_stop_hopeless(&why, &so_far, best))
             used = (i + 1.0 / whole->steps[i]) / CURVE_POINTS;
     }
     assert_true((used < 1) == (why.size > 0));
@@ -28,11 +29,12 @@ static double time_used(const Curve *whole, const History *history)
     return used;
 }
 
-// The runs were recorded by tests/bench/record_curves.py, and played no part in choosing the rule.
-TEST(saves_a_fifth_of_real_runs_and_drops_none_that_was_kept)
+// The runs were recorded by tests/bench/record_curves.py, and played no part in choosing the rule. Returns the share of
+// their time that is saved.
+static double replay(double noise)
 {
     Buffer text = {0};
-    History history = {0};
+    Pace best = {.noise = noise};
     Error err;
     assert_ok(file_read(&text, SOURCE_DIR "/tests/search/recorded_runs.jsonl", 1 << 20, &err));
     int runs = 0, kept = 0, stopped = 0;
@@ -40,28 +42,30 @@ TEST(saves_a_fifth_of_real_runs_and_drops_none_that_was_kept)
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) && *line; runs++) {
         cJSON *run = NULL;
         assert_ok(json_parse(&run, line, strlen(line), &err));
-        Trial trial = {.status = TRIAL_DISCARDED, .curve = curve_from_json(json_get(run, "curve"))};
-        if (strcmp(json_string(run, "status", ""), "baseline") == 0) {
-            trial.status = TRIAL_BASELINE;
-            history_free(&history);
-        }
-        double used = time_used(&trial.curve, &history);
-        if (strcmp(json_string(run, "status", ""), "keep") == 0) {
-            trial.status = TRIAL_KEPT;
-            kept++;
-            if (used < 1)
-                fail_test("the run on line %d was kept, but would have been stopped at %g", runs + 1, used);
-        }
+        Curve curve = curve_from_json(json_get(run, "curve"));
+        bool is_baseline = strcmp(json_string(run, "status", ""), "baseline") == 0;
+        bool is_kept = strcmp(json_string(run, "status", ""), "keep") == 0;
+        double used = is_baseline ? 1 : time_used(&curve, &best);
+        if (is_kept && used < 1)
+            fail_test("the run on line %d was kept, but would have been stopped at %g", runs + 1, used);
+        if (is_baseline || is_kept)
+            best.curve = curve;
+        kept += is_kept;
         stopped += used < 1;
         saved += 1 - used;
-        history_add(&history, &trial, &source);
         cJSON_Delete(run);
     }
-    printf("%d runs, %d kept, %d stopped, %.1f%% of the time saved\n", runs, kept, stopped, 100 * saved / runs);
+    printf("noise %.3g%%: %d runs, %d kept, %d stopped, %.1f%% of the time saved\n", 100 * noise, runs, kept, stopped,
+           100 * saved / runs);
     assert_true(runs >= 60 && kept >= 10);
-    assert_true(saved / runs >= 0.2);
-    history_free(&history);
     buffer_free(&text);
+    return saved / runs;
+}
+
+TEST(saves_a_fifth_of_real_runs_and_drops_none_that_was_kept)
+{
+    double quiet = replay(CARD_NOISE), noisy = replay(0.01), unknown = replay(EARLY_STOP_UNKNOWN_NOISE);
+    assert_true(quiet >= 0.2 && quiet > noisy && noisy > unknown);
 }
 
 typedef struct {
@@ -85,12 +89,8 @@ static Curve curve_of(Shape shape)
 
 static double time_against(Shape best, Shape running)
 {
-    History history = {0};
-    history_add(&history, &(Trial){.status = TRIAL_BASELINE, .curve = curve_of(best)}, &source);
     Curve curve = curve_of(running);
-    double used = time_used(&curve, &history);
-    history_free(&history);
-    return used;
+    return time_used(&curve, &(Pace){.curve = curve_of(best), .noise = CARD_NOISE});
 }
 
 TEST(stops_a_run_that_stays_far_behind)
@@ -105,14 +105,45 @@ TEST(spares_a_close_run_a_slow_starter_and_a_late_schedule)
     assert_true(time_against((Shape){0}, (Shape){.anneals_from = 0.9}) == 1);
 }
 
+// Both runs are of one plan. Each seed scales the whole curve, as it does the score.
+static int stops_of_equal_runs(double noise, double allowed_for)
+{
+    Random random = {7};
+    Curve plain = curve_of((Shape){0});
+    int stops = 0;
+    for (int n = 0; n < 2000; n++) {
+        Pace best = {.curve = plain, .noise = allowed_for};
+        Curve running = plain;
+        double of_best = 1 + noise * random_normal(&random), of_running = 1 + noise * random_normal(&random);
+        for (int i = 0; i < CURVE_POINTS; i++) {
+            best.curve.loss[i] *= (float)of_best;
+            running.loss[i] *= (float)of_running;
+        }
+        stops += time_used(&running, &best) < 1;
+    }
+    return stops;
+}
+
+TEST(spares_a_run_within_the_noise)
+{
+    int blind = stops_of_equal_runs(0.03, 0), allowing = stops_of_equal_runs(0.03, 0.03);
+    printf("noise 3%%: of 2000 runs as good as the best, %d stopped, and %d without the allowance\n", allowing, blind);
+    assert_true(blind > 200 && allowing <= 2);
+}
+
+TEST(a_widening_gap_takes_nothing_from_the_allowance_for_noise)
+{
+    Pace best = {.curve = curve_of((Shape){0}), .noise = 0.03};
+    Curve running = best.curve;
+    for (int i = 0; i < CURVE_POINTS; i++)
+        running.loss[i] += fminf(0.25f, 0.15f * (float)(i - 3));
+    assert_true(time_used(&running, &best) == 1);
+}
+
 TEST(needs_a_curve_to_compare_with)
 {
-    History history = {0};
     Curve curve = curve_of((Shape){.behind = 5});
-    assert_true(time_used(&curve, &history) == 1);
-    history_add(&history, &(Trial){.status = TRIAL_BASELINE, .curve = curve_from_json(NULL)}, &source);
-    assert_true(time_used(&curve, &history) == 1);
-    history_free(&history);
+    assert_true(time_used(&curve, &(Pace){.curve = curve_from_json(NULL)}) == 1);
 }
 
 TEST(a_curve_survives_a_trip_through_json)
@@ -134,6 +165,8 @@ int main(void)
         cmocka_unit_test(saves_a_fifth_of_real_runs_and_drops_none_that_was_kept),
         cmocka_unit_test(stops_a_run_that_stays_far_behind),
         cmocka_unit_test(spares_a_close_run_a_slow_starter_and_a_late_schedule),
+        cmocka_unit_test(spares_a_run_within_the_noise),
+        cmocka_unit_test(a_widening_gap_takes_nothing_from_the_allowance_for_noise),
         cmocka_unit_test(needs_a_curve_to_compare_with),
         cmocka_unit_test(a_curve_survives_a_trip_through_json),
     };
