@@ -1,5 +1,6 @@
 #include "agent/best_model.h"
 
+#include "agent/git.h"
 #include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -59,22 +60,33 @@ int best_model_withdraw(const Journal *journal, const Tag *tag, Error *err)
     return status;
 }
 
-// Empty for a file that is missing or is no model.
-static Digest plan_hash_of(const char *path)
+// Another build may spell a plan differently, so its source counts too.
+static bool is_model_of(const Checkpoint *checkpoint, const Experiment *experiment, const char *dir)
+{
+    if (strcmp(checkpoint->plan->hash.hex, experiment->plan_hash.hex) == 0)
+        return true;
+    char *results = path_parent(dir), *lab = path_parent(results);
+    Source source = {0};
+    Error unknown;
+    bool same = source_load_rev(&source, lab, experiment->commit.hex, &unknown) == 0 &&
+                strcmp(source.config, checkpoint->source.config) == 0 &&
+                strcmp(source.model, checkpoint->source.model) == 0;
+    source_free(&source);
+    free(lab);
+    free(results);
+    return same;
+}
+
+// True, with its plan's hash, if the file is a model and not the best's.
+static bool is_another_model(Digest *hash, const char *path, const Journal *journal, const Tag *tag)
 {
     Checkpoint checkpoint;
     Error ignored;
-    Digest hash = checkpoint_open(&checkpoint, path, &ignored) == 0 ? checkpoint.plan->hash : (Digest){0};
+    bool opened = checkpoint_open(&checkpoint, path, &ignored) == 0;
+    *hash = opened ? checkpoint.plan->hash : (Digest){0};
+    bool other = opened && (tag->best < 0 || !is_model_of(&checkpoint, &journal->experiments[tag->best], journal->dir));
     checkpoint_close(&checkpoint);
-    return hash;
-}
-
-static bool is_of_another_plan(Digest hash, const Journal *journal, const Tag *tag)
-{
-    if (tag->best < 0)
-        return hash.hex[0] != '\0';
-    const Experiment *best = &journal->experiments[tag->best];
-    return hash.hex[0] && best->plan_hash.hex[0] && strcmp(hash.hex, best->plan_hash.hex) != 0;
+    return other;
 }
 
 static char *set_aside_path(const Journal *journal, const Tag *tag, Digest plan_hash, int copy)
@@ -116,9 +128,9 @@ int best_model_settle(const Journal *journal, const Tag *tag, Error *err)
 {
     char *path = tag_path(journal->dir, tag->name, BEST_MODEL_FILE);
     char *reason = tag_path(journal->dir, tag->name, NO_BEST_MODEL_FILE);
-    Digest found = plan_hash_of(path);
+    Digest found;
     char *waiting = tag->best < 0 ? NULL : shown_model_path(journal, &journal->experiments[tag->best]);
-    bool in_the_way = is_of_another_plan(found, journal, tag) || (waiting && path_exists(waiting) && path_exists(path));
+    bool in_the_way = is_another_model(&found, path, journal, tag) || (waiting && path_exists(waiting) && path_exists(path));
     free(waiting);
     int status = in_the_way ? set_aside(path, found, journal, tag, err) : 0;
     if (status == 0 && tag->best >= 0)
@@ -150,7 +162,8 @@ int best_model_check(const Journal *journal, const Tag *tag, Error *err)
     char *path = tag_path(journal->dir, tag->name, BEST_MODEL_FILE), *waiting = shown_model_path(journal, best);
     const char *cause = experiment_result(best)->cause;
     int status = 0;
-    if (path_exists(path) && is_of_another_plan(plan_hash_of(path), journal, tag))
+    Digest found;
+    if (is_another_model(&found, path, journal, tag))
         status = fail(err, BEST_MODEL_FILE " is not the model of exp%d, the best", best->number);
     else if (!path_exists(path) && path_exists(waiting))
         status = fail(err, "the model of exp%d, the best, is still at %s", best->number, waiting);

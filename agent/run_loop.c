@@ -187,7 +187,7 @@ static int measure_noise_while_idle(Run *run, Error *err)
     const Tag *tag = run_tag(run);
     bool idle =
         tag->best < 0 ? run->options.max != 1 && jobs_running(run) > 0 : ideas_waited_seconds(run) > IDLE_SECONDS;
-    if (!idle || run->options.judge != JUDGE_NOISE)
+    if (!idle || run->options.judge != JUDGE_NOISE || run_takes_turns(run))
         return 0;
     int number = tag->best >= 0 ? tag->best : tag->experiments[tag->experiment_count - 1];
     int wanted = review_seeds_wanted(&run->journal, run_experiment(run, number)), slot;
