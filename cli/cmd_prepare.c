@@ -22,7 +22,7 @@ static const Option options[] = {
     {"format", OPTION_TEXT, "auto|text|jsonl|csv|parquet",
      .help = "how to read the files of --from (default: by their contents and names)"},
     {"column", OPTION_TEXT, "NAME",
-     .help = "the column that holds the documents (default: text, or the only one that holds sentences)"},
+     .help = "the column that holds the documents (default: text, or the only one of strings, if they are sentences)"},
     {"encoding", OPTION_TEXT, "NAME",
      .help = "the files' character set, such as GBK or WINDOWS-1252; iconv -l lists them (default: UTF-8)"},
     {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 20, or all of --from)", 1, 100000},

@@ -78,7 +78,9 @@ def test_layouts(autoresearch, name):
 def test_unquoted_tables(autoresearch):
     assert read_back(autoresearch, "one.csv", "\n".join(["text", *LINES])) == sorted(LINES)
     quotes = ['"Well," she said', '6" tall', '"a" and "b"']
-    assert read_back(autoresearch, "raw.tsv", "".join(f"{cell}\tx\n" for cell in ["text", *quotes])) == sorted(quotes)
+    assert read_back(
+        autoresearch, "raw.tsv", "".join(f"{cell}\tx\n" for cell in ["text", *quotes]), "--replace"
+    ) == sorted(quotes)
 
 
 def test_a_value_is_not_taken_for_the_header(autoresearch):
@@ -95,8 +97,11 @@ def test_json_escapes(autoresearch):
 def test_random_documents_round_trip(autoresearch, seed):
     """Over 1 MB, so that records, characters and line ends straddle the readers' blocks."""
     chance = random.Random(seed)
-    letters = ['"', '""', ",", ";", "\t", "\n", "\r\n", "\\", " ", "é", "你", "😀", "{", "]", "plain words " * 40]
-    texts = [f"{i}:" + "".join(chance.choices(letters, k=chance.randrange(200))) for i in range(400)]
+    letters = ['"', '""', ",", ";", "\t", "\n", "\r\n", "\\", " ", "é", "你", "😀", "{", "]"]
+    texts = [
+        f"{i}:" + "".join(chance.choices([*letters, f"words {i} of{i} " * 40], k=chance.randrange(200)))
+        for i in range(400)
+    ]
     encoding = ["utf-8", "utf-16", "utf-8-sig"][seed]
     table = as_csv(texts, delimiter=",;\t"[seed], lineterminator="\r\n").encode(encoding)
     assert len(table) > 1 << 20
