@@ -244,7 +244,9 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(step, Fault):
             self.fail(step)
             return
-        reply = step if isinstance(step, Reply) else Reply("" if isinstance(step, Refusal) else getattr(step, "text", step))
+        reply = (
+            step if isinstance(step, Reply) else Reply("" if isinstance(step, Refusal) else getattr(step, "text", step))
+        )
         body = write(step, reply.text if isinstance(reply.text, str) else json.dumps(reply.text)) | reply.changes
         if reply.whole or not request.body.get("stream"):
             self.respond(200, body)
