@@ -2,6 +2,7 @@
 // thread is busy it alone touches `request`, and nothing changes the history.
 #include "agent/run_state.h"
 
+#include "agent/history_refresh.h"
 #include "agent/layout.h"
 #include "agent/llm_bill_file.h"
 #include "agent/proposer.h"
@@ -178,6 +179,8 @@ const History *ideas_history(Run *run)
             add_to_history(run, experiment);
         journal_forget_proposal(&run->journal, experiment->number);
     }
+    if (!ideas->busy)
+        history_refresh(&ideas->history, &run->journal, run_tag(run));
     return &ideas->history;
 }
 
@@ -265,8 +268,7 @@ bool ideas_busy(const Run *run)
 
 double ideas_waited_seconds(const Run *run)
 {
-    // A slot that waits for its turn is not idle.
-    return run->ideas->busy && !run->ideas->takes_turns ? clock_now() - run->ideas->asked_at : 0;
+    return run->ideas->busy ? clock_now() - run->ideas->asked_at : 0;
 }
 
 static void join(Ideas *ideas, bool cancel)
