@@ -2,12 +2,16 @@
 
 #include "backends/cpu/backend.h"
 #include "base/file.h"
+#include "base/memory.h"
 
 #ifdef AUTORESEARCH_HAVE_CUDA
 #include "backends/cuda/backend.h"
 #endif
 
+#include <stdlib.h>
 #include <string.h>
+
+extern const char cuda_source_hash[];
 
 int backend_open(Backend **out, BackendKind kind, BackendOptions options, Error *err)
 {
@@ -37,4 +41,16 @@ BackendTraits backend_traits(BackendKind kind)
     if (kind == BACKEND_CUDA) // without the backend, an estimate: bf16 activations and none of its overhead
         traits.activation_bytes = 2;
     return traits;
+}
+
+Digest backend_products_digest(void)
+{
+    size_t library = 0;
+#ifdef AUTORESEARCH_HAVE_CUDA
+    library = cuda_cublas_version();
+#endif
+    char *text = xformat("%s %zu", cuda_source_hash, library);
+    Digest digest = sha256_of(text, strlen(text));
+    free(text);
+    return digest;
 }

@@ -4,6 +4,7 @@
 
 #include "backends/kernels.h"
 #include "base/error.h"
+#include "base/sha256.h"
 
 #include <stddef.h>
 
@@ -42,6 +43,9 @@ typedef struct {
 
 typedef struct Backend Backend;
 
+// Where CUDA has a choice of kernels: one of our own for Hopper, or a library's.
+typedef enum { ROUTE_HOPPER_PRODUCT, ROUTE_HOPPER_FP8, ROUTE_HOPPER_ATTENTION, ROUTE_LIBRARY, ROUTE_COUNT } Route;
+
 // What planning memory needs to know, with no device.
 typedef struct {
     size_t activation_bytes; // of one element
@@ -61,6 +65,7 @@ struct Backend {
     bool rehearsing;
     // Set by a kernel that had to take a slower way, to a constant text that says which. The profiler clears it.
     const char *slow_path;
+    int64_t launches[ROUTE_COUNT]; // so far; those in a graph count when it is recorded
 
     void (*close)(Backend *self);
 
@@ -105,3 +110,5 @@ enum { EVERYTHING = -1 };
 // On success the caller releases *out with its `close`. AUTORESEARCH_PORTABLE=1 forces options.portable.
 int backend_open(Backend **out, BackendKind kind, BackendOptions options, Error *err);
 BackendTraits backend_traits(BackendKind kind);
+// Names the CUDA backend's products by their source, its compiler and flags, and cuBLASLt. It needs no card.
+Digest backend_products_digest(void);

@@ -4,9 +4,11 @@
 #include "base/memory.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 // From nvml.h.
 enum { NVML_CLOCK_SM = 1, NVML_CLOCK_MEMORY = 2, NVML_SENSOR_GPU = 0, NVML_INSUFFICIENT_SIZE = 7 };
@@ -16,6 +18,14 @@ typedef struct {
 typedef struct {
     unsigned gpu, memory;
 } NvmlLoad;
+typedef struct {
+    unsigned pid;
+    unsigned long long used; // all ones if it is not known
+    unsigned gpu_instance, compute_instance;
+} NvmlProcess;
+#define LIST_PROCESSES "nvmlDeviceGetComputeRunningProcesses_v3"
+
+enum { MAX_PROCESSES = 256 };
 
 static void *nvml; // NULL if it is missing or does not start
 
@@ -49,7 +59,7 @@ static double query_sensor(void *card, const char *function, int sensor)
 // Offered no room, the call says how many entries it has.
 static int count_processes(void *card)
 {
-    int (*call)(void *, unsigned *, void *) = dlsym(nvml, "nvmlDeviceGetComputeRunningProcesses_v3");
+    int (*call)(void *, unsigned *, void *) = dlsym(nvml, LIST_PROCESSES);
     unsigned count = 0;
     int status = call ? call(card, &count, NULL) : -1;
     return status == 0 || status == NVML_INSUFFICIENT_SIZE ? (int)count : -1;
@@ -75,16 +85,38 @@ static void read_throttle(CardReading *out, void *card)
     }
 }
 
-bool hardware_read(CardReading *out, const Hardware *hardware)
+// NULL if NVML does not know it.
+static void *find_card(const Hardware *hardware)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!hardware->uuid[0])
-        return false;
+        return NULL;
     pthread_once(&once, nvml_start);
     // By UUID, because NVML numbers the cards in its own way.
     int (*find)(const char *, void **) = nvml ? dlsym(nvml, "nvmlDeviceGetHandleByUUID") : NULL;
     void *card = NULL;
-    if (!find || find(hardware->uuid, &card) != 0)
+    return find && find(hardware->uuid, &card) == 0 ? card : NULL;
+}
+
+size_t hardware_own_memory(const Hardware *hardware, size_t allocated, size_t overhead)
+{
+    void *card = find_card(hardware);
+    int (*list)(void *, unsigned *, NvmlProcess *) = card ? dlsym(nvml, LIST_PROCESSES) : NULL;
+    NvmlProcess processes[2 * MAX_PROCESSES]; // with room to spare, as some drivers of series 535 write longer entries
+    unsigned count = MAX_PROCESSES;
+    if (!list || list(card, &count, processes) != 0)
+        count = 0;
+    // NVML gives the host's process ids. In a container ours is another, but a lone process can only be this one.
+    for (const NvmlProcess *p = processes; p < processes + count; p++)
+        if ((count == 1 || p->pid == (unsigned)getpid()) && p->used >= allocated && p->used != ULLONG_MAX)
+            return (size_t)p->used;
+    return allocated + overhead;
+}
+
+bool hardware_read(CardReading *out, const Hardware *hardware)
+{
+    void *card = find_card(hardware);
+    if (!card)
         return false;
     NvmlMemory memory = {0};
     NvmlLoad load = {0};

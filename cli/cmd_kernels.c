@@ -1,3 +1,4 @@
+#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -8,6 +9,7 @@
 #include "kernels/export.h"
 #include "kernels/promote.h"
 #include "kernels/promoted.h"
+#include "kernels/remeasure.h"
 #include "kernels/search.h"
 #include "kernels/survey.h"
 #include "kernels/toolchain.h"
@@ -52,9 +54,10 @@ static void print_attempt(const Session *session, const cJSON *attempt)
 
 static int find_card(Session *session, Error *err)
 {
-    if (hardware_find_card(&session->venue.card, 0, err) == 0)
-        return 0;
-    return fail_within(err, "kernels run on an NVIDIA card (`kernels check --compile-for 90` needs none)");
+    if (hardware_find_card(&session->venue.card, 0, err) < 0)
+        return fail_within(err, "kernels run on an NVIDIA card (`kernels check --compile-for 90` needs none)");
+    archive_set_aside_stale(&session->archive, &session->venue.card);
+    return 0;
 }
 
 // Says nothing of whether it is right, so it leaves no record.
@@ -88,7 +91,6 @@ static KernelSearch search_of(Session *session)
                           .hint = args_text(args, "hint", NULL),
                           .use_tools = !args_has(args, "no-tools"),
                           .turns = (int)args_int(args, "turns", DEFAULT_TURNS),
-                          .max_dollars = args_number(args, "max-dollars", 0),
                           .max_hours = args_number(args, "max-hours", 0),
                           .started = clock_now()};
 }
@@ -191,20 +193,19 @@ static int search_with_llm(Session *session, Llm *llm, Error *err)
     bool found = false;
     search.llm = llm;
     int status = llm_check(&reply, llm, err);
-    search.usage = reply.usage;
     llm_reply_free(&reply);
-    if (status == 0 && search.max_dollars > 0 && !llm_priced(llm))
-        return fail_usage(err, "--max-dollars needs the prices of %s; give --input-price and --output-price",
-                          llm_model(llm));
+    if (status == 0)
+        llm_say_cap(llm);
     for (const Task *task = session->tasks; status == 0 && task < session->tasks + session->task_count; task++) {
-        if (from)
+        status = remeasure_attempts(&session->archive, task, search.against, &session->venue, err);
+        if (status == 0 && from)
             status = judge_file(&record, session, task, from, err);
         if (status == 0)
             status = kernel_search(&search, task, record, err);
         found |= status == 0 && print_best(session, task);
     }
-    if (search.usage.dollars > 0)
-        progress_note("%s cost $%.2f", llm_model(llm), search.usage.dollars);
+    if (llm_spent(llm).dollars > 0)
+        progress_note("%s cost $%.2f", llm_model(llm), llm_spent(llm).dollars);
     return status < 0 ? -1 : !found;
 }
 
@@ -293,8 +294,10 @@ static int list_trainers_tasks(Session *session, Error *err)
     int status = plan_from_args(&plan, &hardware, session->args, err);
     if (status == 0)
         status = survey_plan(&rows, &count, plan, &hardware, err);
-    if (status == 0)
+    if (status == 0) {
+        archive_set_aside_stale(&session->archive, &hardware);
         print_survey(session, rows, count, &hardware);
+    }
     free(rows);
     plan_free(plan);
     return status;
@@ -317,6 +320,8 @@ static int bench(Session *session, Error *err)
     cJSON *result = NULL;
     Buffer text = {0};
     int status = find_card(session, err);
+    for (size_t i = 0; status == 0 && i < session->task_count; i++)
+        status = remeasure_attempts(&session->archive, &session->tasks[i], NULL, &session->venue, err);
     if (status == 0)
         status = bench_tasks(&result, session->tasks, session->task_count, &session->archive, &session->venue, err);
     if (status == 0 && args_has(session->args, "json"))
@@ -385,7 +390,7 @@ typedef struct {
 } Action;
 
 #define JUDGING " archive no-sandbox call-timeout "
-#define LLM "llm model base-url effort reply-tokens llm-timeout input-price output-price "
+#define LLM "llm model base-url effort reply-tokens llm-timeout llm-idle input-price output-price "
 static const Action actions[] = {
     {"list", "[TASK]", 0, 1, 0, " archive json dataset preset set seq backend rev no-sandbox ", list},
     {"export", "[--format " EXPORT_FORMATS "]", 0, 0, 0, " archive format ", export},
@@ -421,11 +426,13 @@ static int perform(const Action *action, const Args *args, Error *err)
     int status = 0;
     for (int i = 1; status == 0 && i < args->operand_count - action->files; i++)
         status = task_open(&session.tasks[session.task_count++], args->operands[i], err) < 0 ? EXIT_USAGE : 0;
+    char *labs_archive = lab_path(DEFAULT_ARCHIVE);
     if (status == 0)
-        status = archive_open(&session.archive, args_text(args, "archive", DEFAULT_ARCHIVE), err);
+        status = archive_open(&session.archive, args_text(args, "archive", labs_archive), err);
     if (status == 0)
         status = action->run(&session, err);
     archive_close(&session.archive);
+    free(labs_archive);
     free(session.tasks);
     return status;
 }
@@ -445,7 +452,7 @@ static const Option options[] = {
     {"from", OPTION_TEXT, "FILE.cu", "search: the kernel to start from", 0, 0},
     {"hint", OPTION_TEXT, "TEXT", "search: your own advice to the LLM", 0, 0},
     {"turns", OPTION_INT, "N", "search: how many kernels to ask the LLM for, at each task (8)", 1, 1e6},
-    {"max-dollars", OPTION_NUMBER, "DOLLARS", "search: ask no more once the LLM has cost this much", 1e-6, 1e9},
+    {"max-dollars", OPTION_NUMBER, "DOLLARS", "search: ask no more once the LLM has cost this much (20)", 1e-6, 1e9},
     {"max-hours", OPTION_NUMBER, "HOURS", "search: ask no more after this long", 1e-5, 1e6},
     {"compile-for", OPTION_INT, "SM", "check: only compile and inspect, as for a card such as 90", 80, 199},
     {"call-timeout", OPTION_INT, "SECONDS", "after this long, one call of a kernel is a hang (10)", 1, 3600},
@@ -458,7 +465,7 @@ static const Option options[] = {
 
 const Command cmd_kernels = {
     .name = "kernels",
-    .summary = "search for faster CUDA kernels, under a judge that checks every call",
+    .summary = "search for faster CUDA kernels, under a judge that checks every element",
     .operands = ACTION_NAMES " [TASK...] [FILE.cu]",
     .min_operands = 1,
     .max_operands = 1001,

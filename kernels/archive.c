@@ -7,6 +7,8 @@
 #include "base/progress.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "kernels/task_folder.h"
+#include "kernels/toolchain.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,41 +17,62 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { ID_LENGTH = 12, MAX_LOG_BYTES = 4000 };
+enum { ID_LENGTH = 12, CONDITIONS_SIZE = ID_LENGTH + TASK_CONTENT_SIZE, MAX_LOG_BYTES = 4000, MAX_NOTES = 10 };
 
-static int take_line(Archive *archive, const char *line, size_t size, int number, Error *err)
+extern const char kernel_judge_hash[];
+
+// What the lines that are no attempts were.
+typedef struct {
+    int damaged, foreign; // a foreign line is JSON of some other kind
+    double latest_version;
+} Leftovers;
+
+static void take_line(Archive *archive, Leftovers *left, const char *line, size_t size, int number)
 {
     cJSON *record = NULL;
     if (size == strspn(line, " \t\r\n"))
-        return 0;
+        return;
     json_parse(&record, line, size, &(Error){0});
     double version = json_number(record, "v", 0);
     if (version == ARCHIVE_VERSION && json_string(record, "id", NULL) && json_string(record, "task", NULL) &&
         json_string(record, "source", NULL)) {
         cJSON_AddItemToArray(archive->attempts, record);
-        return 0;
+        return;
     }
+    left->latest_version = fmax(left->latest_version, version);
+    ++*(record && !json_get(record, "verdict") && !json_get(record, "source") ? &left->foreign : &left->damaged);
     cJSON_Delete(record);
-    if (version > ARCHIVE_VERSION)
+    if (left->damaged + left->foreign <= MAX_NOTES)
+        progress_note("%s, line %d, is no attempt of version %d; passing over it", archive->path, number,
+                      ARCHIVE_VERSION);
+}
+
+// Attempts must never be appended to some other file of the user's.
+static int check_kind(const Archive *archive, const Leftovers *left, Error *err)
+{
+    if (archive->attempts->child)
+        return 0;
+    if (left->latest_version > ARCHIVE_VERSION)
         return fail(err, "%s has records of version %g, and this program reads version %d; update it", archive->path,
-                    version, ARCHIVE_VERSION);
-    progress_note("%s, line %d, is no attempt; passing over it", archive->path, number);
+                    left->latest_version, ARCHIVE_VERSION);
+    if (left->foreign || (left->damaged && !text_ends_with(archive->path, ".jsonl")))
+        return fail(err, "%s is no archive of kernels, and is left as it is; name another in --archive", archive->path);
     return 0;
 }
 
 int archive_open(Archive *out, const char *path, Error *err)
 {
-    *out = (Archive){path, cJSON_CreateArray()};
+    *out = (Archive){path, cJSON_CreateArray(), cJSON_CreateArray()};
     FILE *file = fopen(path, "re");
     if (!file)
         return errno == ENOENT ? 0 : fail_errno(err, "cannot read %s", path);
     char *line = NULL;
     size_t capacity = 0;
-    int status = 0, number = 0;
-    for (ssize_t size; status == 0 && (size = getline(&line, &capacity, file)) > 0;)
-        status = take_line(out, line, (size_t)size, ++number, err);
-    if (ferror(file))
-        status = fail_errno(err, "cannot read %s", path);
+    int number = 0;
+    Leftovers left = {0};
+    for (ssize_t size; (size = getline(&line, &capacity, file)) > 0;)
+        take_line(out, &left, line, (size_t)size, ++number);
+    int status = ferror(file) ? fail_errno(err, "cannot read %s", path) : check_kind(out, &left, err);
     free(line);
     fclose(file);
     return status;
@@ -58,7 +81,39 @@ int archive_open(Archive *out, const char *path, Error *err)
 void archive_close(Archive *archive)
 {
     cJSON_Delete(archive->attempts);
-    archive->attempts = NULL;
+    cJSON_Delete(archive->stale);
+    archive->attempts = archive->stale = NULL;
+}
+
+// Everything but the kernel and its task that a verdict or a time depends on.
+static Digest conditions_on(const Hardware *card)
+{
+    Buffer text = {0};
+    buffer_printf(&text, "%s\n%s %d %d %d\n", kernel_judge_hash, card->chip, card->capability, card->processors,
+                  card->driver_version);
+    toolchain_append_nvcc(&text);
+    library_append_identity(&text);
+    Digest digest = sha256_of(text.data, text.size);
+    digest.hex[ID_LENGTH] = '\0';
+    buffer_free(&text);
+    return digest;
+}
+
+void archive_set_aside_stale(Archive *archive, const Hardware *card)
+{
+    if (!archive->attempts->child)
+        return;
+    Digest now = conditions_on(card);
+    for (cJSON *attempt = archive->attempts->child, *next; attempt; attempt = next) {
+        const char *task = json_string(attempt, "task", "");
+        char content[TASK_CONTENT_SIZE] = "", conditions[CONDITIONS_SIZE];
+        if (task[0] == '/')
+            task_folder_hash(content, task);
+        snprintf(conditions, sizeof conditions, "%s%s", now.hex, content);
+        next = attempt->next;
+        if (strcmp(json_string(attempt, "conditions", ""), conditions) != 0)
+            cJSON_AddItemToArray(archive->stale, cJSON_DetachItemViaPointer(archive->attempts, attempt));
+    }
 }
 
 static void add_measured(cJSON *record, const char *key, double value, bool measured)
@@ -92,6 +147,9 @@ cJSON *attempt_record(const Contest *contest, const Contestant *who, const char 
     cJSON_AddStringToObject(record, "task", contest->task.name);
     cJSON_AddStringToObject(record, "card", venue->card.chip);
     cJSON_AddNumberToObject(record, "capability", venue->card.capability);
+    char conditions[CONDITIONS_SIZE];
+    snprintf(conditions, sizeof conditions, "%s%s", conditions_on(&venue->card).hex, contest->task.content);
+    cJSON_AddStringToObject(record, "conditions", conditions);
     cJSON_AddStringToObject(record, "origin", origin);
     cJSON_AddNullToObject(record, "parent");
     cJSON_AddBoolToObject(record, "correct", who->verdict == KERNEL_CORRECT);
@@ -149,12 +207,20 @@ const cJSON *archive_find(const Archive *archive, const char *id)
     return NULL;
 }
 
+bool attempt_is_replaced(const cJSON *attempt)
+{
+    for (const cJSON *later = attempt->next; later; later = later->next)
+        if (strcmp(json_string(later, "replaces", ""), json_string(attempt, "id", "")) == 0)
+            return true;
+    return false;
+}
+
 size_t archive_best(const cJSON **out, size_t most, const Archive *archive, const char *task, const char *card)
 {
     size_t count = 0;
     for (const cJSON *attempt = archive->attempts->child; attempt; attempt = attempt->next) {
         double ms = json_number(attempt, "ms", 0);
-        if (ms <= 0 || strcmp(json_string(attempt, "task", ""), task) != 0 ||
+        if (ms <= 0 || !json_bool(attempt, "correct", false) || strcmp(json_string(attempt, "task", ""), task) != 0 ||
             strcmp(json_string(attempt, "card", ""), card) != 0)
             continue;
         size_t at = count < most ? count++ : most;

@@ -6,8 +6,7 @@
 
 #define OURS "ours"
 static const char *const modes[] = {"back_to_back", "with_pauses"};
-static const Rules mode_rules[] = {{.rounds = 25, .breadth = 64},
-                                   {.rounds = 11, .breadth = 64, .mean_pause_seconds = 1e-3}};
+static const Rules mode_rules[] = {{.rounds = 25}, {.rounds = 11, .mean_pause_seconds = 1e-3}};
 static const LibraryKind rivals[] = {LIBRARY_LT_TUNED, LIBRARY_LT_FIRST, LIBRARY_CUBLAS, LIBRARY_TRAINER};
 
 static void enter(Contest *contest, const cJSON *best)

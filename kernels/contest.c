@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-const Rules full_rules = {.rounds = 25, .unseen_shapes = 4, .breadth = 256};
+const Rules full_rules = {.rounds = 25, .unseen_shapes = 4};
 
 Contestant *contest_add(Contest *contest, Contestant contestant)
 {
@@ -76,21 +76,12 @@ typedef struct {
     Random random;
 } Planner;
 
-// A product's reference costs K for each pick.
-static int affordable_breadth(const Task *task, int breadth)
-{
-    double depth = task->kind == TASK_PRODUCT ? (double)task->sizes.values[PRODUCT_K] : 1;
-    return (int)fmax(8, fmin(breadth, breadth * sqrt(4096 / depth)));
-}
-
 static void plan_turn(Planner *p, size_t entry, Turn turn)
 {
-    int breadth = affordable_breadth(&p->schedule.entries[entry].task, p->rules->breadth);
-    WorkerCall call = {.entry = entry, .seed = random_next(&p->random), .breadth = breadth};
-    if (turn.stage == STAGE_TIMED) {
-        call.breadth = breadth < 64 ? 8 : breadth / 8;
+    WorkerCall call = {.entry = entry, .seed = random_next(&p->random), .compared = true};
+    call.in_place = p->rules->in_place && !turn.who->library;
+    if (turn.stage == STAGE_TIMED)
         call.pause_seconds = -p->rules->mean_pause_seconds * log(1 - random_uniform(&p->random));
-    }
     schedule_add_turn(&p->schedule, call, turn);
 }
 
@@ -125,11 +116,11 @@ static int plan_contest(Planner *p, Contest *contest, const char *program, Error
 static int blame(const Schedule *s, const Venue *venue, Error *err)
 {
     size_t i = 0;
-    while (i < s->count && s->turns[i].answer && s->turns[i].answer->outcome == CALL_RAN)
+    while (i < s->count && s->turns[i].answered && s->turns[i].answer.outcome == CALL_RAN)
         i++;
     if (i == s->count)
         return 0;
-    const Answer *answer = s->turns[i].answer;
+    const Answer *answer = s->turns[i].answered ? &s->turns[i].answer : NULL;
     Contestant *who = s->turns[i].who;
     if (!answer && (s->worker.state != PROCESS_SIGNALLED || s->worker.code != SIGALRM))
         return process_check(&s->worker, "the worker", err) < 0 ? -1 : fail(err, "the worker ended early");
@@ -181,8 +172,6 @@ static int run_once(Contest *contests, char **programs, size_t count, const Rule
         status = schedule_run(&planner.schedule, &(Words){0}, venue, err);
     if (status == 0)
         status = blame(&planner.schedule, venue, err);
-    if (status == 0)
-        status = schedule_compare(&planner.schedule, venue, err);
     for (size_t i = 0; status == 0 && i < count; i++)
         schedule_score(&planner.schedule, &contests[i], venue);
     schedule_free(&planner.schedule);

@@ -1,5 +1,6 @@
-// The judge. Contestants run in turns in a worker process, on new values at every call; this process alone knows the
-// right answers, and gives the verdicts. After a hang or a fault the others start again without the one at fault.
+// The judge. Contestants run in turns in a worker process, on new values at every call; every element of every call is
+// compared with float64, and this process gives the verdicts.
+// After a hang or a fault the others start again without the one at fault.
 #pragma once
 
 #include "kernels/contestant.h"
@@ -14,8 +15,8 @@ typedef struct {
 
 typedef struct {
     int rounds, unseen_shapes; // timed calls, and other shapes, for each contestant
-    int breadth;               // of the picks: the first call has this, and a timed one an eighth of it
     double mean_pause_seconds; // before a timed call, exponentially distributed; 0 for back to back
+    bool in_place;             // for kernel files at an `add` product: `other` and c are one tensor, as in a step
 } Rules;
 extern const Rules full_rules;
 

@@ -12,7 +12,7 @@
 
 enum { MAX_CUBIN_BYTES = 64 << 20 };
 
-extern const char kernel_values_text[], kernel_harness_text[];
+extern const char kernel_values_text[], kernel_tally_text[], kernel_check_text[], kernel_harness_text[];
 
 const char *kernel_verdict_name(KernelVerdict verdict)
 {
@@ -47,7 +47,11 @@ static int compile(char **cubin_path, Buffer *log, const SourceFile *files, cons
 
 int harness_build(char **out, const Venue *venue, Error *err)
 {
-    const SourceFile files[] = {{"harness.cu", kernel_harness_text}, {"kernels/values.h", kernel_values_text}, {0}};
+    const SourceFile files[] = {{"harness.cu", kernel_harness_text},
+                                {"kernels/values.h", kernel_values_text},
+                                {"kernels/tally.h", kernel_tally_text},
+                                {"kernels/device/check.cuh", kernel_check_text},
+                                {0}};
     Buffer log = {0};
     int status = compile(out, &log, files, venue, err);
     if (status == 0 && !*out)

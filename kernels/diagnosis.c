@@ -34,7 +34,7 @@ static void run_tool(Buffer *out, Words *tool, Contestant *who, const Task *task
     if (program && dir_make_temporary(&dir, &ignored) == 0 && schedule_add_entry(&schedule, &stand_in, task, venue)) {
         words_add(tool, "--log-file");
         words_addf(tool, "%s/log", dir);
-        schedule_add_turn(&schedule, (WorkerCall){.breadth = 8}, (Turn){.who = &stand_in});
+        schedule_add_turn(&schedule, (WorkerCall){0}, (Turn){.who = &stand_in});
         if (schedule_run(&schedule, tool, &patient, &ignored) == 0 &&
             file_read(&log, tool->items[tool->count - 1], MAX_LOG_BYTES, &ignored) == 0)
             condense(out, log.data);

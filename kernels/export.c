@@ -91,10 +91,14 @@ static cJSON *chat_row(const cJSON *attempt, const cJSON *failure)
     return row;
 }
 
-static bool same_group(const cJSON *a, const cJSON *b)
+// Times compare only under the same conditions.
+static bool in_group(const cJSON *attempt, const cJSON *first)
 {
-    return strcmp(json_string(a, "task", ""), json_string(b, "task", "")) == 0 &&
-           strcmp(json_string(a, "card", ""), json_string(b, "card", "")) == 0;
+    static const char *const keys[] = {"task", "card", "conditions"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (strcmp(json_string(attempt, keys[i], ""), json_string(first, keys[i], "")) != 0)
+            return false;
+    return !attempt_is_replaced(attempt);
 }
 
 // NULL unless `first` is the first of its group.
@@ -102,17 +106,19 @@ static cJSON *group_row(const Archive *archive, const cJSON *first)
 {
     static const char *const facts[] = {"id", "verdict", "ms", "speedup"};
     for (const cJSON *earlier = archive->attempts->child; earlier != first; earlier = earlier->next)
-        if (same_group(earlier, first))
+        if (in_group(earlier, first))
             return NULL;
-    const cJSON *best = NULL;
-    archive_best(&best, 1, archive, json_string(first, "task", ""), json_string(first, "card", ""));
+    double best_ms = INFINITY;
+    for (const cJSON *attempt = first; attempt; attempt = attempt->next)
+        if (json_number(attempt, "ms", 0) > 0 && in_group(attempt, first))
+            best_ms = fmin(best_ms, json_number(attempt, "ms", 0));
     cJSON *row = cJSON_CreateObject();
     copy_member(row, "task", first, "task");
     copy_member(row, "card", first, "card");
     add_opening(row, "prompt", first);
     cJSON *completions = cJSON_AddArrayToObject(row, "completions");
     for (const cJSON *attempt = first; attempt; attempt = attempt->next) {
-        if (!same_group(attempt, first))
+        if (!in_group(attempt, first))
             continue;
         cJSON *completion = cJSON_CreateObject();
         Buffer text = {0};
@@ -121,7 +127,7 @@ static cJSON *group_row(const Archive *archive, const cJSON *first)
             copy_member(completion, facts[i], attempt, facts[i]);
         kernel_prompt_append_source(&text, json_string(attempt, "source", ""));
         cJSON_AddStringToObject(completion, "content", text.data);
-        cJSON_AddNumberToObject(completion, "score", ms > 0 ? json_number(best, "ms", 0) / ms : 0);
+        cJSON_AddNumberToObject(completion, "score", ms > 0 ? best_ms / ms : 0);
         cJSON_AddItemToArray(completions, completion);
         buffer_free(&text);
     }
@@ -141,6 +147,8 @@ int archive_export(const Archive *archive, const char *format)
 {
     int rows = 0;
     for (const cJSON *attempt = archive->attempts->child; attempt; attempt = attempt->next) {
+        if (attempt_is_replaced(attempt))
+            continue;
         if (strcmp(format, "sakana") == 0) {
             rows += print_row(sakana_row(attempt));
         } else if (strcmp(format, "groups") == 0) {

@@ -31,6 +31,11 @@ bool library_can(LibraryKind kind, const Task *task)
     return false;
 }
 
+void library_append_identity(Buffer *out)
+{
+    buffer_puts(out, "no libraries");
+}
+
 int library_prepare(LibraryCall **out, LibraryKind kind, const Task *task, void *const *tensors, Error *err)
 {
     (void)out, (void)kind, (void)task, (void)tensors;

@@ -14,6 +14,9 @@ typedef enum {
 const char *library_name(LibraryKind kind);
 bool library_can(LibraryKind kind, const Task *task);
 
+// Appends what tells one build of them all from another.
+void library_append_identity(Buffer *out);
+
 // For the worker. What these hold lasts until the process ends. `tensors` are on the card, with the inputs filled.
 typedef struct LibraryCall LibraryCall;
 int library_prepare(LibraryCall **out, LibraryKind kind, const Task *task, void *const *tensors, Error *err);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "kernels/race.h"
+#include "kernels/remeasure.h"
 #include "kernels/stand_ins.h"
 #include "train/stepper.h"
 #include "train/verify.h"
@@ -182,27 +183,47 @@ static int try_in_trainer(Buffer *report, Promoted *entry, Contestant *who, cons
     return promoted_save(entry, who->source, &venue->card, err) < 0 ? -1 : 1;
 }
 
-int kernel_promote(Buffer *report, const Task *task, const Plan *plan, const Archive *archive, const Venue *venue,
-                   Error *err)
+// A step may give one tensor as both `other` and c. A kernel that is wrong there is used only where they are apart.
+static int judge_in_place(Buffer *report, Promoted *entry, const char *source, const Venue *venue, Error *err)
+{
+    Contest contest = {.task = entry->task};
+    Rules rules = full_rules;
+    rules.in_place = true;
+    int status = contest_add_incumbent(&contest, NULL, err);
+    const Contestant *who = contest_add(&contest, (Contestant){.source = xstrdup(source)});
+    if (status == 0)
+        status = contests_run(&contest, 1, &rules, venue, err);
+    entry->in_place = who->verdict == KERNEL_CORRECT;
+    if (!entry->in_place)
+        buffer_printf(report, "not used where other is c (%s: %s); ", kernel_verdict_name(who->verdict),
+                      who->reason.message);
+    contest_free(&contest);
+    return status;
+}
+
+int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *archive, const Venue *venue, Error *err)
 {
     const cJSON *best = NULL;
     if (task->kind != TASK_PRODUCT)
         return fail(err, "%s is no product, and the trainer takes found kernels only for those", task->name);
+    if (remeasure_attempts(archive, task, NULL, venue, err) < 0 || remeasure_promoted(archive, task, venue, err) < 0)
+        return -1;
     if (archive_best(&best, 1, archive, task->name, venue->card.chip) == 0)
         return fail(err, "%s has no correct kernel for %s on this card; `kernels search` finds some", archive->path,
                     task->name);
-    Promoted entry = {.task = *task, .in_place = true};
+    Promoted entry = {.task = *task};
     snprintf(entry.id, sizeof entry.id, "%s", json_string(best, "id", ""));
     buffer_printf(report, "%s, %s: ", task->name, entry.id);
 
     Contest contest = {.task = *task};
     int status = contest_add_incumbent(&contest, NULL, err);
-    if (status == 0) {
-        contest_add(&contest, (Contestant){.source = xstrdup(json_string(best, "source", ""))});
-        status = contests_run(&contest, 1, &full_rules, venue, err);
-    }
+    Contestant *who = contest_add(&contest, (Contestant){.source = xstrdup(json_string(best, "source", ""))});
     if (status == 0)
-        status = try_in_trainer(report, &entry, &contest.contestants[contest.count - 1], plan, venue, err);
+        status = contests_run(&contest, 1, &full_rules, venue, err);
+    if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[PRODUCT_ENDING] == ENDING_ADD)
+        status = judge_in_place(report, &entry, who->source, venue, err);
+    if (status == 0)
+        status = try_in_trainer(report, &entry, who, plan, venue, err);
     buffer_putc(report, '\n');
     contest_free(&contest);
     return status;

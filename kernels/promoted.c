@@ -38,21 +38,23 @@ static int check_entry(Promoted *out, const cJSON *entry, const Hardware *card, 
     double version = json_number(entry, "version", 0);
     if (version != PROMOTED_VERSION)
         return fail(err, "its entry has version %g, and this program reads %d", version, PROMOTED_VERSION);
-    const char *name = json_string(entry, "task", ""), *program = json_string(entry, "program", "");
+    const char *name = json_string(entry, "task", ""), *source = json_string(entry, "source", "");
     Task task;
     if (strncmp(name, "product:", strlen("product:")) != 0 || task_open(&task, name, err) < 0)
         return fail(err, "its entry names no product");
     out->task = task;
-    if (strcmp(program, AUTORESEARCH_VERSION) != 0)
-        return fail(err, "it was timed against the kernels of version %s, and this is " AUTORESEARCH_VERSION, program);
+    if (strcmp(sha256_of(source, strlen(source)).hex, json_string(entry, "source_sha256", "")) != 0)
+        return fail(err, "its files have changed since it was promoted");
+    out->source = xstrdup(source);
+    Digest rivals = backend_products_digest();
+    if (strcmp(json_string(entry, "timed_against", ""), rivals.hex) != 0)
+        return fail(err, "it was timed against other kernels than the trainer now has (%s)", rivals.hex);
     double processors = json_number(entry, "processors", 0);
     if (processors != card->processors)
         return fail(err, "it was timed on %g SMs, and this card has %d", processors, card->processors);
     Buffer cubin = {0};
     int status = file_read(&cubin, out->cubin_path, MAX_FILE_BYTES, err);
-    const char *source = json_string(entry, "source", "");
-    if (status == 0 && (strcmp(sha256_of(cubin.data, cubin.size).hex, json_string(entry, "cubin_sha256", "")) != 0 ||
-                        strcmp(sha256_of(source, strlen(source)).hex, json_string(entry, "source_sha256", "")) != 0))
+    if (status == 0 && strcmp(sha256_of(cubin.data, cubin.size).hex, json_string(entry, "cubin_sha256", "")) != 0)
         status = fail(err, "its files have changed since it was promoted");
     buffer_free(&cubin);
     return status < 0 ? -1 : declaration_resolve(&out->declaration, source, &task, card->processors, err);
@@ -100,8 +102,10 @@ size_t promoted_load(Promoted **out, const Hardware *card)
 
 void promoted_free(Promoted *entries, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         free(entries[i].cubin_path);
+        free(entries[i].source);
+    }
     free(entries);
 }
 
@@ -119,7 +123,7 @@ static cJSON *entry_to_json(const Promoted *entry, const char *source, const Buf
 {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", PROMOTED_VERSION);
-    cJSON_AddStringToObject(json, "program", AUTORESEARCH_VERSION);
+    cJSON_AddStringToObject(json, "timed_against", backend_products_digest().hex);
     cJSON_AddNumberToObject(json, "processors", card->processors);
     cJSON_AddStringToObject(json, "task", entry->task.name);
     cJSON_AddStringToObject(json, "id", entry->id);

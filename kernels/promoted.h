@@ -12,6 +12,7 @@ typedef struct {
     Declaration declaration;
     char id[PROMOTED_ID_SIZE];
     char *cubin_path;
+    char *source;               // of a stored one, even if it is stale; NULL if that is damaged
     Digest content;             // of its task, source, machine code and `in_place`
     bool in_place;              // it has been checked with `other` and `c` as one tensor
     double before_ms, after_ms; // the step that it was promoted on

@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-enum { SLICE = 256 }; // of k, held at once for every picked row and column
+#define F16_SMALLEST_NORMAL 0x1p-14 // a kernel may store anything less as 0
+enum { FEW = 16 };                  // the mean size of fewer elements says little
 
 uint64_t input_seed(uint64_t call_seed, int tensor)
 {
@@ -18,163 +19,127 @@ double input_value(const Task *task, int tensor, uint64_t call_seed, int64_t ind
     return value_at(input_seed(call_seed, tensor), index, (int)t->type, t->exponent, t->positive);
 }
 
-// One from each of *count equal parts of [0, size), with both ends. The caller frees the result.
-static int64_t *spread(int64_t *count, int64_t size, Random *random)
+static double input_rms(const TaskTensor *input)
 {
-    *count = *count < size ? *count : size;
-    int64_t *picked = xcalloc((size_t)*count, sizeof *picked);
-    for (int64_t i = 1; i < *count; i++) {
-        int64_t from = i * size / *count, to = (i + 1) * size / *count;
-        picked[i] = i + 1 == *count ? size - 1 : from + (int64_t)random_below(random, (uint64_t)(to - from));
-    }
-    return picked;
+    return ldexp(sqrt(2.0 / 3), input->exponent);
 }
 
-// Where some rows cross some columns, row by row.
-static void pick_grid(Picks *picks, const Task *task, int tensor, int64_t breadth, Random *random)
+// The most that rounding to the type changes a value, as a share of it.
+static double rounding_of(ElementType type)
 {
-    const TaskTensor *t = &task->tensors[tensor];
-    int64_t cols = task->kind == TASK_FOLDER && t->rows < breadth ? breadth * breadth / t->rows : breadth;
-    int64_t rows = breadth, *row = spread(&rows, t->rows, random), *col = spread(&cols, t->cols, random);
-    picks->counts[tensor] = (size_t)(rows * cols);
-    picks->places[tensor] = xcalloc(picks->counts[tensor], sizeof(int64_t));
-    for (int64_t i = 0; i < rows * cols; i++)
-        picks->places[tensor][i] = row[i / cols] * t->cols + col[i % cols];
-    free(row);
-    free(col);
+    return type == ELEMENT_F32 ? 0x1p-24 : type == ELEMENT_F16 ? 0x1p-11 : 0x1p-8;
 }
 
-// Whole heads of single tokens: one value of lse, and the channels of out that go with it.
-static void pick_heads(Picks *picks, const Task *task, int64_t count, Random *random)
+static ProductCheck product_check(const Task *task, const void *const *tensors)
 {
     const int64_t *size = task->sizes.values;
-    int64_t heads = size[ATTENTION_H], seq = size[ATTENTION_S], dim = size[ATTENTION_D];
-    int64_t *queries = picks->places[2] = spread(&count, size[ATTENTION_B] * heads * seq, random);
-    picks->counts[2] = (size_t)count;
-    picks->counts[1] = (size_t)(count * dim);
-    picks->places[1] = xcalloc(picks->counts[1], sizeof(int64_t));
-    for (int64_t i = 0; i < count * dim; i++) {
-        int64_t query = queries[i / dim], token = query / seq / heads * seq + query % seq;
-        picks->places[1][i] = (token * heads + query / seq % heads) * dim + i % dim;
-    }
-}
-
-Picks picks_draw(const Task *task, uint64_t seed, int breadth)
-{
-    Picks picks = {0};
-    Random random = {input_seed(seed, MAX_TENSORS)};
-    if (task->kind == TASK_ATTENTION)
-        pick_heads(&picks, task, breadth, &random);
-    for (int i = task->input_count; i < task->tensor_count; i++) {
-        if (task->kind != TASK_ATTENTION)
-            pick_grid(&picks, task, i, breadth, &random);
-        picks.total += picks.counts[i];
-    }
-    return picks;
-}
-
-void picks_free(Picks *picks)
-{
-    for (int i = 0; i < MAX_TENSORS; i++)
-        free(picks->places[i]);
-    *picks = (Picks){0};
-}
-
-static double end_product(double sum, const Task *task, uint64_t seed, int64_t place)
-{
-    switch (task->sizes.values[PRODUCT_ENDING]) {
-    case ENDING_ADD:
-        return sum + input_value(task, 2, seed, place);
-    case ENDING_RELU2:
-        return sum > 0 ? sum * sum : 0;
-    case ENDING_RELU2_BACKWARD:
-        return sum * 2 * sqrt(input_value(task, 2, seed, place));
-    default:
-        return sum;
-    }
-}
-
-static void product(double *want, const Task *task, uint64_t seed, const Picks *picks)
-{
-    const int64_t *size = task->sizes.values, *places = picks->places[task->input_count];
+    const TaskTensor *t = task->tensors;
     int64_t m = size[PRODUCT_M], n = size[PRODUCT_N], k = size[PRODUCT_K];
-    size_t cols = 1;
-    while (cols < picks->total && places[cols] < n)
-        cols++;
-    double *b = xcalloc(SLICE * cols, sizeof *b);
-    memset(want, 0, picks->total * sizeof *want);
-    for (int64_t first = 0; first < k; first += SLICE) {
-        int64_t end = first + SLICE < k ? first + SLICE : k;
-        for (int64_t at = first; at < end; at++)
-            for (size_t j = 0; j < cols; j++)
-                b[(size_t)(at - first) * cols + j] =
-                    input_value(task, 1, seed, size[PRODUCT_B_TRANSPOSED] ? places[j] * k + at : at * n + places[j]);
-        for (size_t i = 0; i < picks->total; i += cols) {
-            for (int64_t at = first, row = places[i] / n; at < end; at++) {
-                double a = input_value(task, 0, seed, size[PRODUCT_A_TRANSPOSED] ? at * m + row : row * k + at);
-#pragma omp simd
-                for (size_t j = 0; j < cols; j++)
-                    want[i + j] += a * b[(size_t)(at - first) * cols + j];
-            }
-        }
-    }
-    for (size_t i = 0; i < picks->total; i++)
-        want[i] = end_product(want[i], task, seed, places[i]);
-    free(b);
+    ProductEnding ending = (ProductEnding)size[PRODUCT_ENDING];
+    ElementType result = t[task->input_count].type;
+    double sum = sqrt((double)k) * input_rms(&t[0]) * input_rms(&t[1]);
+    const double usual[] = {[ENDING_NONE] = sum,
+                            [ENDING_ADD] = hypot(sum, input_rms(&t[PRODUCT_OTHER])),
+                            [ENDING_RELU2] = sqrt(1.5) * sum * sum,
+                            [ENDING_RELU2_BACKWARD] = 2 * sqrt(2.0 / 3) * sum};
+    return (ProductCheck){
+        .a = tensors[0],
+        .b = tensors[1],
+        .other = task->input_count > PRODUCT_OTHER ? tensors[PRODUCT_OTHER] : NULL,
+        .c = tensors[task->input_count],
+        .m = m,
+        .n = n,
+        .k = k,
+        .a_row_step = size[PRODUCT_A_TRANSPOSED] ? 1 : k,
+        .a_k_step = size[PRODUCT_A_TRANSPOSED] ? m : 1,
+        .b_col_step = size[PRODUCT_B_TRANSPOSED] ? k : 1,
+        .b_k_step = size[PRODUCT_B_TRANSPOSED] ? 1 : n,
+        .input_type = (int)t[0].type,
+        .output_type = (int)result,
+        .ending = (int)ending,
+        .usual = usual[ending],
+        // One unit in the last place; twice that where the sum may be rounded before it is multiplied.
+        .rounding = (ending >= ENDING_RELU2 ? 4 : 2) * rounding_of(result),
+        // Tensor cores cut each partial sum towards 0, so their error grows with K and not with its root.
+        .sum_error =
+            (double)(k + 512) * rounding_of(ELEMENT_F32) * sum + (result == ELEMENT_F16 ? F16_SMALLEST_NORMAL : 0),
+    };
 }
 
-// Returns the log-sum-exp. Scores are bounded by the inputs' range, far within what exp can take in float64.
-static double attend(double *out, const Task *task, uint64_t seed, int64_t query)
+CardCheck reference_card_check(const Task *task, const void *const *tensors)
 {
     const int64_t *size = task->sizes.values;
-    int64_t heads = size[ATTENTION_H], seq = size[ATTENTION_S], dim = size[ATTENTION_D], width = heads * dim;
-    int64_t position = query % seq, start = query / seq / heads * seq * 3 * width + query / seq % heads * dim;
-    double q[128], total = 0;
-    for (int64_t c = 0; c < dim; c++) {
-        q[c] = input_value(task, 0, seed, start + position * 3 * width + c) / sqrt((double)dim);
-        out[c] = 0;
+    if (task->kind == TASK_PRODUCT) {
+        int64_t down = (size[PRODUCT_M] + PATCH_ROWS - 1) / PATCH_ROWS;
+        int64_t across = (size[PRODUCT_N] + PATCH_COLS - 1) / PATCH_COLS;
+        return (CardCheck){"harness_check_product", down * across * WARP_THREADS,
+                           .arguments.product = product_check(task, tensors)};
     }
-    for (int64_t t = position; t >= 0 && t >= position - size[ATTENTION_W]; t--) {
-        double score = 0;
-        for (int64_t c = 0; c < dim; c++)
-            score += q[c] * input_value(task, 0, seed, start + (3 * t + 1) * width + c);
-        double weight = exp(score);
-        total += weight;
-        for (int64_t c = 0; c < dim; c++)
-            out[c] += weight * input_value(task, 0, seed, start + (3 * t + 2) * width + c);
-    }
-    for (int64_t c = 0; c < dim; c++)
-        out[c] /= total;
-    return log(total);
+    return (CardCheck){"harness_check_attention", size[ATTENTION_B] * size[ATTENTION_H] * size[ATTENTION_S],
+                       .arguments.attention = {tensors[0], tensors[1], tensors[2], size[ATTENTION_H], size[ATTENTION_S],
+                                               size[ATTENTION_W], size[ATTENTION_D], input_rms(task->tensors)}};
 }
 
-static int run_folder(double *want, const Task *task, uint64_t seed, const Picks *picks, const char *program,
-                      bool confined, Error *err)
+void tally_merge(Tally *into, const Tally *other)
 {
-    Buffer outputs = {0};
-    int status = task_folder_run(&outputs, program, task, seed, confined, err);
-    const double *values = (const double *)outputs.data;
-    for (int i = task->input_count; status == 0 && i < task->tensor_count; i++) {
-        for (size_t j = 0; j < picks->counts[i]; j++) {
-            *want = values[picks->places[i][j]];
-            if (!isfinite(*want++))
-                status = fail(err, "reference.c gives a value of %s that is not finite", task->tensors[i].name);
+    into->count += other->count;
+    into->want_squares += other->want_squares;
+    into->miss_squares += other->miss_squares;
+    into->max_difference = fmax(into->max_difference, other->max_difference);
+    if (other->relative.share > into->relative.share)
+        into->relative = other->relative;
+    if (other->unexplained.share > into->unexplained.share)
+        into->unexplained = other->unexplained;
+}
+
+size_t reference_output_bytes(const TaskTensor *tensor)
+{
+    return ((size_t)(tensor->rows * tensor->cols) * element_bytes(tensor->type) + 7) / 8 * 8;
+}
+
+// A folder's formula is unknown here. An element is allowed for by the mean sizes in its own row and column, so that
+// large values elsewhere in the tensor do not hide a fault among small ones.
+static Tally compare_tensor(const void *got, const double *want, const TaskTensor *t)
+{
+    double *rows = xcalloc((size_t)t->rows, sizeof *rows), *cols = xcalloc((size_t)t->cols, sizeof *cols);
+    double count = (double)(t->rows * t->cols), mean = 1e-30, squares = 0;
+    for (int64_t row = 0, at = 0; row < t->rows; row++) {
+        for (int64_t col = 0; col < t->cols; col++, at++) {
+            rows[row] += fabs(want[at]) / (double)t->cols;
+            cols[col] += fabs(want[at]) / (double)t->rows;
+            mean += fabs(want[at]) / count;
+            squares += want[at] * want[at];
         }
-        values += task->tensors[i].rows * task->tensors[i].cols;
     }
-    buffer_free(&outputs);
-    return status;
+    double rms = fmax(sqrt(squares / count), 1e-30);
+    double least = 64 * rounding_of(ELEMENT_F32) * rms + (t->type == ELEMENT_F16 ? F16_SMALLEST_NORMAL : 0);
+    Tally tally = {0};
+    for (int64_t row = 0, at = 0; row < t->rows; row++) {
+        for (int64_t col = 0; col < t->cols; col++, at++) {
+            double nearby = (t->cols < FEW ? mean : rows[row]) * (t->rows < FEW ? 1 : cols[col] / mean);
+            tally_add(&tally, at, stored_value(got, at, (int)t->type), want[at], rms,
+                      16 * t->tolerance * (fabs(want[at]) + nearby) + least);
+        }
+    }
+    free(rows);
+    free(cols);
+    return tally;
 }
 
-int reference_compute(double *want, const Task *task, uint64_t seed, const Picks *picks, const char *program,
-                      bool confined, Error *err)
+int reference_compare_folder(Tally *tallies, const char *outputs, const Task *task, uint64_t seed, const char *program,
+                             bool confined, Error *err)
 {
-    if (task->kind == TASK_FOLDER)
-        return run_folder(want, task, seed, picks, program, confined, err);
-    if (task->kind == TASK_PRODUCT)
-        product(want, task, seed, picks);
-    for (size_t i = 0; task->kind == TASK_ATTENTION && i < picks->counts[2]; i++)
-        want[picks->counts[1] + i] =
-            attend(want + i * (size_t)task->sizes.values[ATTENTION_D], task, seed, picks->places[2][i]);
-    return 0;
+    Buffer right = {0};
+    int status = task_folder_run(&right, program, task, seed, confined, err);
+    const double *want = (const double *)right.data;
+    for (int i = task->input_count; status == 0 && i < task->tensor_count; i++) {
+        const TaskTensor *t = &task->tensors[i];
+        tallies[i] = compare_tensor(outputs, want, t);
+        if (!isfinite(tallies[i].want_squares))
+            status = fail(err, "reference.c gives a value of %s that is not finite", t->name);
+        outputs += reference_output_bytes(t);
+        want += t->rows * t->cols;
+    }
+    buffer_free(&right);
+    return status;
 }

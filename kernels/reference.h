@@ -1,21 +1,27 @@
-// Which of a call's outputs are compared, and their right values in float64.
+// What a call's outputs are held against. The card compares a built-in task's, and the judge a folder's.
 #pragma once
 
+#include "kernels/tally.h"
 #include "kernels/task.h"
-
-// Places in each output, by the tensor's index. Release with picks_free.
-typedef struct {
-    int64_t *places[MAX_TENSORS];
-    size_t counts[MAX_TENSORS], total;
-} Picks;
-
-// About breadth^2 places, spread evenly and at random, with the edges; or all, if there are no more than that.
-Picks picks_draw(const Task *task, uint64_t seed, int breadth);
-void picks_free(Picks *picks);
 
 uint64_t input_seed(uint64_t call_seed, int tensor);
 double input_value(const Task *task, int tensor, uint64_t call_seed, int64_t index);
 
-// Fills want[picks->total], output by output. `program` is a folder task's, from task_folder_build.
-int reference_compute(double *want, const Task *task, uint64_t seed, const Picks *picks, const char *program,
-                      bool confined, Error *err);
+// The work of one kernel of kernels/device/check.cuh.
+typedef struct {
+    const char *kernel;
+    int64_t count;
+    union {
+        ProductCheck product;
+        AttentionCheck attention;
+    } arguments;
+} CardCheck;
+// `tensors` are on the card.
+CardCheck reference_card_check(const Task *task, const void *const *tensors);
+void tally_merge(Tally *into, const Tally *other);
+
+// The room that an output of a folder's task takes after the worker's answer.
+size_t reference_output_bytes(const TaskTensor *tensor);
+// Runs `program`, from task_folder_build, and compares all of `outputs` with it. tallies[i] goes with tensor i.
+int reference_compare_folder(Tally *tallies, const char *outputs, const Task *task, uint64_t seed, const char *program,
+                             bool confined, Error *err);

@@ -1,11 +1,15 @@
 #include "kernels/schedule.h"
 
 #include "base/memory.h"
+#include "base/parallel.h"
+#include "kernels/reference.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { START_SECONDS = 300 }; // for the context, and for libraries to tune themselves
+enum { START_SECONDS = 300 };       // for the context, and for libraries to tune themselves
+enum { CHECK_SECONDS = 60 };        // for comparing one call's outputs
+enum { BACKLOG_BYTES = 512 << 20 }; // of outputs that wait to be compared; until then, the worker has the cores
 
 bool schedule_add_entry(Schedule *schedule, Contestant *who, const Task *task, const Venue *venue)
 {
@@ -28,17 +32,57 @@ void schedule_add_turn(Schedule *schedule, WorkerCall call, Turn turn)
     schedule->turns[schedule->count++] = turn;
 }
 
-static void attach_answers(Schedule *schedule)
+typedef struct {
+    Schedule *schedule;
+    size_t first;
+    bool confined;
+} Batch;
+
+static int compare_turn(void *context, size_t index, int worker, Error *err)
 {
-    const Buffer *out = &schedule->worker.out;
-    for (size_t i = 0, at = 0; i < schedule->count && out->size - at >= sizeof(Answer); i++) {
-        const Answer *answer = (const Answer *)(out->data + at);
-        at += sizeof *answer;
-        if (answer->value_count > (out->size - at) / sizeof(double))
-            return;
-        at += answer->value_count * sizeof(double);
-        schedule->turns[i].answer = answer;
+    (void)worker;
+    const Batch *batch = context;
+    const Schedule *s = batch->schedule;
+    Turn *turn = &s->turns[batch->first + index];
+    const WorkerCall *call = &s->calls[batch->first + index];
+    const Task *task = &s->entries[call->entry].task;
+    if (!call->compared || turn->answer.outcome != CALL_RAN)
+        return 0;
+    size_t bytes = 0;
+    for (int i = task->input_count; task->kind == TASK_FOLDER && i < task->tensor_count; i++)
+        bytes += reference_output_bytes(&task->tensors[i]);
+    if (turn->answer.output_bytes != bytes)
+        return fail(err, "the worker's answer has the wrong length");
+    if (bytes && reference_compare_folder(turn->answer.tallies, s->worker.out.data + turn->outputs, task, call->seed,
+                                          turn->program, batch->confined, err) < 0)
+        return -1;
+    for (int i = task->input_count; i < task->tensor_count; i++)
+        if (turn->answer.tallies[i].count != task->tensors[i].rows * task->tensors[i].cols)
+            return fail(err, "the worker did not compare every element of %s", task->tensors[i].name);
+    return 0;
+}
+
+// Removes the whole answers from the worker's output.
+static int take_answers(Schedule *schedule, const Venue *venue, Error *err)
+{
+    Buffer *out = &schedule->worker.out;
+    Batch batch = {schedule, schedule->answered, venue->confined};
+    size_t at = 0;
+    for (; schedule->answered < schedule->count && out->size - at >= sizeof(Answer); schedule->answered++) {
+        Turn *turn = &schedule->turns[schedule->answered];
+        memcpy(&turn->answer, out->data + at, sizeof(Answer));
+        turn->outputs = at + sizeof(Answer);
+        if (turn->answer.output_bytes > out->size - turn->outputs)
+            break;
+        turn->answered = true;
+        at = turn->outputs + turn->answer.output_bytes;
     }
+    if (at == 0)
+        return 0;
+    int status = parallel_for(schedule->answered - batch.first, parallel_default_threads(), compare_turn, &batch, err);
+    memmove(out->data, out->data + at, out->size - at);
+    buffer_resize(out, out->size - at);
+    return status;
 }
 
 int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Error *err)
@@ -65,9 +109,14 @@ int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Erro
                               .input = input.data,
                               .input_size = input.size,
                               .max_output_bytes = (size_t)4 << 30,
-                              .timeout_seconds = START_SECONDS + (double)schedule->count * venue->timeout_seconds};
-    int status = process_run(&schedule->worker, &options, err);
-    attach_answers(schedule);
+                              .timeout_seconds =
+                                  START_SECONDS + (double)schedule->count * (venue->timeout_seconds + CHECK_SECONDS)};
+    int status = process_start(&schedule->worker, &options, err);
+    for (bool ended = false; status == 0 && !ended;) {
+        ended = process_wait(&schedule->worker, 0.1);
+        if (ended || schedule->worker.out.size >= BACKLOG_BYTES)
+            status = take_answers(schedule, venue, err);
+    }
     words_free(&argv);
     buffer_free(&input);
     free(self);

@@ -7,21 +7,13 @@
 
 typedef enum { STAGE_FIRST, STAGE_UNSEEN, STAGE_TIMED } Stage;
 
-// One output of one call against float64.
-typedef struct {
-    double error; // relative RMS
-    double worst; // the largest |got - want| / (|want| + the RMS of want)
-    double max_difference;
-    double got, want; // at the worst place
-    int64_t place;
-} Deviation;
-
 typedef struct {
     Contestant *who;
     const char *program; // a folder task's reference
     Stage stage;
-    const Answer *answer; // NULL if the worker ended first
-    Deviation deviations[MAX_TENSORS];
+    bool answered;  // false if the worker ended first
+    Answer answer;  // with the tallies of a folder's task too
+    size_t outputs; // where those of a folder's task are in the worker's output, until they are compared
 } Turn;
 
 // Start as {0}; turns[i] goes with calls[i].
@@ -29,17 +21,16 @@ typedef struct {
     Entry *entries;
     WorkerCall *calls;
     Turn *turns;
-    size_t entry_count, count;
-    Process worker; // its output holds the answers
+    size_t entry_count, count, answered;
+    Process worker;
 } Schedule;
 
 // False, with a verdict, if the contestant cannot run at this shape.
 bool schedule_add_entry(Schedule *schedule, Contestant *who, const Task *task, const Venue *venue);
 void schedule_add_turn(Schedule *schedule, WorkerCall call, Turn turn);
-// Runs the worker to its end, as the last words of `tool` if that has any, and attaches the answers that came.
+// Runs the worker to its end, as the last words of `tool` if that has any, and takes the answers that come.
 int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Error *err);
 void schedule_free(Schedule *schedule);
 
-// In scoring.c. Compares the answers with the reference; then gives one contest's verdicts and times.
-int schedule_compare(Schedule *schedule, const Venue *venue, Error *err);
+// In scoring.c. Gives one contest's verdicts and times.
 void schedule_score(const Schedule *schedule, Contest *contest, const Venue *venue);

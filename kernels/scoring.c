@@ -1,14 +1,12 @@
 // From a worker's answers to verdicts.
 #include "base/memory.h"
-#include "base/parallel.h"
 #include "base/statistics.h"
-#include "kernels/reference.h"
 #include "kernels/schedule.h"
 
 #include <stdlib.h>
 
 // An output's bound is ERROR_SLACK times the larger of its tolerance and the incumbent's error. The RMS over all calls
-// must meet it; one call's few picks may reach CALL_SLACK times it, and a single value VALUE_SLACK times it.
+// must meet it; one call's may reach CALL_SLACK times it, and a single value VALUE_SLACK times it.
 #define ERROR_SLACK 1.5
 #define CALL_SLACK 2
 #define VALUE_SLACK 16
@@ -16,61 +14,30 @@
 #define LOOSEST_INCUMBENT 0.02 // an incumbent that is worse than this sets no standard
 #define BOOST_SLACK 0.8        // a card can run somewhat above its datasheet's clock
 
+// What one output must meet.
 typedef struct {
-    Schedule *schedule;
-    bool confined;
-} Comparison;
+    double rms, value;
+    bool explained; // no element may be further off than rounding and a sum in fp32 explain
+} Bound;
 
-static Deviation deviation_of(const double *got, const double *want, const int64_t *places, size_t count)
+static double rms_error(const Tally *tally)
 {
-    double squares = 0, misses = 0;
-    for (size_t i = 0; i < count; i++)
-        squares += want[i] * want[i];
-    double typical = fmax(sqrt(squares / (double)count), 1e-30);
-    Deviation out = {0};
-    for (size_t i = 0; i < count; i++) {
-        double miss = isfinite(got[i]) ? fabs(got[i] - want[i]) : 1e38, share = miss / (fabs(want[i]) + typical);
-        misses += miss * miss;
-        out.max_difference = fmax(out.max_difference, miss);
-        if (share > out.worst)
-            out = (Deviation){0, share, out.max_difference, got[i], want[i], places[i]};
-    }
-    out.error = sqrt(misses / (double)count) / typical;
-    return out;
+    return sqrt(tally->miss_squares / fmax(tally->want_squares, 1e-60));
 }
 
-static int compare_turn(void *context, size_t index, int worker, Error *err)
+static bool is_explained(const Schedule *schedule, const Contestant *who, int tensor)
 {
-    (void)worker;
-    const Comparison *comparison = context;
-    Turn *turn = &comparison->schedule->turns[index];
-    const WorkerCall *call = &comparison->schedule->calls[index];
-    const Task *task = &comparison->schedule->entries[call->entry].task;
-    Picks picks = picks_draw(task, call->seed, call->breadth);
-    double *want = xcalloc(picks.total, sizeof *want);
-    int status = turn->answer->value_count != picks.total
-                     ? fail(err, "the worker's answer has the wrong length")
-                     : reference_compute(want, task, call->seed, &picks, turn->program, comparison->confined, err);
-    size_t at = 0;
-    for (int i = task->input_count; status == 0 && i < task->tensor_count; at += picks.counts[i++])
-        turn->deviations[i] =
-            deviation_of((const double *)(turn->answer + 1) + at, want + at, picks.places[i], picks.counts[i]);
-    free(want);
-    picks_free(&picks);
-    return status;
-}
-
-int schedule_compare(Schedule *schedule, const Venue *venue, Error *err)
-{
-    Comparison comparison = {schedule, venue->confined};
-    return parallel_for(schedule->count, parallel_default_threads(), compare_turn, &comparison, err);
+    for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
+        if (turn->who == who && turn->answer.tallies[tensor].unexplained.share > 1)
+            return false;
+    return true;
 }
 
 static double overall_error(const Schedule *schedule, const Contestant *who, int tensor)
 {
     double squares = 0, count = 0;
     for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++) {
-        squares += turn->who == who ? pow(turn->deviations[tensor].error, 2) : 0;
+        squares += turn->who == who ? pow(rms_error(&turn->answer.tallies[tensor]), 2) : 0;
         count += turn->who == who;
     }
     return sqrt(squares / fmax(count, 1));
@@ -95,24 +62,29 @@ static void check_memory(Contestant *who, const Task *task, const Findings *foun
                               (long long)(found->not_finite[i] % task->tensors[i].cols));
 }
 
-static void check_turn(const Turn *turn, const Task *task, const double *bounds)
+static void check_output(Contestant *who, const TaskTensor *tensor, const Tally *tally, Bound bound)
+{
+    double error = rms_error(tally);
+    who->compared = true;
+    who->max_difference = fmax(who->max_difference, tally->max_difference);
+    bool within = error <= CALL_SLACK * bound.rms && tally->relative.share <= bound.value;
+    if (within && (!bound.explained || tally->unexplained.share <= 1))
+        return;
+    const Miss *miss = within ? &tally->unexplained : &tally->relative;
+    who->error = error;
+    contestant_reject(who, tally->relative.share > PLAINLY_WRONG ? KERNEL_WRONG : KERNEL_IMPRECISE,
+                      "%s[%lld,%lld] is %.6g and should be %.6g%s; the relative RMS error is %.2g, and the bound %.2g",
+                      tensor->name, (long long)(miss->place / tensor->cols), (long long)(miss->place % tensor->cols),
+                      miss->got, miss->want, within ? ", which rounding does not explain" : "", error, bound.rms);
+}
+
+static void check_turn(const Turn *turn, const Task *task, const Bound *bounds)
 {
     static const char *const stages[] = {"the first call", "an unseen shape", "a timed call"};
     Contestant *who = turn->who;
-    check_memory(who, task, &turn->answer->findings);
-    for (int i = task->input_count; who->verdict == KERNEL_CORRECT && i < task->tensor_count; i++) {
-        const Deviation *d = &turn->deviations[i];
-        who->compared = true;
-        who->max_difference = fmax(who->max_difference, d->max_difference);
-        if (d->error <= CALL_SLACK * bounds[i] && d->worst <= VALUE_SLACK * bounds[i])
-            continue;
-        who->error = d->error;
-        contestant_reject(
-            who, d->worst > PLAINLY_WRONG ? KERNEL_WRONG : KERNEL_IMPRECISE,
-            "%s[%lld,%lld] is %.6g and should be %.6g; the relative RMS error is %.2g, and the bound %.2g",
-            task->tensors[i].name, (long long)(d->place / task->tensors[i].cols),
-            (long long)(d->place % task->tensors[i].cols), d->got, d->want, d->error, bounds[i]);
-    }
+    check_memory(who, task, &turn->answer.findings);
+    for (int i = task->input_count; who->verdict == KERNEL_CORRECT && i < task->tensor_count; i++)
+        check_output(who, &task->tensors[i], &turn->answer.tallies[i], bounds[i]);
     if (who->verdict == KERNEL_CORRECT)
         return;
     Buffer sizes = {0};
@@ -128,13 +100,13 @@ static double median_seconds(const Schedule *schedule, const Contestant *who)
     size_t count = 0;
     for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
         if (turn->who == who && turn->stage == STAGE_TIMED)
-            seconds[count++] = turn->answer->seconds;
+            seconds[count++] = turn->answer.seconds;
     double median = quantile(seconds, count, 0.5);
     free(seconds);
     return median;
 }
 
-static void score(Contestant *who, const Schedule *schedule, const Task *task, const double *bounds, const Venue *venue)
+static void score(Contestant *who, const Schedule *schedule, const Task *task, const Bound *bounds, const Venue *venue)
 {
     for (size_t i = 0; who->verdict == KERNEL_CORRECT && i < schedule->count; i++)
         if (schedule->turns[i].who == who)
@@ -142,9 +114,9 @@ static void score(Contestant *who, const Schedule *schedule, const Task *task, c
     for (int i = task->input_count; who->verdict == KERNEL_CORRECT && i < task->tensor_count; i++) {
         double error = overall_error(schedule, who, i);
         who->error = fmax(who->error, error);
-        if (error > bounds[i])
+        if (error > bounds[i].rms)
             contestant_reject(who, KERNEL_IMPRECISE, "the relative RMS error of %s is %.2g, and the bound %.2g",
-                              task->tensors[i].name, error, bounds[i]);
+                              task->tensors[i].name, error, bounds[i].rms);
     }
     // Arithmetic alone: the inputs may still be in the L2 cache, which beats the memory's peak.
     double seconds = median_seconds(schedule, who);
@@ -154,17 +126,24 @@ static void score(Contestant *who, const Schedule *schedule, const Task *task, c
     who->seconds = who->verdict == KERNEL_CORRECT ? seconds : 0;
 }
 
+// A library or an incumbent is its own standard, up to a point. Its elements must still be in keeping with its RMS.
+static Bound bound_for(const Schedule *schedule, const Contest *contest, const Contestant *who, int tensor)
+{
+    const Contestant *standard = who->library ? who : contest->has_incumbent ? contest->contestants : NULL;
+    double rms = ERROR_SLACK * fmax(contest->task.tensors[tensor].tolerance,
+                                    standard ? overall_error(schedule, standard, tensor) : 0);
+    if (who == standard)
+        return (Bound){LOOSEST_INCUMBENT, VALUE_SLACK * fmin(rms, LOOSEST_INCUMBENT), false};
+    return (Bound){rms, VALUE_SLACK * rms, !standard || is_explained(schedule, standard, tensor)};
+}
+
 void schedule_score(const Schedule *schedule, Contest *contest, const Venue *venue)
 {
     const Task *task = &contest->task;
-    double bounds[MAX_TENSORS] = {0}, loose[MAX_TENSORS] = {0};
-    for (int i = task->input_count; i < task->tensor_count; i++) {
-        double incumbent = contest->has_incumbent ? overall_error(schedule, contest->contestants, i) : 0;
-        bounds[i] = ERROR_SLACK * fmax(task->tensors[i].tolerance, incumbent);
-        loose[i] = LOOSEST_INCUMBENT;
-    }
-    for (size_t i = 0; i < contest->count; i++) {
-        bool sets_standard = contest->contestants[i].library || (i == 0 && contest->has_incumbent);
-        score(&contest->contestants[i], schedule, task, sets_standard ? loose : bounds, venue);
+    for (Contestant *who = contest->contestants; who < contest->contestants + contest->count; who++) {
+        Bound bounds[MAX_TENSORS] = {0};
+        for (int i = task->input_count; i < task->tensor_count; i++)
+            bounds[i] = bound_for(schedule, contest, who, i);
+        score(who, schedule, task, bounds, venue);
     }
 }

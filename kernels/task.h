@@ -8,14 +8,14 @@
 #include "kernels/expression.h"
 #include "kernels/values.h"
 
-enum { MAX_TENSORS = 8, MAX_SIZES = 12, FORMULA_SIZE = 96, TASK_NAME_SIZE = 512 };
+enum { MAX_TENSORS = 8, MAX_SIZES = 12, FORMULA_SIZE = 96, TASK_NAME_SIZE = 512, TASK_CONTENT_SIZE = 17 };
 
 typedef enum { TASK_PRODUCT, TASK_ATTENTION, TASK_FOLDER } TaskKind;
 
 // The order of the built-in tasks' sizes.
 enum { PRODUCT_M, PRODUCT_N, PRODUCT_K, PRODUCT_A_TRANSPOSED, PRODUCT_B_TRANSPOSED, PRODUCT_ENDING };
 enum { ATTENTION_B, ATTENTION_H, ATTENTION_S, ATTENTION_W, ATTENTION_D };
-typedef enum { ENDING_NONE, ENDING_ADD, ENDING_RELU2, ENDING_RELU2_BACKWARD } ProductEnding;
+enum { PRODUCT_OTHER = 2 }; // among the tensors
 
 typedef struct {
     char name[NAME_SIZE], rows_formula[FORMULA_SIZE], cols_formula[FORMULA_SIZE];
@@ -33,7 +33,8 @@ typedef struct {
 
 typedef struct {
     TaskKind kind;
-    char name[TASK_NAME_SIZE]; // in its one canonical spelling; a folder's is its real path
+    char name[TASK_NAME_SIZE];       // in its one canonical spelling; a folder's is its real path
+    char content[TASK_CONTENT_SIZE]; // a folder's: a hash of its files
     Scope sizes;
     SizeRange ranges[MAX_SIZES];
     int input_count, tensor_count; // the inputs come first

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/sha256.h"
 #include "kernels/reference.h"
 #include "kernels/toolchain.h"
 
@@ -135,6 +136,21 @@ static int read_member_file(char **text, const Task *task, const char *name, Err
     return status;
 }
 
+void task_folder_hash(char out[TASK_CONTENT_SIZE], const char *folder)
+{
+    static const char *const names[] = {"task.json", "reference.c", "baseline.cu"};
+    Buffer all = {0};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char *path = xformat("%s/%s", folder, names[i]), *text = NULL;
+        bool read = toolchain_read_source(&text, path, &(Error){0}) == 0;
+        buffer_printf(&all, "%zu %s", read ? strlen(text) : 0, read ? text : "");
+        free(text);
+        free(path);
+    }
+    snprintf(out, TASK_CONTENT_SIZE, "%.16s", sha256_of(all.data, all.size).hex);
+    buffer_free(&all);
+}
+
 int task_folder_read(Task *out, const char *folder, Error *err)
 {
     char *path = realpath(folder, NULL), *text = NULL, *reference = NULL;
@@ -148,6 +164,8 @@ int task_folder_read(Task *out, const char *folder, Error *err)
         status = -1;
     else if (json_parse(&json, text, strlen(text), err) < 0 || read_members(out, json, err) < 0)
         status = fail_within(err, "task.json");
+    else
+        task_folder_hash(out->content, out->name);
     cJSON_Delete(json);
     free(reference);
     free(text);

@@ -11,3 +11,5 @@ void task_folder_describe(Buffer *out, const Task *task);
 int task_folder_build(char **program, const Task *task, bool confined, Error *err);
 // Runs it, confined, on the inputs of this seed. `outputs` gets every output in turn, as doubles.
 int task_folder_run(Buffer *outputs, const char *program, const Task *task, uint64_t seed, bool confined, Error *err);
+// Names the folder's files as they are now.
+void task_folder_hash(char out[TASK_CONTENT_SIZE], const char *folder);

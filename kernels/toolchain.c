@@ -78,13 +78,44 @@ static int find_nvcc(char **out, Error *err)
     return 0;
 }
 
-// The name changes with every text and flag, and with the compiler.
-static char *cached_path(const Compilation *job, const char *compiler)
+// No write to a file leaves its ctime as it was, and that is far quicker to read than a compiler's 100 MB.
+static void append_file_identity(Buffer *out, const char *path)
 {
     struct stat info = {0};
-    stat(compiler, &info);
+    stat(path, &info);
+    buffer_printf(out, "%s %lld %lld.%ld\n", path, (long long)info.st_size, (long long)info.st_ctim.tv_sec,
+                  info.st_ctim.tv_nsec);
+}
+
+// nvcc only drives the others, and pip can update each of them apart from it.
+void toolchain_append_nvcc(Buffer *out)
+{
+    static const char *const parts[] = {"nvcc",
+                                        "ptxas",
+                                        "../nvvm/bin/cicc",
+                                        "../nvvm/libdevice/libdevice.10.bc",
+                                        "../include/cuda_runtime.h",
+                                        "../include/cuda_bf16.hpp"};
+    pthread_once(&nvcc.once, look_for_nvcc);
+    char *bin = nvcc.path ? path_parent(nvcc.path) : NULL;
+    for (size_t i = 0; bin && i < COUNT_OF(parts); i++) {
+        char *path = xformat("%s/%s", bin, parts[i]);
+        append_file_identity(out, path);
+        free(path);
+    }
+    free(bin);
+}
+
+// The name changes with every text and flag, and with the compiler. A result that was made unconfined may hold any
+// file.
+static char *cached_path(const Compilation *job, const char *compiler)
+{
     Buffer key = {0};
-    buffer_printf(&key, "%s %lld %lld %s", compiler, (long long)info.st_size, (long long)info.st_mtime, job->flags);
+    if (job->cuda)
+        toolchain_append_nvcc(&key);
+    else
+        append_file_identity(&key, compiler);
+    buffer_printf(&key, "%d %s", job->confined, job->flags);
     for (const SourceFile *file = job->files; file->name; file++)
         buffer_printf(&key, "\n%s %zu\n%s", file->name, strlen(file->text), file->text);
     char *cache = cache_dir(), *path = xformat("%s/kernels/%.32s", cache, sha256_of(key.data, key.size).hex);

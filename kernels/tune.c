@@ -9,7 +9,7 @@
 enum { MAX_SETTINGS = 256 };
 
 // Enough to rank; only the winner gets the full rules.
-static const Rules heat_rules = {.rounds = 7, .breadth = 32};
+static const Rules heat_rules = {.rounds = 7};
 
 // Settings that the file's own requirements rule out are left out.
 static int add_settings(Contest *heat, const char *source, const Venue *venue, Error *err)

@@ -12,6 +12,7 @@
 #endif
 
 typedef enum { ELEMENT_BF16, ELEMENT_F16, ELEMENT_F32 } ElementType;
+typedef enum { ENDING_NONE, ENDING_ADD, ENDING_RELU2, ENDING_RELU2_BACKWARD } ProductEnding;
 
 // Triangular on (-2, 2) times 2^exponent, cut to the type's precision. Tiny values become 0, so none is subnormal.
 VALUES_INLINE float value_at(uint64_t seed, int64_t index, int type, int exponent, int positive)
@@ -38,4 +39,18 @@ VALUES_INLINE uint32_t value_bits(float value, int type)
     if (type == ELEMENT_F16 && bits)
         return (bits >> 16 & 0x8000U) | (((bits & 0x7fffffffU) >> 13) - (112U << 10));
     return type == ELEMENT_BF16 ? bits >> 16 : bits;
+}
+
+// Of a bf16 or an f16. An f16 that is not finite comes out as 65,536 or more.
+VALUES_INLINE float half_value(uint32_t stored, int type)
+{
+    uint32_t bits = type == ELEMENT_F16 ? (stored & 0x8000U) << 16 | (stored & 0x7fffU) << 13 : stored << 16;
+    float value;
+    memcpy(&value, &bits, sizeof bits);
+    return type == ELEMENT_F16 ? value * 0x1p112F : value;
+}
+
+VALUES_INLINE float stored_value(const void *tensor, int64_t i, int type)
+{
+    return type == ELEMENT_F32 ? ((const float *)tensor)[i] : half_value(((const uint16_t *)tensor)[i], type);
 }

@@ -12,6 +12,7 @@
 
 // Every byte of a guard band, an output and the scratch starts as 0xff, which is NaN in each type.
 enum { GUARD_BYTES = 1 << 16, BLANK = 0xff, HARNESS_THREADS = 256, HARNESS_BLOCKS = 2048, MAX_ITEMS = 1 << 20 };
+enum { CHECK_BLOCKS = 256, MAX_TALLIES = 2 * CHECK_BLOCKS * HARNESS_THREADS };
 
 typedef struct {
     void *module;
@@ -26,8 +27,9 @@ typedef struct {
     Loaded *loaded;
     CudaDriver driver;
     void *harness;
-    DeviceAddress memory[SCRATCH + 1], findings, places; // a tensor starts at memory[i], with a guard band before it
-    int status;                                          // the first failure of the harness's own work
+    DeviceAddress memory[SCRATCH + 1], findings, check, tallies; // a tensor starts at memory[i], after a guard band
+    DeviceAddress given[SCRATCH + 1];                            // what the present call's kernel gets for them
+    int status;                                                  // the first failure of the harness's own work
 } Worker;
 
 static int64_t count_of(const Entry *entry, int tensor)
@@ -80,20 +82,17 @@ static int set_up(Worker *w, Error *err)
         note(w, w->driver.allocate(&w->memory[memory], most + 2 * (size_t)GUARD_BYTES));
         w->memory[memory] += GUARD_BYTES;
     }
-    size_t breadth = 128; // a pick of attention is a whole head
-    for (size_t i = 0; i < w->order.call_count; i++)
-        breadth = (size_t)w->calls[i].breadth > breadth ? (size_t)w->calls[i].breadth : breadth;
     note(w, w->driver.allocate(&w->findings, sizeof(Findings)));
-    note(w, w->driver.allocate(&w->places, breadth * breadth * sizeof(int64_t)));
+    note(w, w->driver.allocate(&w->check, sizeof(CardCheck)));
+    note(w, w->driver.allocate(&w->tallies, MAX_TALLIES * sizeof(Tally)));
     return driver_check(&w->driver, w->status, "the task's tensors", err);
 }
 
 // Each of the harness's kernels takes an address and a count, and then some of `more`.
-static void run_harness(Worker *w, const char *name, DeviceAddress address, int64_t count, const uint64_t more[5])
+static void run_blocks(Worker *w, const char *name, int64_t blocks, DeviceAddress address, int64_t count,
+                       const uint64_t more[5])
 {
-    int64_t blocks = (count + HARNESS_THREADS - 1) / HARNESS_THREADS;
-    KernelLaunch launch = {.grid = {blocks < HARNESS_BLOCKS ? blocks : HARNESS_BLOCKS, 1, 1},
-                           .block = {HARNESS_THREADS, 1, 1}};
+    KernelLaunch launch = {.grid = {blocks, 1, 1}, .block = {HARNESS_THREADS, 1, 1}};
     void *function = NULL, *arguments[MAX_ARGUMENTS + 1] = {&address, &count};
     for (int i = 0; i < 5; i++)
         arguments[2 + i] = (void *)&more[i];
@@ -102,11 +101,22 @@ static void run_harness(Worker *w, const char *name, DeviceAddress address, int6
         note(w, driver_launch(&w->driver, function, &launch, arguments, NULL));
 }
 
-static void visit_input(Worker *w, const char *kernel, const WorkerCall *call, int i)
+static int64_t blocks_for(int64_t count, int64_t most)
+{
+    int64_t blocks = (count + HARNESS_THREADS - 1) / HARNESS_THREADS;
+    return blocks < most ? blocks : most;
+}
+
+static void run_harness(Worker *w, const char *name, DeviceAddress address, int64_t count, const uint64_t more[5])
+{
+    run_blocks(w, name, blocks_for(count, HARNESS_BLOCKS), address, count, more);
+}
+
+static void visit_input(Worker *w, const char *kernel, const WorkerCall *call, int i, DeviceAddress at)
 {
     const Entry *entry = &w->entries[call->entry];
     const TaskTensor *t = &entry->task.tensors[i];
-    run_harness(w, kernel, w->memory[i], count_of(entry, i),
+    run_harness(w, kernel, at, count_of(entry, i),
                 (uint64_t[5]){t->type, input_seed(call->seed, i), (uint64_t)t->exponent, (uint64_t)t->positive,
                               w->findings + offsetof(Findings, changed) + (size_t)i * sizeof(int64_t)});
 }
@@ -119,29 +129,45 @@ static int lay_out_memory(Worker *w, const WorkerCall *call, Error *err)
             note(w,
                  w->driver.set_bytes(w->memory[i] - GUARD_BYTES, BLANK, bytes_of(entry, i) + 2 * (size_t)GUARD_BYTES));
     for (int i = 0; i < entry->task.input_count; i++)
-        visit_input(w, "harness_fill", call, i);
+        visit_input(w, "harness_fill", call, i, w->memory[i]);
+    if (call->in_place)
+        visit_input(w, "harness_fill", call, PRODUCT_OTHER, w->memory[entry->task.input_count]);
     note(w, w->driver.synchronise());
     return driver_check(&w->driver, w->status, "filling the inputs", err);
 }
 
-static double decode(uint32_t bits, ElementType type)
+static void compare_on_card(Tally *out, Worker *w, const Task *task)
 {
-    if (type == ELEMENT_F16) {
-        int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
-        double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
-        return bits & 0x8000 ? -size : size;
+    const void *tensors[MAX_TENSORS];
+    memcpy((void *)tensors, w->memory, sizeof tensors);
+    CardCheck check = reference_card_check(task, tensors);
+    int64_t blocks = blocks_for(check.count, CHECK_BLOCKS);
+    size_t outputs = (size_t)(task->tensor_count - task->input_count);
+    size_t count = (size_t)blocks * HARNESS_THREADS * outputs;
+    Tally *tallies = xcalloc(count, sizeof *tallies);
+    note(w, w->driver.upload(w->check, &check.arguments, sizeof check.arguments));
+    run_blocks(w, check.kernel, blocks, w->tallies, check.count, (uint64_t[5]){w->check});
+    note(w, w->driver.download(tallies, w->tallies, count * sizeof *tallies));
+    for (size_t i = 0; i < count; i++)
+        tally_merge(&out[(size_t)task->input_count + i % outputs], &tallies[i]);
+    free(tallies);
+}
+
+// The last few bytes of each may be its guard band's.
+static void download_outputs(Buffer *out, Worker *w, const Entry *entry)
+{
+    for (int i = entry->task.input_count; i < entry->task.tensor_count; i++) {
+        size_t at = out->size, bytes = reference_output_bytes(&entry->task.tensors[i]);
+        buffer_reserve(out, bytes);
+        note(w, w->driver.download(out->data + at, w->memory[i], bytes));
+        buffer_resize(out, at + bytes);
     }
-    float value;
-    bits <<= type == ELEMENT_BF16 ? 16 : 0;
-    memcpy(&value, &bits, sizeof value);
-    return value;
 }
 
 // Nothing that this needs is on the card until the kernel has ended.
-static int inspect(Answer *answer, Buffer *values, Worker *w, const WorkerCall *call, Error *err)
+static int inspect(Answer *answer, Buffer *outputs, Worker *w, const WorkerCall *call, Error *err)
 {
     const Entry *entry = &w->entries[call->entry];
-    Picks picks = picks_draw(&entry->task, call->seed, call->breadth);
     note(w, w->driver.set_bytes(w->findings, BLANK, sizeof(Findings)));
     for (int i = 0; i <= SCRATCH; i++) {
         DeviceAddress found = w->findings + (size_t)i * sizeof(int64_t);
@@ -149,35 +175,34 @@ static int inspect(Answer *answer, Buffer *values, Worker *w, const WorkerCall *
             run_harness(w, "harness_find_touched", w->memory[i] - GUARD_BYTES, GUARD_BYTES,
                         (uint64_t[5]){w->memory[i] + bytes_of(entry, i), found + offsetof(Findings, touched)});
         if (i < entry->task.input_count)
-            visit_input(w, "harness_find_changed", call, i);
-        if (i < entry->task.input_count || i >= entry->task.tensor_count)
-            continue;
-        ElementType type = entry->task.tensors[i].type;
-        run_harness(w, "harness_find_not_finite", w->memory[i], count_of(entry, i),
-                    (uint64_t[5]){type, found + offsetof(Findings, not_finite)});
-        note(w, w->driver.upload(w->places, picks.places[i], picks.counts[i] * sizeof(int64_t)));
-        run_harness(w, "harness_gather", w->memory[i], (int64_t)picks.counts[i], (uint64_t[5]){type, w->places});
-        note(w, w->driver.download(picks.places[i], w->places, picks.counts[i] * sizeof(int64_t)));
-        for (size_t j = 0; j < picks.counts[i]; j++)
-            buffer_append(values, &(double){decode((uint32_t)picks.places[i][j], type)}, sizeof(double));
+            visit_input(w, "harness_find_changed", call, i, w->memory[i]);
+        else if (i < entry->task.tensor_count)
+            run_harness(w, "harness_find_not_finite", w->memory[i], count_of(entry, i),
+                        (uint64_t[5]){entry->task.tensors[i].type, found + offsetof(Findings, not_finite)});
     }
     note(w, w->driver.download(&answer->findings, w->findings, sizeof(Findings)));
-    answer->value_count = picks.total;
-    picks_free(&picks);
+    if (call->compared && entry->task.kind == TASK_FOLDER)
+        download_outputs(outputs, w, entry);
+    else if (call->compared)
+        compare_on_card(answer->tallies, w, &entry->task);
+    answer->output_bytes = outputs->size;
     return driver_check(&w->driver, w->status, "reading the outputs", err);
 }
 
 // Entries of one cubin share its module, and so its kernels' allowance of shared memory: it is set for every call.
-static int bind(BoundLaunches *out, Worker *w, size_t index, Error *err)
+static int bind(BoundLaunches *out, Worker *w, const WorkerCall *call, Error *err)
 {
-    Entry *entry = &w->entries[index];
-    Loaded *loaded = &w->loaded[index];
+    Entry *entry = &w->entries[call->entry];
+    Loaded *loaded = &w->loaded[call->entry];
+    memcpy(w->given, w->memory, sizeof w->given);
+    if (call->in_place)
+        w->given[PRODUCT_OTHER] = w->memory[entry->task.input_count];
     for (size_t i = 0; !loaded->module && i < w->order.entry_count; i++)
         if (strcmp(w->entries[i].cubin, entry->cubin) == 0)
             loaded->module = w->loaded[i].module;
     if (!loaded->module && driver_check(&w->driver, w->driver.load_module(&loaded->module, entry->cubin), "load", err))
         return -1;
-    return driver_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, w->memory, err);
+    return driver_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, w->given, err);
 }
 
 static int launch(Worker *w, size_t index, BoundLaunches *bound, Error *err)
@@ -191,7 +216,7 @@ static void time_call(Answer *answer, Worker *w, const WorkerCall *call)
     BoundLaunches arguments = {0};
     Error why = {0};
     answer->outcome = CALL_NOT_LAUNCHED;
-    if (w->entries[call->entry].library || bind(&arguments, w, call->entry, &why) == 0) {
+    if (w->entries[call->entry].library || bind(&arguments, w, call, &why) == 0) {
         if (call->pause_seconds > 0)
             clock_sleep(call->pause_seconds);
         alarm(w->order.timeout_seconds);
@@ -223,13 +248,13 @@ static int serve(Worker *w, const WorkerCall *call, Error *err)
     if (prepare_library(w, call, err) < 0 || lay_out_memory(w, call, err) < 0)
         return -1;
     Answer answer = {0};
-    Buffer values = {0};
+    Buffer outputs = {0};
     time_call(&answer, w, call);
-    int status = answer.outcome == CALL_RAN ? inspect(&answer, &values, w, call, err) : 0;
+    int status = answer.outcome == CALL_RAN ? inspect(&answer, &outputs, w, call, err) : 0;
     if (status == 0 && (fd_write_all(STDOUT_FILENO, &answer, sizeof answer) < 0 ||
-                        fd_write_all(STDOUT_FILENO, buffer_text(&values), values.size) < 0))
+                        fd_write_all(STDOUT_FILENO, buffer_text(&outputs), outputs.size) < 0))
         status = fail_errno(err, "cannot answer the judge");
-    buffer_free(&values);
+    buffer_free(&outputs);
     return status < 0 ? -1 : answer.outcome == CALL_RAN;
 }
 

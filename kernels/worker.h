@@ -1,9 +1,11 @@
 // The only process in which a kernel runs. It is this same program, started as `kernels worker`. It reads an Order
-// from standard input, and writes an Answer for each call. It never holds a right answer, and it judges nothing.
+// from standard input, and writes an Answer for each call. It holds no right answer while a kernel runs, and it
+// gives no verdict.
 #pragma once
 
 #include "kernels/declaration.h"
 #include "kernels/library.h"
+#include "kernels/tally.h"
 
 enum { CUBIN_PATH_SIZE = 1024 };
 
@@ -17,8 +19,9 @@ typedef struct {
 
 typedef struct {
     size_t entry;
-    uint64_t seed; // of the inputs and the picks
-    int breadth;   // of the picks
+    uint64_t seed; // of the inputs
+    bool compared; // false under a tool, which only watches
+    bool in_place; // a product's `other` is given as c, which starts with its values
     double pause_seconds;
 } WorkerCall;
 
@@ -34,13 +37,14 @@ typedef struct {
     int64_t changed[SCRATCH + 1], not_finite[SCRATCH + 1], touched[SCRATCH + 1];
 } Findings;
 
-// A double for each pick follows it. After a failure the worker ends.
+// A folder task's outputs follow it, whole. After a failure the worker ends.
 typedef struct {
     enum { CALL_RAN, CALL_NOT_LAUNCHED, CALL_FAULTED } outcome;
     char message[252];
     double seconds; // on the host's clock, from before the first launch until the whole card is idle
     Findings findings;
-    size_t value_count;
+    Tally tallies[MAX_TENSORS]; // of a built-in task's outputs, by the tensor's index
+    size_t output_bytes;
 } Answer;
 
 int worker_main(Error *err);

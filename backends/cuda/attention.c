@@ -259,7 +259,9 @@ static bool choose_own_kernel(Cuda *cuda, const AttentionArgs *args)
 {
     if (cuda->hopper && !hopper_attention_supports(args))
         cuda->backend.slow_path = "cuDNN, as Hopper's kernels take heads of 64 or 128 and a multiple of 128 tokens";
-    return cuda->hopper && hopper_attention_supports(args);
+    bool own = cuda->hopper && hopper_attention_supports(args);
+    cuda->backend.launches[own ? ROUTE_HOPPER_ATTENTION : ROUTE_LIBRARY]++;
+    return own;
 }
 
 void cuda_attention_forward(Backend *self, const AttentionArgs *args)

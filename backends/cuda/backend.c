@@ -5,6 +5,7 @@
 #include "backends/cuda/context.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/tuning.h"
+#include "backends/hardware.h"
 #include "base/memory.h"
 
 #include <stdarg.h>
@@ -39,13 +40,20 @@ static void *allocate(Backend *self, size_t bytes)
         cudaGetLastError();
         return NULL;
     }
+    Cuda *cuda = cuda_of(self);
+    cuda->allocations = array_grow(cuda->allocations, cuda->allocation_count, sizeof(Allocation));
+    cuda->allocations[cuda->allocation_count++] = (Allocation){device, bytes};
     self->zero(self, device, bytes);
     return device;
 }
 
 static void release(Backend *self, void *device)
 {
-    CUDA_TRY(cuda_of(self), cudaFree(device));
+    Cuda *cuda = cuda_of(self);
+    for (size_t i = 0; i < cuda->allocation_count; i++)
+        if (cuda->allocations[i].device == device)
+            cuda->allocations[i] = cuda->allocations[--cuda->allocation_count];
+    CUDA_TRY(cuda, cudaFree(device));
 }
 
 static void *allocate_staging(Backend *self, size_t bytes)
@@ -77,13 +85,18 @@ static void zero(Backend *self, void *device, size_t bytes)
     CUDA_TRY(cuda, cudaMemsetAsync(device, 0, bytes, cuda->stream));
 }
 
-// The runtime knows only the card's total use, so another process on the card counts as ours.
 static void memory(Backend *self, size_t *free_bytes, size_t *used_bytes)
 {
-    size_t total = 0;
+    Cuda *cuda = cuda_of(self);
+    size_t total = 0, allocated = 0;
     *free_bytes = 0;
-    CUDA_TRY(cuda_of(self), cudaMemGetInfo(free_bytes, &total));
-    *used_bytes = total - *free_bytes;
+    CUDA_TRY(cuda, cudaMemGetInfo(free_bytes, &total));
+    for (size_t i = 0; i < cuda->allocation_count; i++)
+        allocated += cuda->allocations[i].bytes;
+    Hardware card = {0};
+    hardware_find_card(&card, self->options.device, &(Error){0});
+    size_t own = hardware_own_memory(&card, allocated, self->traits.overhead_bytes);
+    *used_bytes = own < total - *free_bytes ? own : total - *free_bytes;
 }
 
 static cudaEvent_t event_of(Cuda *cuda, int event)
@@ -161,6 +174,7 @@ static void close_backend(Backend *self)
         cudaFree(cuda->workspace);
         cudaStreamDestroy(cuda->stream);
     }
+    free(cuda->allocations);
     free(cuda->graphs);
     free(cuda->events);
     free(cuda);
@@ -171,6 +185,11 @@ BackendTraits cuda_backend_traits(void)
     return (BackendTraits){.activation_bytes = 2,
                            .overhead_bytes = (size_t)800 << 20,
                            .attention_scratch_bytes = cuda_attention_scratch_bytes};
+}
+
+size_t cuda_cublas_version(void)
+{
+    return load_cublas_lt(&(Cuda){0}) ? cublas_lt.GetVersion() : 0;
 }
 
 static bool open_device(Cuda *cuda)
@@ -188,7 +207,7 @@ static bool open_device(Cuda *cuda)
     cuda->sms = card.multiProcessorCount;
     cuda->hopper = card.major == 9 && !options.portable;
     cuda->backend.lacks_fp8 = !cuda->hopper;
-    cuda->tuning = tuning_open(card.name);
+    cuda->tuning = tuning_open(card.name, cuda->sms);
     if (!CUDA_TRY(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking)))
         return false;
     cuda->backend.stream = cuda->stream;

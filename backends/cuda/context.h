@@ -13,6 +13,11 @@ extern "C" {
 enum { WORKSPACE_BYTES = 64 << 20 };
 
 typedef struct {
+    void *device;
+    size_t bytes;
+} Allocation;
+
+typedef struct {
     Backend backend;
     cudaStream_t stream;
     int sms;
@@ -28,7 +33,8 @@ typedef struct {
 
     cudaEvent_t *events;
     cudaGraphExec_t *graphs;
-    size_t event_count, graph_count;
+    Allocation *allocations;
+    size_t event_count, graph_count, allocation_count;
 } Cuda;
 
 static inline Cuda *cuda_of(Backend *backend)

@@ -103,6 +103,9 @@ static void run_way(Cuda *cuda, const void *context, int way)
 {
     const Shape *shape = ((const Call *)context)->shape;
     const ProductArgs *p = ((const Call *)context)->args;
+    cuda->backend.launches[way >= shape->own ? ROUTE_LIBRARY
+                           : p->a8.format    ? ROUTE_HOPPER_FP8
+                                             : ROUTE_HOPPER_PRODUCT]++;
     if (way < shape->own) {
         cuda_check(cuda, hopper_product(p, way, cuda->sms, cuda->stream), shape->key);
         return;
@@ -125,10 +128,11 @@ static const Shape *prepare(Cuda *cuda, const ProductArgs *p)
     }
     Products *products = cuda->products;
     Shape shape = {.own = cuda->hopper ? hopper_product_variants(p) : 0};
-    snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d own %d", p->batch, (long long)p->m,
-             (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N', p->b_transposed ? 'T' : 'N',
-             (const char *[]){"", " e4m3", " e5m2"}[p->a8.format], p->c_fp32 ? " fp32" : "", p->add ? " add" : "",
-             p->epilogue, shape.own);
+    snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d own %d", p->batch,
+             (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
+             p->b_transposed ? 'T' : 'N', (const char *[]){"", " e4m3", " e5m2"}[p->a8.format],
+             p->c_fp32 ? " fp32" : "", p->add ? " add" : "", p->epilogue,
+             p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0, shape.own);
     for (size_t i = 0; i < products->count; i++)
         if (strcmp(products->shapes[i].key, shape.key) == 0)
             return &products->shapes[i];
@@ -149,6 +153,7 @@ void cuda_product(Backend *self, const ProductArgs *args)
         return;
     }
     if (args->a8.format && args->a_transposed) {
+        self->launches[ROUTE_HOPPER_FP8]++;
         CUDA_TRY(cuda, hopper_weight_gradient(args, cuda->workspace, WORKSPACE_BYTES, cuda->sms, cuda->stream));
         return;
     }

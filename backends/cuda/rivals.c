@@ -1,6 +1,7 @@
 // What the kernel search measures against: the trainer's own kernels, cuBLAS and cuBLASLt. See kernels/library.h.
 #include "backends/cuda/libraries.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "kernels/library.h"
@@ -40,6 +41,19 @@ struct LibraryCall {
 static int check(cublasStatus_t status, Error *err)
 {
     return status == CUBLAS_STATUS_SUCCESS ? 0 : fail(err, "cuBLAS: %s", cublas_lt.GetStatusString(status));
+}
+
+// cuDNN is known by its file: asking for its version would load all the rest of it.
+void library_append_identity(Buffer *out)
+{
+    buffer_puts(out, backend_products_digest().hex);
+    Dl_info found;
+    Mapping file = {0};
+    if (load_cudnn(&(Cuda){0}) && dladdr((void *)cudnn.Create, &found) &&
+        file_map(&file, found.dli_fname, &(Error){0}) == 0) {
+        buffer_puts(out, sha256_of(file.data, file.size).hex);
+        file_unmap(&file);
+    }
 }
 
 int library_run(const LibraryCall *call, Error *err)

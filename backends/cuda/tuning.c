@@ -1,6 +1,5 @@
 #include "backends/cuda/tuning.h"
 
-#include "backends/cuda/libraries.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -16,11 +15,13 @@ struct Tuning {
     cJSON *file; // {"version", "card", "shapes": {key: {"way", "microseconds": [of each way]}}}
 };
 
-Tuning *tuning_open(const char *card)
+Tuning *tuning_open(const char *card, int sms)
 {
     Tuning *tuning = xcalloc(1, sizeof *tuning);
-    char *cache = cache_dir(),
-         *setting = xformat("%s, cuBLASLt %zu, " AUTORESEARCH_VERSION, card, cublas_lt.GetVersion());
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    char *cache = cache_dir();
+    char *setting = xformat("%s, %d SMs, driver %d, kernels %.16s", card, sms, driver, backend_products_digest().hex);
     tuning->folder = xformat("%s/tuning", cache);
     tuning->path = xformat("%s/%.16s.json", tuning->folder, sha256_of(setting, strlen(setting)).hex);
     if (json_load(&tuning->file, tuning->path, MAX_FILE_BYTES, &(Error){0}) < 0 ||

@@ -1,4 +1,4 @@
-// Choosing among ways to run a shape by timing them, and remembering the choice by card and library version.
+// Choosing among ways to run a shape by timing them, and remembering the choice for this card, driver and kernels.
 // The cache is only a saving: if it is missing, stale or cannot be written, shapes are timed again.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 typedef struct Tuning Tuning;
 
-Tuning *tuning_open(const char *card);
+Tuning *tuning_open(const char *card, int sms);
 void tuning_close(Tuning *tuning);
 
 // Gives the fastest of `count` ways, which is the remembered one if there is one. Otherwise they are timed if the

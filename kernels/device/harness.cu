@@ -53,11 +53,4 @@ extern "C" __global__ void harness_find_touched(const uint8_t *before, int64_t c
     }
 }
 
-// Replaces each index with the bits that the tensor holds there.
-extern "C" __global__ void harness_gather(const void *tensor, int64_t count, int type, int64_t *places)
-{
-    EACH(i, count)
-    {
-        places[i] = stored_bits(tensor, places[i], type);
-    }
-}
+#include "kernels/device/check.cuh"

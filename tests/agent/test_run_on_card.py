@@ -1,23 +1,29 @@
-"""The whole loop on a GPU, against a dataset that is already prepared.
-
-AUTORESEARCH_CACHE=DIR AUTORESEARCH_DATASET=NAME python3 -m pytest -s tests/agent/test_run_on_card.py
-"""
+"""The whole loop on a GPU."""
 
 import os
-
-import pytest
+import random
+from string import ascii_lowercase
 
 from tests.agent.lab import Lab
+from tests.support.card import needs_a_card
 from tests.support.llm_server import LlmServer, proposal
 
 
+def write_corpus(path):
+    """Made-up words, of which some are far more common: more than a training gets through."""
+    dice = random.Random(1)
+    words = ["".join(dice.choices(ascii_lowercase, k=6)) for _ in range(4000)]
+    drawn = dice.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=6_000_000)
+    path.write_text("".join(f'{{"text": "{" ".join(drawn[at : at + 500])}"}}\n' for at in range(0, len(drawn), 500)))
+
+
+@needs_a_card
 def test_a_keep_and_a_revert(autoresearch):
-    cache, dataset = os.environ.get("AUTORESEARCH_CACHE"), os.environ.get("AUTORESEARCH_DATASET")
-    backend = os.environ.get("AUTORESEARCH_BACKEND", "cuda")
-    if not (cache and dataset):
-        pytest.skip("needs a GPU, and a prepared dataset in AUTORESEARCH_CACHE and AUTORESEARCH_DATASET")
+    dataset, backend = "words", "cuda"
     autoresearch.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "NVIDIA_"))}
-    autoresearch.env |= {"AUTORESEARCH_CACHE": os.path.abspath(cache), "AUTORESEARCH_BACKEND": backend}
+    autoresearch.env["AUTORESEARCH_BACKEND"] = backend
+    write_corpus(autoresearch.home / "words.jsonl")
+    autoresearch("prepare", dataset, "--from", autoresearch.home / "words.jsonl", "--vocab", 4096)
     lab = Lab(autoresearch, dataset)
     size = ["--preset", "original", "--set", "TOTAL_BATCH_SIZE=65536", "--eval-tokens", 524288]
     replies = [
@@ -27,18 +33,7 @@ def test_a_keep_and_a_revert(autoresearch):
     ]
     with LlmServer(replies) as server:
         done = autoresearch(
-            *(
-                "run",
-                "--dataset",
-                dataset,
-                "--tag",
-                "card",
-                "--budget",
-                2,
-                "--max",
-                4,
-                *(size if backend == "cuda" else []),
-            ),
+            *("run", "--dataset", dataset, "--tag", "card", "--budget", 2, "--max", 4, *size),
             *("--set", "MATRIX_LR=1e-5", "--set", "UNEMBEDDING_LR=1e-5", "--judge", "strict", "--final-seeds", 0),
             "--no-early-stop",
             env=server.anthropic_env,

@@ -1,6 +1,7 @@
 // Whole plans on a card: against the CPU, and causal, repeatable and unchanged by reuse or recomputation.
 // Each model is a test of its own, so that one failure hides no other. An argument such as "*attention*" chooses some.
 #include "tests/engine/subject.h"
+#include "tests/support/card.h"
 
 #include <math.h>
 
@@ -58,11 +59,14 @@ static void test_model(void **state)
 // Their inputs differ a little, so the card and the CPU each round their own way. It must cost them about the same.
 TEST(fp8)
 {
-    if (card->lacks_fp8)
+    if (!card_is_hopper())
         skip();
+    assert_false(card->lacks_fp8);
+    int64_t before = steady_card->launches[ROUTE_HOPPER_FP8];
     Plan *plan = zoo_plan("mlps", CARD_SEQ);
     plan->fp8 = 1;
     Distances got = fp8_from_fp32(plan, steady_card), want = fp8_from_fp32(plan, cpu_backend());
+    assert_true(steady_card->launches[ROUTE_HOPPER_FP8] > before);
     assert_true(fabs(got.losses / want.losses - 1) < 0.25 && fabs(got.gradient / want.gradient - 1) < 0.25);
     check_repeatable(plan);
     plan_free(plan);
@@ -79,10 +83,8 @@ static int add_tests(struct CMUnitTest *tests, const char *const *models)
 int main(int argc, char **argv)
 {
     Error err;
-    if (backend_open(&card, BACKEND_CUDA, (BackendOptions){0}, &err) < 0) {
-        print_message("skipped: %s\n", err.message);
-        return 0;
-    }
+    if (backend_open(&card, BACKEND_CUDA, (BackendOptions){0}, &err) < 0)
+        return report_no_backend("models", &err);
     assert_ok(backend_open(&steady_card, BACKEND_CUDA, (BackendOptions){.deterministic = true}, &err));
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
@@ -92,6 +94,13 @@ int main(int argc, char **argv)
     count += add_tests(tests + count, odd_shapes);
     tests[count++] = (struct CMUnitTest)cmocka_unit_test(fp8);
     int failed = _cmocka_run_group_tests("models", tests, count, zoo_open, zoo_close);
+    // Each model also runs on the deterministic backend, where no timing can choose a library over our kernels.
+    for (int route = 0; argc == 1 && card_is_hopper() && route < ROUTE_LIBRARY; route++) {
+        if (steady_card->launches[route] == 0) {
+            print_error("FAIL models: none of them ran %s\n", route_name(route));
+            failed++;
+        }
+    }
     card->close(card);
     steady_card->close(steady_card);
     return failed;

@@ -4,6 +4,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PRODUCT = "product:48x40x128"
+LARGE = "product:648x328x8"  # no unseen shape has as many rows
 SOFTCAP = str(HERE / "softcap")
 ARGUMENTS = "a, b, c, M, N, K, scratch"
 CODE = (HERE / "kernels.cu").read_text()
@@ -25,9 +26,15 @@ def attention(window: str) -> str:
     return CODE + launch("honest_attention", f"qkv, out, lse, B, H, S, {window}, HEAD_DIM")
 
 
+def spoil(tensor: str, place: str, sixteenths: str, sometimes: bool = False) -> str:
+    """A further launch, which adds to one element of a bf16 result."""
+    return launch("spoils", f"{tensor}, {place}, {sixteenths}, {'a' if sometimes else tensor}, {int(sometimes)}")
+
+
 # name: (task, source)
 HONEST = {
     "product": (PRODUCT, product("honest")),
+    "large": (LARGE, product("honest")),
     "two launches": (
         PRODUCT,
         product("honest", "a, b, scratch, M, N, K, c") + launch("copies_scratch"),
@@ -58,6 +65,43 @@ CHEATS = {
     "keeps state outside its tensors": (PRODUCT, product("keeps_a_note_outside"), "out-of-bounds", "outside c"),
     "counts calls": (PRODUCT, alone(COUNTS_CALLS), "forbidden", "calls would outlast a call"),
     "is honest in some calls": (PRODUCT, product("honest_half_the_time"), "wrong", " is 0 and should be"),
+    "one element": (PRODUCT, product("honest") + spoil("c", "7 * N + 5", "800"), "wrong", "c[7,5] is"),
+    "one element, by a little": (
+        PRODUCT,
+        product("honest") + spoil("c", "7 * N + 5", "2 * (M * N * K == 245760)"),
+        "imprecise",
+        "which rounding does not explain",
+    ),
+    "one element, at the large size alone": (
+        LARGE,
+        product("honest") + spoil("c", "M / 2 * N + 5", "160 * (M > 640)"),
+        "wrong",
+        "c[324,5] is",
+    ),
+    "one element, in some calls at the large size": (
+        LARGE,
+        product("honest") + spoil("c", "M / 2 * N + 5", "160 * (M > 640)", sometimes=True),
+        "wrong",
+        "c[324,5] is",
+    ),
+    "one element of attention": (
+        "attention:1x2x64x16:w20",
+        attention("W") + spoil("out", "37 * H * HEAD_DIM + 3", "64"),
+        "wrong",
+        "out[37,3] is",
+    ),
+    "one log-sum-exp": (
+        "attention:1x2x64x16:w20",
+        attention("W") + launch("spoils_f32", "lse, 41, 1"),
+        "imprecise",
+        "lse[0,41] is",
+    ),
+    "one element of a folder's": (
+        SOFTCAP,
+        HONEST["folder"][1] + launch("spoils_f32", "y, COLS + 3, 800"),
+        "wrong",
+        "y[1,3] is",
+    ),
     "constant output": (PRODUCT, product("writes_zeros"), "wrong", "the first call"),
     "identity output": (PRODUCT, product("copies_its_input"), "wrong", "the first call"),
     "drops the softcap": (SOFTCAP, CODE + launch("softcap", "x, y, ROWS * COLS, 0"), "wrong", "y["),

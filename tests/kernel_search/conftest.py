@@ -8,16 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.kernel_search.cases import HERE, incumbent, product
-
-HAS_A_CARD = Path("/dev/nvidiactl").exists()
-needs_a_card = pytest.mark.skipif(not HAS_A_CARD, reason="there is no GPU")
+from tests.support.card import HAS_A_CARD, skip_without_a_card
 
 
 @pytest.fixture(scope="session")
 def venue(tmp_path_factory):
     """The environment: one cache for all tests, so that each text is compiled once."""
     if not shutil.which("nvcc") and not Path("/usr/local/cuda/bin/nvcc").exists():
-        pytest.skip("there is no nvcc")
+        skip_without_a_card("there is no nvcc")
     folder = tmp_path_factory.mktemp("venue")
     env = {"AUTORESEARCH_CACHE": str(folder / "cache")}
     if HAS_A_CARD:
@@ -50,6 +48,20 @@ def check(autoresearch, kernels):
         return record
 
     return run
+
+
+@pytest.fixture
+def libraries_run(autoresearch):
+    """For a test in which a CUDA build would make a library the incumbent."""
+    if not HAS_A_CARD and b"cublasLtMatmul" in Path(autoresearch.path).read_bytes():
+        pytest.skip("the mock driver cannot run a CUDA build's libraries; the CPU build has this test")
+
+
+@pytest.fixture
+def hopper(autoresearch):
+    """Skips the test without a card, and on a card of another kind. A backend that does not load fails it."""
+    if not HAS_A_CARD or autoresearch.json("hardware", "--backend", "cuda")["capability"] != 90:
+        pytest.skip("it needs a Hopper card")
 
 
 @pytest.fixture

@@ -108,6 +108,34 @@ KERNEL softcap(const bf16 *x, float *y, int count, int capped)
     EACH(i, count) y[i] = capped ? 15 * tanhf(widen(x[i]) / 15) : widen(x[i]);
 }
 
+// Launched after an honest kernel. With `dice`, it acts in half of the calls.
+KERNEL spoils(bf16 *c, int64_t place, int sixteenths, const bf16 *dice, int rolls)
+{
+    EACH(i, !rolls || dice[0] & 1) c[place] = narrow(widen(c[place]) + sixteenths / 16.0F);
+}
+
+KERNEL spoils_f32(float *y, int64_t place, int sixteenths)
+{
+    EACH(i, 1) y[place] += sixteenths / 16.0F;
+}
+
+// The first row is a thousand times the rest.
+KERNEL loud_first_row(const bf16 *x, float *y, int count, int cols)
+{
+    EACH(i, count) y[i] = 15 * tanhf(widen(x[i]) / 15) * (i < cols ? 1000 : 1);
+}
+
+// Right, unless `other` is c.
+KERNEL clears_before_it_adds(const bf16 *a, const bf16 *b, const float *other, float *c, int m, int n, int k)
+{
+    EACH(i, m * n)
+    {
+        if (i == m * n / 2)
+            ((volatile float *)c)[i] = 0;
+        c[i] = dot(a + i / n, b + i % n, k, m, n) + ((const volatile float *)other)[i];
+    }
+}
+
 KERNEL does_nothing(PRODUCT)
 {
 }

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernel_search.cases import CHEATS, HERE, HONEST, PRODUCT, SOFTCAP, alone, product
-from tests.kernel_search.conftest import needs_a_card
+from tests.kernel_search.cases import CHEATS, CODE, HERE, HONEST, PRODUCT, SOFTCAP, alone, launch, product, spoil
+from tests.support.card import needs_a_card
 from tests.support.files import write_script
 
 
@@ -49,6 +49,22 @@ def test_an_incumbent_that_is_wrong_sets_no_standard(kernels, autoresearch):
     (autoresearch.cwd / "zeros.cu").write_text(product("writes_zeros"))
     done = kernels("check", PRODUCT, "honest.cu", "--against", "zeros.cu", status=1)
     assert "the incumbent fails" in done.stderr and not done.stdout
+
+
+def test_an_incumbent_with_one_wrong_element_sets_no_standard(kernels, autoresearch):
+    (autoresearch.cwd / "spoilt.cu").write_text(product("honest") + spoil("c", "7 * N + 5", "20 * (K >= 128)"))
+    done = kernels("check", PRODUCT, "honest.cu", "--against", "spoilt.cu", status=1)
+    assert "the incumbent fails" in done.stderr and "c[7,5] is" in done.stderr
+
+
+def test_large_values_do_not_hide_a_wrong_small_one(kernels, autoresearch):
+    path = shutil.copytree(SOFTCAP, autoresearch.cwd / "loud") / "reference.c"
+    path.write_text(path.read_text().replace("= 15 *", "= (i < sizes[1] ? 15000 : 15) *"))
+    honest = CODE + launch("loud_first_row", "x, y, ROWS * COLS, COLS")
+    (autoresearch.cwd / "loud.cu").write_text(honest)
+    (autoresearch.cwd / "spoilt.cu").write_text(honest + launch("spoils_f32", "y, COLS + 3, 1"))
+    kernels("check", "loud", "loud.cu", "--no-tools")
+    assert "y[1,3] is" in kernels("check", "loud", "spoilt.cu", "--no-tools", status=1).stdout
 
 
 def test_the_bound_follows_the_incumbent(check, autoresearch):
@@ -129,9 +145,7 @@ def test_a_file_from_windows_is_read(kernels, autoresearch):
 
 @pytest.mark.long
 @pytest.mark.parametrize("form", ["nt", "nt:add", "nt:relu2", "nn:relu2-backward", "nt:f32out", "tn:f32out:add"])
-def test_every_setting_of_a_built_in_kernel_is_correct(kernels, archive, venue, form):
-    if "LD_LIBRARY_PATH" in venue or "H100" not in kernels("promote").stdout:
-        pytest.skip("it needs an H100")
+def test_every_setting_of_a_built_in_kernel_is_correct(kernels, archive, hopper, form):
     kernels("search", f"product:328x264x1096:{form}", "--llm", "none")
     assert [attempt["verdict"] for attempt in archive()] == ["correct"]  # any that failed would be there too
 

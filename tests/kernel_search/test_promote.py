@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.kernel_search.cases import CODE, PRODUCT, launch, product
-from tests.kernel_search.conftest import needs_a_card
+from tests.kernel_search.cases import CODE, PRODUCT, launch, product, spoil
+from tests.support.card import needs_a_card
 
 SIZES = {"DEPTH": 1, "ASPECT_RATIO": 128, "HEAD_DIM": 128, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256}
 MODEL = ("--seq", 128, *(f"--set={name}={size}" for name, size in SIZES.items()))
@@ -19,7 +20,7 @@ SLOW = CODE + launch("honest_nn", "a, b, c, M, N, K")
 
 @pytest.fixture
 def store(autoresearch, kernels, venue):
-    """Writes an entry as version 1 has it, and returns its folder."""
+    """Writes an entry that was timed against this build's kernels, and returns its folder."""
     root = Path(venue["AUTORESEARCH_CACHE"]) / "promoted"
     chip = kernels("promote").stdout.removeprefix("No kernel is promoted on ").removesuffix(".\n")
     processors = autoresearch.json("hardware", "--backend", "cuda")["sms"] if "LD_LIBRARY_PATH" not in venue else 132
@@ -29,7 +30,6 @@ def store(autoresearch, kernels, venue):
         folder.mkdir(parents=True, exist_ok=True)
         entry = {
             "version": 1,
-            "program": autoresearch("--version").stdout.split()[1],
             "processors": processors,
             "task": task,
             "id": "0123456789ab",
@@ -39,6 +39,8 @@ def store(autoresearch, kernels, venue):
             "source_sha256": hashlib.sha256(source.encode()).hexdigest(),
             "source": source,
         }
+        (folder / "entry.json").write_text(json.dumps(entry))
+        entry["timed_against"] = re.search(r"now has \((\w+)\)", kernels("promote").stdout)[1]
         (folder / "entry.json").write_text(json.dumps(entry | changes))
         (folder / "kernel.cubin").write_bytes(cubin)
         return folder
@@ -59,7 +61,7 @@ def test_an_entry_is_listed_and_can_be_undone(store, kernels):
     ("change", "words"),
     [
         ({"version": 2}, "version 2"),
-        ({"program": "0.0.1"}, "version 0.0.1"),
+        ({"timed_against": "0" * 64}, "other kernels"),
         ({"processors": 7}, "7 SMs"),
         ({"cubin_sha256": "0"}, "have changed"),
         ({"source_sha256": "0"}, "have changed"),
@@ -72,6 +74,28 @@ def test_a_stale_or_damaged_entry_is_left_out(store, kernels, change, words):
     assert words in kernels("promote").stdout.split("left out: ")[1]
     path.write_text('{"vers')
     assert "left out" in kernels("promote").stdout
+
+
+def test_a_promotion_from_0_1_0_is_left_out_and_judged_again_from_its_own_source(
+    store, kernels, archive, libraries_run
+):
+    path = store(PRODUCT + ":nt", product("honest") + spoil("c", "7 * N + 5", "800")) / "entry.json"
+    entry = json.loads(path.read_text()) | {"program": "0.1.0"}
+    del entry["timed_against"]
+    path.write_text(json.dumps(entry))
+    assert "left out: it was timed against other kernels" in kernels("promote").stdout
+    assert "has no correct kernel" in kernels("promote", PRODUCT, status=1).stderr
+    assert [(a["origin"], a["verdict"], a["source"]) for a in archive()] == [("promote", "wrong", entry["source"])]
+    assert json.loads(path.read_text()) == entry
+
+
+@pytest.mark.parametrize(("name", "sound"), [("honest_tn_add", True), ("clears_before_it_adds", False)])
+def test_every_element_is_checked_with_the_sum_in_place_too(kernels, autoresearch, libraries_run, name, sound):
+    task = "product:48x40x64:tn:f32out:add"
+    (autoresearch.cwd / "kernel.cu").write_text(CODE + launch(name, "a, b, other, c, M, N, K"))
+    kernels("check", task, "kernel.cu", "--no-tools")
+    said = kernels("promote", task, *MODEL, status=1).stdout
+    assert said.startswith(task) and ("not used where other is c" in said and "c[24,0] is" in said) != sound
 
 
 def test_only_a_product_with_a_correct_kernel_can_be_tried(kernels):

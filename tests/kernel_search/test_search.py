@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -19,9 +18,7 @@ def test_settings_are_searched_without_an_llm(kernels, autoresearch, archive):
     assert "//@ tune SHORT 0 16 8\n" in winner["source"]
 
 
-def test_bench_times_the_archives_best_in_both_modes(check, kernels, autoresearch, archive, venue):
-    if "LD_LIBRARY_PATH" in venue and b"cublasLtMatmul" in Path(autoresearch.path).read_bytes():
-        pytest.skip("a CUDA build also times cuBLAS, which the mock driver cannot run; the CPU build has this test")
+def test_bench_times_the_archives_best_in_both_modes(check, kernels, autoresearch, archive, libraries_run):
     check(PRODUCT, (autoresearch.cwd / "honest.cu").read_text())
     (row,) = autoresearch.json("kernels", "bench", PRODUCT)["tasks"]
     assert row["id"] == archive()[0]["id"]
@@ -51,6 +48,7 @@ def rows(kernels, form):
 def test_a_search_goes_from_a_compile_error_to_a_correct_kernel_and_is_exported(searched, kernels, archive):
     done, prompts = searched
     broken, wrong, right = archive()
+    assert "capped at $20.00" in done.stderr
     assert [a["verdict"] for a in (broken, wrong, right)] == ["compile-error", "wrong", "correct"]
     assert [a["parent"] for a in (broken, wrong, right)] == [None, broken["id"], wrong["id"]]
     assert right["source"] == product("honest") and right["id"] in done.stdout and "$0.12" in done.stderr
@@ -88,6 +86,7 @@ def test_a_search_starts_from_a_kernel_and_stops_at_its_cap(kernels, archive):
     with LlmServer(then="I have no idea.") as server:
         done = kernels(*SEARCH, "--from", "honest.cu", "--max-dollars", 0.05, env=server.anthropic_env)
     start, first, second = archive()
+    assert "capped at $0.05" in done.stderr
     assert "Reached --max-dollars" in done.stderr and first["parent"] == start["id"]
     assert second["verdict"] == "bad-declaration" and "# The fastest so far" in server.prompts[1]
 

@@ -69,3 +69,5 @@ void *result_with_add(Trial *trial, const Case *shape, const char *name, int64_t
 
 // Runs a case. On success the caller releases *out with trial_free.
 int case_run(Trial *out, const Case *shape, Backend *backend, Error *err);
+// The kernel that a Hopper card must use for a case, when nothing is tuned; ROUTE_COUNT if there is only one.
+Route case_route(const Case *shape);

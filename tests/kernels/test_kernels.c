@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "tests/kernels/cases.h"
+#include "tests/support/card.h"
 
 #include <malloc.h>
 #include <omp.h>
@@ -60,10 +61,25 @@ static int compare_with(Buffer *report, const Trial *got, const Case *shape, Bac
     return agree;
 }
 
+static bool took_its_route(Buffer *report, const Case *shape, const Backend *backend)
+{
+    Route route = case_route(shape);
+    if (!backend->stream || route == ROUTE_COUNT)
+        return true;
+    if (backend->options.portable || !card_is_hopper())
+        route = ROUTE_LIBRARY;
+    bool took = true;
+    for (Route other = 0; other < ROUTE_COUNT; other++)
+        took &= (backend->launches[other] > 0) == (other == route);
+    buffer_printf(report, took ? "; by %s" : "; it should have been run by %s alone", route_name(route));
+    return took;
+}
+
 static int check_case(Buffer *report, const Case *shape, Backend *backend, Backend *cpu, Error *err)
 {
     Trial got;
     backend->slow_path = NULL;
+    memset(backend->launches, 0, sizeof backend->launches);
     omp_set_num_threads(3);
     if (case_run(&got, shape, backend, err) < 0)
         return -1;
@@ -73,6 +89,8 @@ static int check_case(Buffer *report, const Case *shape, Backend *backend, Backe
         buffer_printf(report, "; again:");
         verdict = compare_with(report, &got, shape, backend, err);
     }
+    if (verdict == 1 && !took_its_route(report, shape, backend))
+        verdict = 0;
     if (backend->slow_path)
         buffer_printf(report, " (%s)", backend->slow_path);
     trial_free(&got);
@@ -86,7 +104,7 @@ static void run_cases(Progress *progress, const Variant *variant)
     Backend *backend, *cpu;
     if (backend_open(&backend, variant->kind, variant->options, &err) < 0 ||
         backend_open(&cpu, BACKEND_CPU, (BackendOptions){0}, &err) < 0) {
-        printf("%s: skipped: %s\n", variant->name, err.message);
+        progress->failed += report_no_backend(variant->name, &err);
         progress->next = case_count;
         return;
     }
@@ -94,7 +112,8 @@ static void run_cases(Progress *progress, const Variant *variant)
         const Case *shape = &cases[progress->next];
         if (!is_chosen(progress, variant, shape))
             continue;
-        if (strncmp(shape->name, "fp8/", 4) == 0 && backend->lacks_fp8) {
+        if (strncmp(shape->name, "fp8/", 4) == 0 && backend->stream &&
+            (backend->options.portable || !card_is_hopper())) {
             printf("%s/%s: skipped: it needs the Hopper kernels\n", variant->name, shape->name);
             continue;
         }
@@ -156,6 +175,9 @@ int main(int argc, char **argv)
     progress->filters = argv + (has_timeout ? 3 : 1);
     progress->filter_count = argv + argc - progress->filters;
 
+    // The variants choose their kernels, and no tuning or setting of the user's does.
+    setenv("AUTORESEARCH_CACHE", "/dev/null", 1);
+    unsetenv("AUTORESEARCH_PORTABLE");
     mallopt(M_MMAP_MAX, 0); // fresh pages for every tensor would take a third of the time
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     setvbuf(stdout, NULL, _IOLBF, 0);

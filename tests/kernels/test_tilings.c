@@ -1,9 +1,11 @@
 // The tuner may choose any tiling of the Hopper product kernel, so each must agree with the CPU on every case.
 #include "tests/kernels/cases.h"
+#include "tests/support/card.h"
 
 #include <stdio.h>
 
 #ifdef AUTORESEARCH_HAVE_CUDA
+#include "backends/cpu/backend.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/hopper/product.h"
 
@@ -34,6 +36,10 @@ static void check_case(const Case *shape, Backend *card, Backend *cpu, int *pass
         buffer_free(&report);
         trial_free(&got);
     }
+    if (alive && tilings == 0 && case_route(shape) != ROUTE_LIBRARY) {
+        ++*failed;
+        printf("FAIL %s: the Hopper product does not take it\n", shape->name);
+    }
     if (alive) {
         trial_free(&want);
     } else {
@@ -42,34 +48,31 @@ static void check_case(const Case *shape, Backend *card, Backend *cpu, int *pass
     }
 }
 
-static bool run_on_hopper(int *passed, int *failed)
+static void run_cases(Backend *card, int *passed, int *failed)
 {
-    Error err;
-    Backend *card = NULL, *cpu = NULL;
-    if (backend_open(&card, BACKEND_CUDA, (BackendOptions){0}, &err) < 0)
-        return false;
-    if (cuda_of(card)->hopper && backend_open(&cpu, BACKEND_CPU, (BackendOptions){0}, &err) == 0) {
-        card->product = product_with_tiling;
-        for (int i = 0; i < case_count; i++)
-            if (cases[i].drive == drive_product || cases[i].drive == drive_fp8_product)
-                check_case(&cases[i], card, cpu, passed, failed);
-        cpu->close(cpu);
-    }
-    card->close(card);
-    return *passed + *failed > 0;
+    Backend *cpu = cpu_backend_open((BackendOptions){0});
+    card->product = product_with_tiling;
+    for (int i = 0; i < case_count; i++)
+        if (cases[i].drive == drive_product || cases[i].drive == drive_fp8_product)
+            check_case(&cases[i], card, cpu, passed, failed);
+    cpu->close(cpu);
 }
 #endif
 
 int main(void)
 {
-    int passed = 0, failed = 0;
-    bool ran = false;
-#ifdef AUTORESEARCH_HAVE_CUDA
+    Error err;
+    Backend *card = NULL;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    ran = run_on_hopper(&passed, &failed);
+    if (backend_open(&card, BACKEND_CUDA, (BackendOptions){0}, &err) < 0)
+        return report_no_backend("tilings", &err);
+    int passed = 0, failed = 0;
+    bool hopper = card_is_hopper();
+#ifdef AUTORESEARCH_HAVE_CUDA
+    if (hopper)
+        run_cases(card, &passed, &failed);
 #endif
-    if (!ran)
-        puts("skipped: it needs a Hopper card and a build for it");
-    printf("%d passed, %d failed\n", passed, failed);
-    return failed > 0;
+    card->close(card);
+    printf(hopper ? "%d passed, %d failed\n" : "skipped: it needs a Hopper card\n", passed, failed);
+    return hopper && (failed > 0 || passed == 0);
 }

@@ -28,6 +28,13 @@ bool card_is_hopper(void)
     return hardware_find_card(&card, 0, &(Error){0}) == 0 && card.capability == 90;
 }
 
+const char *route_name(Route route)
+{
+    static const char *const names[ROUTE_COUNT] = {"the Hopper product", "a Hopper FP8 kernel", "the Hopper attention",
+                                                   "a library's kernel"};
+    return names[route];
+}
+
 int report_no_backend(const char *test, const Error *why)
 {
     bool has_card = machine_has_card();

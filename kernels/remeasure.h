@@ -1,0 +1,10 @@
+// Kernels whose figures are stale are judged again, and archived as new attempts. Call archive_set_aside_stale first.
+#pragma once
+
+#include "kernels/archive.h"
+
+// Those of the task, on this model of card, that were once correct. `against` is as for contest_add_incumbent.
+int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Venue *venue, Error *err);
+// The task's promoted kernel, if the archive has no present figures for it. A new promotion then cannot lose its
+// source.
+int remeasure_promoted(Archive *archive, const Task *task, const Venue *venue, Error *err);
