@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define VALUE_LINE "Auto: "
-#define RANGE_LINE "Range: "
+#define VALUE_LINE "Auto-value: "
+#define RANGE_LINE "Auto-range: "
 
 void source_forms_free(SourceForms *forms)
 {

@@ -1,5 +1,5 @@
 // A commit's config.h is as the user wrote it, AUTO and all. What the run made of it on its card is in the commit's
-// message, as lines `Auto: DEPTH=8` and `Range: DEPTH=1..4`, so that the commit always gives the same plan.
+// message, as lines `Auto-value: DEPTH=8` and `Auto-range: DEPTH=1..4`, so that the commit always gives the same plan.
 #pragma once
 
 #include "base/buffer.h"

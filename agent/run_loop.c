@@ -3,6 +3,7 @@
 #include "agent/run_state.h"
 
 #include "agent/best_model.h"
+#include "agent/final_check.h"
 #include "agent/layout.h"
 #include "agent/records.h"
 #include "base/clock.h"
@@ -200,6 +201,9 @@ static int measure_noise_while_idle(Run *run, Error *err)
 
 static int advance_search(Run *run, Error *err)
 {
+    int waiting = jobs_measure_best(run, err);
+    if (waiting)
+        return waiting < 0 ? -1 : 0;
     if (run_tag(run)->baseline >= 0 && start_ready_candidate(run, err) < 0)
         return -1;
     check_limits(run);
@@ -343,20 +347,24 @@ static void say_results(Run *run)
     if (tag->best < 0)
         return;
     bool on_branch = branch_is_at_best(run);
-    activity_say(activity, "best: exp%d, val_bpb %.6f (baseline %.6f), %s%s", tag->best,
-                 experiment_score(run_experiment(run, tag->best)), experiment_score(run_experiment(run, tag->baseline)),
+    Headline scores = headline_of(&run->journal, tag);
+    char baseline[48] = "";
+    if (scores.baseline > 0)
+        snprintf(baseline, sizeof baseline, " (baseline %.6f)", scores.baseline);
+    activity_say(activity, "best: exp%d, val_bpb %.6f%s, %s%s", tag->best, scores.best, baseline,
                  on_branch ? "on the branch autoresearch/" : "at the commit ",
                  on_branch ? tag->name : run_experiment(run, tag->best)->commit.hex);
     Error missing;
     if (best_model_check(&run->journal, tag, &missing) < 0)
         activity_say(activity, "warning: %s", missing.message);
-    const FinalResult *final = &tag->final;
-    if (final->seeds > 0 && final->winner == tag->best)
-        activity_say(activity, "held-out gain: %.6f (95%% interval %.6f to %.6f, %d seeds): %s", final->gain,
-                     final->low, final->high, final->seeds, final->low > 0 ? "confirmed" : "not confirmed");
+    Buffer final = {0};
+    final_describe(&final, &tag->final);
+    if (tag->final.seeds > 0 && tag->final.winner == tag->best)
+        activity_say(activity, "%s", final.data);
     else if (final_is_due(run) && run->final_seeds == 0)
         activity_say(activity, "the gain is unchecked; the same command with --max %d%s runs only the final check",
                      tag->experiment_count, run->ending == ENDING_HOURS ? " and more --max-hours" : "");
+    buffer_free(&final);
 }
 
 static void end_as_failed(Run *run, const Error *cause)

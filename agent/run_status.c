@@ -79,8 +79,9 @@ static void add_results(cJSON *json, const Run *run)
 {
     const Tag *tag = run_tag(run);
     const Experiment *best = tag->best >= 0 ? run_experiment(run, tag->best) : NULL;
-    add_unless_zero(json, "best_bpb", best ? experiment_score(best) : 0);
-    add_unless_zero(json, "baseline_bpb", best ? experiment_score(run_experiment(run, tag->baseline)) : 0);
+    Headline scores = headline_of(&run->journal, tag);
+    add_unless_zero(json, "best_bpb", scores.best);
+    add_unless_zero(json, "baseline_bpb", scores.baseline);
     add_unless_zero(json, "noise", review_noise(&run->journal, tag));
     cJSON_AddItemToObject(json, "best_commit", best ? cJSON_CreateString(best->commit.hex) : cJSON_CreateNull());
     Error why;

@@ -141,7 +141,7 @@ def test_a_proposal_leaves_the_other_settings_as_they_were_written(lab):
     lab.git("restore", "--source", "autoresearch/text", "train/")
     assert config.read_text() == written.replace("DEPTH AUTO", "DEPTH 3   ").replace("SOFTCAP 15.0", "SOFTCAP 20.0")
     assert [len(record.get("changes", [])) for record in lab.records("experiment")] == [0, 1, 1]
-    assert re.search(r"^Auto: HEAD_DIM=\d+$", lab.git("log", "-1", "autoresearch/text", "--format=%B"), re.MULTILINE)
+    assert re.search(r"^Auto-value: HEAD_DIM=\d+$", lab.git("log", "-1", "autoresearch/text", "--format=%B"), re.MULTILINE)
 
     lab.program(*words, "--max", 1, "--tag", "next", "--rev", "autoresearch/text")
     assert lab.git("diff", "autoresearch/text", "autoresearch/next") == ""
