@@ -38,7 +38,7 @@ static int show(const Comparison *comparison, const char *path, const Args *args
     Buffer text = {0};
     if (!args_has(args, "json"))
         comparison_append_text(&text, comparison);
-    int status = comparison_write_page(comparison, (PageTarget){path, args_has(args, "output")}, err);
+    int status = comparison_write_page(comparison, path, err);
     if (status == 0 && args_has(args, "json")) {
         cJSON *json = comparison_to_json(comparison);
         cJSON_AddStringToObject(json, "report", path);
@@ -59,12 +59,15 @@ static int run(const Args *args, Error *err)
     Nights nights;
     int status = night_options_require(&nights, args, err);
     if (status == 0) {
-        bool in_lab = args->operand_count == 0 && path_is_dir(RESULTS_DIR);
-        char *path = output_path(args, "compare.html", in_lab ? RESULTS_DIR "/compare.html" : "compare.html");
+        char *results = lab_path(RESULTS_DIR), *usual = lab_path(RESULTS_DIR "/compare.html");
+        bool in_lab = args->operand_count == 0 && path_is_dir(results);
+        char *path = output_path(args, "compare.html", in_lab ? usual : "compare.html");
         Comparison comparison = comparison_of(&nights, grouping_of(args_text(args, "by", "")));
         status = show(&comparison, path, args, err);
         comparison_free(&comparison);
         free(path);
+        free(usual);
+        free(results);
     }
     nights_free(&nights);
     return status;
@@ -75,11 +78,13 @@ const Command cmd_compare = {
     .summary = "compare runs across datasets, tags, cards or LLMs",
     .operands = "[FILE.tsv | DIR]...",
     .max_operands = 200,
-    .details = "Prints a table, and writes a page with charts of convergence, baseline against best, memory, and the "
-               "settings that won. Scores from different datasets or protocols do not compare, so for those it shows "
-               "relative gain only.\n",
+    .details =
+        "Prints a table, and writes a page with charts of convergence, baseline against best, memory, and the "
+        "settings that won. Runs are ranked, and val_bpb is shown, only where they share their data, protocol, "
+        "card, build and promoted kernels. Otherwise it says what differs, and gives each run's gain over its own "
+        "baseline.\n",
     .examples = "autoresearch compare # every run of this lab\n"
-                "autoresearch compare --dataset climbmix --by model # which LLM found most\n"
+                "autoresearch compare --dataset climbmix --by model # the mean gain of each LLM\n"
                 "autoresearch compare h100-lab rtx4090-lab old/results.tsv --by card\n",
     .options = {options, night_options},
     .run = run,

@@ -46,7 +46,7 @@ static int run(const Args *args, Error *err)
     if (status == 0) {
         const Night *night = nights_newest(&nights);
         char *usual = report_default_path(night), *path = output_path(args, "report.html", usual);
-        status = report_write(night, (PageTarget){path, args_has(args, "output")}, err);
+        status = report_write(night, path, err);
         if (status == 0)
             print_outcome(&nights, night, path, args);
         free(usual);

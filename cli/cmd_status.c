@@ -63,7 +63,8 @@ const Command cmd_status = {
     .summary = "show each run's progress, best score and last keeps",
     .operands = "[FILE.tsv | DIR]",
     .max_operands = 1,
-    .details = "Reads the lab in the current folder, or the given lab, dataset folder or results file. Other projects' "
+    .details = "Reads the lab that the current folder is in, or the given lab, dataset folder or results file. Other "
+               "projects' "
                "results.tsv files work too, also after a spreadsheet has saved them. A run that was killed shows as "
                "dead, not as running.\n",
     .examples = "autoresearch status # every dataset and tag of this lab\n"

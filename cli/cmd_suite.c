@@ -118,12 +118,22 @@ static int enter_stage(Sweep *sweep, SuiteEntry *entry, Stage stage, const char 
     return suite_save(&sweep->suite, err);
 }
 
+// Files named for a dataset that exists are prepared all the same, until its run has begun: `prepare` passes if they
+// are what the dataset holds, and refuses to replace it with others.
+static bool needs_preparing(const Suite *suite, const SuiteEntry *entry)
+{
+    Nights nights = {0};
+    bool needs = !dataset_exists(entry->dataset) || (*entry->from && !suite_night(&nights, suite, entry));
+    nights_free(&nights);
+    return needs;
+}
+
 // Fails only if the suite cannot be saved. The dataset's own failure becomes its note.
 static int work_on(Sweep *sweep, SuiteEntry *entry, Error *err)
 {
     Error failure = {0};
     int status = 0;
-    if (!dataset_exists(entry->dataset)) {
+    if (needs_preparing(&sweep->suite, entry)) {
         if (enter_stage(sweep, entry, STAGE_PREPARING, "", err) < 0)
             return -1;
         status = prepare_entry(sweep, entry, &failure);
@@ -143,7 +153,8 @@ static int work_on(Sweep *sweep, SuiteEntry *entry, Error *err)
     Heartbeat heartbeat = night ? heartbeat_read(night) : (Heartbeat){.phase = ""};
     sweep->stopped = strcmp(heartbeat.phase, "stopped") == 0;
     heartbeat_free(&heartbeat);
-    status = enter_stage(sweep, entry, sweep->stopped ? STAGE_RUNNING : STAGE_DONE, ending, err);
+    Stage stage = night && night->failed ? STAGE_FAILED : sweep->stopped ? STAGE_RUNNING : STAGE_DONE;
+    status = enter_stage(sweep, entry, stage, ending, err);
     nights_free(&nights);
     return status;
 }
@@ -158,7 +169,8 @@ static int add_operand(Suite *suite, const char *operand, Error *err)
     if (status == 0) {
         SuiteEntry *entry = suite_entry(suite, name);
         free(entry->from);
-        entry->from = xstrdup(from);
+        char *real = realpath(from, NULL); // the suite may be resumed from another folder
+        entry->from = real ? real : xstrdup(from);
     }
     free(folder);
     free(name);
@@ -199,8 +211,8 @@ static int choose_base(Suite *suite, const Args *args, Error *err)
     CommitId given = {0};
     Error unborn;
     const char *rev = args_text(args, "rev", NULL);
-    char *ref = xformat("refs/autoresearch-suite/%s", suite->tag);
-    int status = repo_open(&repo, ".", err) < 0 || (rev && repo_resolve(&given, repo, rev, err) < 0) ? -1 : 0;
+    char *ref = xformat("refs/autoresearch-suite/%s", suite->tag), *lab = lab_path(".");
+    int status = repo_open(&repo, lab, err) < 0 || (rev && repo_resolve(&given, repo, rev, err) < 0) ? -1 : 0;
     if (status == 0 && rev && suite->base.hex[0] && strcmp(given.hex, suite->base.hex) != 0)
         status = fail(err, "the suite '%s' started from %.12s, and --rev %s is %.12s; choose a new --tag", suite->tag,
                       suite->base.hex, rev, given.hex);
@@ -208,7 +220,7 @@ static int choose_base(Suite *suite, const Args *args, Error *err)
         suite->base = given;
     } else if (status == 0 && !suite->base.hex[0]) {
         repo_resolve(&given, repo, "HEAD", &unborn);
-        if (source_load(&source, ".", err) < 0 ||
+        if (source_load(&source, lab, err) < 0 ||
             repo_commit(&suite->base, repo, given, &source, "Start a suite from the working files\n", err) < 0)
             status = -1;
     }
@@ -217,7 +229,13 @@ static int choose_base(Suite *suite, const Args *args, Error *err)
     source_free(&source);
     repo_close(repo);
     free(ref);
+    free(lab);
     return status;
+}
+
+static double suite_dollars(const Args *args)
+{
+    return args_number(args, "max-dollars", LLM_DEFAULT_MAX_DOLLARS);
 }
 
 // With other options, such as a higher --max, a dataset that was done may have more to do.
@@ -229,9 +247,7 @@ static void read_run_options(Sweep *sweep, const Args *args)
     subcommand_add_options(&sweep->run_options, args, llm_options, "");
     if (!args_has(args, "max") && !args_has(args, "max-hours"))
         words_add(&sweep->run_options, "--max-hours=" DEFAULT_HOURS);
-    if (args_has(args, "max-dollars"))
-        words_addf(&sweep->run_options, "--max-dollars=%.9g",
-                   args_number(args, "max-dollars", 0) / (double)suite->count);
+    words_addf(&sweep->run_options, "--max-dollars=%.9g", suite_dollars(args) / (double)suite->count);
     Sha256 hash = sha256_begin();
     for (size_t i = 0; i < sweep->run_options.count; i++)
         sha256_add(&hash, sweep->run_options.items[i], strlen(sweep->run_options.items[i]) + 1);
@@ -309,7 +325,9 @@ static int run_suite(const char *tag, const Args *args, Error *err)
     Sandbox sandbox;
     status = source_from_args(&source, &sandbox, args, err); // a misspelt --set would fail on every dataset
     source_free(&source);
-    int claim = status == 0 ? tag_claim(SUITES_DIR, tag, err) : -1;
+    char *dir = suites_dir();
+    int claim = status == 0 ? tag_claim(dir, tag, err) : -1;
+    free(dir);
     if (claim < 0)
         return status ? status : -1;
     Sweep sweep = {.on_finish = args_text(args, "on-finish", NULL), .json = args_has(args, "json")};
@@ -320,6 +338,10 @@ static int run_suite(const char *tag, const Args *args, Error *err)
     if (status == 0) {
         read_run_options(&sweep, args);
         warn_of_unknown(&sweep.suite);
+        if (strcmp(args_text(args, "llm", ""), "none") != 0)
+            fprintf(sweep.json ? stderr : stdout,
+                    "A paid LLM has a cap of $%.2f for the whole suite, $%.2f for each dataset (--max-dollars).\n",
+                    suite_dollars(args), suite_dollars(args) / (double)sweep.suite.count);
         status = suite_save(&sweep.suite, err);
     }
     if (status == 0 && detaching >= 0) {
@@ -337,7 +359,9 @@ static int run_suite(const char *tag, const Args *args, Error *err)
 static int show_status(const char *tag, const Args *args, Error *err)
 {
     Suite suite;
-    bool live = tag_is_running(NULL, SUITES_DIR, tag);
+    char *dir = suites_dir();
+    bool live = tag_is_running(NULL, dir, tag);
+    free(dir);
     int status = suite_load(&suite, tag, err) < 0 || list_datasets(&suite, args, err) < 0 ? -1 : 0;
     if (status == 0)
         print_status(&suite, live, args_has(args, "json"));
@@ -360,7 +384,7 @@ const Command cmd_suite = {
     .max_operands = 1000,
     .details =
         "Runs the named datasets, or else all that `autoresearch prepare --list` has from the hub. NAME=PATH "
-        "prepares a missing one from your files. Each starts from the same base, on the branch "
+        "prepares one from your files, and never replaces one. Each starts from the same base, on the branch "
         "autoresearch/TAG-NAME; TAG is '" DEFAULT_TAG "' unless --tag gives another.\n\n"
         "The options of `run` apply to each dataset; with neither --max nor --max-hours, each gets " DEFAULT_HOURS
         " hour. But --max-dollars is for the whole suite, in equal shares, and --on-finish runs once, at its end. One "

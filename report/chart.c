@@ -183,10 +183,10 @@ Chart chart_begin(Buffer *out, const ChartLayout *layout)
 {
     Buffer legend = {0};
     double top = draw_legend(&legend, layout), height = layout->height + top;
-    buffer_printf(out,
-                  "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" viewBox=\"0 0 %d %.0f\" "
-                  "role=\"img\" font-family=\"system-ui,sans-serif\" font-size=\"12\" fill=\"#4a5361\" aria-label=\"",
-                  layout->width, height, layout->width, height);
+    buffer_printf(
+        out,
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" viewBox=\"0 0 %d %.0f\" " CHART_MARK,
+        layout->width, height, layout->width, height);
     markup_append(out, layout->title);
     buffer_printf(out, "\">\n<rect class=\"paper\" width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n%s",
                   buffer_text(&legend));

@@ -6,6 +6,9 @@
 
 #include <stdbool.h>
 
+// Every chart's opening tag ends with this and its title, by which a file is known for one of ours.
+#define CHART_MARK "role=\"img\" font-family=\"system-ui,sans-serif\" font-size=\"12\" fill=\"#4a5361\" aria-label=\""
+
 // These read on a light and on a dark page, and with the common kinds of colour blindness.
 #define COLOUR_KEEP "#0f9d76"
 #define COLOUR_BASELINE "#4c7fe0"

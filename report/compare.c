@@ -2,7 +2,9 @@
 
 #include "base/memory.h"
 #include "base/statistics.h"
+#include "base/text.h"
 #include "report/format.h"
+#include "report/scores.h"
 #include "report/status.h"
 #include "report/text_table.h"
 
@@ -13,11 +15,11 @@
 
 static bool scores_compare(const Night *a, const Night *b)
 {
-    if (strcmp(a->dataset, b->dataset) != 0 || !a->protocol != !b->protocol)
-        return false;
-    if (a->tag && b->tag && strcmp(a->tag->dataset_hash.hex, b->tag->dataset_hash.hex) != 0)
-        return false;
-    return !a->protocol || protocol_comparable(a->protocol, b->protocol);
+    Buffer difference = {0};
+    scores_describe_difference(&difference, a, b);
+    bool same = difference.size == 0;
+    buffer_free(&difference);
+    return same;
 }
 
 static const char *group_name(const Entry *entry, Grouping by)
@@ -33,17 +35,21 @@ static void label_entries(Comparison *comparison)
     for (size_t i = 0; i < comparison->count; i++)
         night_append_name(&names[i], comparison->entries[i].night);
     for (size_t i = 0; i < comparison->count; i++) {
-        int namesakes = 0, place = 1;
+        int namesakes = 0, neighbours = 0, place = 1;
         const Night *night = comparison->entries[i].night;
         for (size_t j = 0; j < comparison->count; j++) {
             bool same_name = i != j && strcmp(names[i].data, names[j].data) == 0;
             namesakes += same_name;
-            place += same_name && j < i && comparison->entries[j].night->path == night->path;
+            bool same_file = same_name && comparison->entries[j].night->path == night->path;
+            neighbours += same_file;
+            place += same_file && comparison->entries[j].night < night;
         }
         if (namesakes == 0)
             comparison->entries[i].label = xstrdup(names[i].data);
-        else if (night->manual)
-            comparison->entries[i].label = xformat("%s %d in %s", names[i].data, place, night->dir);
+        else if (neighbours == namesakes)
+            comparison->entries[i].label = xformat("%s %d", names[i].data, place);
+        else if (neighbours > 0)
+            comparison->entries[i].label = xformat("%s %d in %s", names[i].data, place, night->path);
         else
             comparison->entries[i].label = xformat("%s in %s", names[i].data, night->tag ? night->dir : night->path);
     }
@@ -61,10 +67,13 @@ static void group_entries(Comparison *comparison)
             entry->group++;
         Group *group = &comparison->groups[entry->group];
         if (entry->group == comparison->group_count)
-            comparison->groups[comparison->group_count++] = (Group){name, 0, 0, INFINITY, -INFINITY};
+            comparison->groups[comparison->group_count++] = (Group){name, 0, 0, NAN, NAN, NAN};
         double gain = night_gain_percent(entry->night);
         group->runs++;
-        group->mean_gain_percent += (gain - group->mean_gain_percent) / group->runs;
+        if (isnan(gain))
+            continue;
+        double mean = group->gains++ ? group->mean_gain_percent : 0;
+        group->mean_gain_percent = mean + (gain - mean) / group->gains;
         group->lowest = fmin(group->lowest, gain);
         group->highest = fmax(group->highest, gain);
     }
@@ -74,10 +83,22 @@ const char *entry_won(const Entry *entry, const char *setting)
 {
     for (size_t i = 0; i < entry->influences.count; i++) {
         const Influence *influence = &entry->influences.items[i];
-        if (strcmp(influence->name, setting) == 0 && influence_won(influence))
-            return *influence->last ? influence->last : "edited";
+        if (strcmp(influence->name, setting) == 0 && influence->won)
+            return influence->last;
     }
     return "";
+}
+
+void entry_append_unmeasured(Buffer *out, const Entry *entry)
+{
+    const char *comma = "";
+    for (size_t i = 0; i < entry->influences.count; i++) {
+        const Influence *influence = &entry->influences.items[i];
+        if (influence_changed(influence) && !influence->won) {
+            buffer_printf(out, "%s%s=%s", comma, influence->name, influence->last);
+            comma = ", ";
+        }
+    }
 }
 
 static size_t times_won(const Comparison *comparison, const char *setting, size_t among_first)
@@ -94,7 +115,7 @@ static void list_winning_settings(Comparison *comparison)
         const Influences *influences = &comparison->entries[i].influences;
         for (size_t j = 0; j < influences->count; j++) {
             const char *name = influences->items[j].name;
-            if (!influence_won(&influences->items[j]) || times_won(comparison, name, i) > 0)
+            if (!influences->items[j].won || times_won(comparison, name, i) > 0)
                 continue;
             comparison->won = array_grow(comparison->won, comparison->won_count, sizeof *comparison->won);
             size_t at = comparison->won_count++, times = times_won(comparison, name, comparison->count);
@@ -105,11 +126,50 @@ static void list_winning_settings(Comparison *comparison)
     }
 }
 
-static int compare_entries(const void *left, const void *right)
+static int compare_ages(const void *left, const void *right)
 {
     const Night *a = ((const Entry *)left)->night, *b = ((const Entry *)right)->night;
-    double gain_a = night_gain_percent(a), gain_b = night_gain_percent(b);
-    return gain_a != gain_b ? compare_numbers(&gain_b, &gain_a) : (a > b) - (a < b);
+    return a->updated_at != b->updated_at ? compare_numbers(&b->updated_at, &a->updated_at) : (a > b) - (a < b);
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+    const Entry *a = left, *b = right;
+    if (a->set != b->set)
+        return a->set < b->set ? -1 : 1;
+    double gain_a = fmax(night_gain_percent(a->night), -INFINITY),
+           gain_b = fmax(night_gain_percent(b->night), -INFINITY);
+    return gain_a != gain_b ? compare_numbers(&gain_b, &gain_a) : compare_ages(left, right);
+}
+
+// Runs are ranked only among those that they compare with.
+static void rank_entries(Comparison *comparison)
+{
+    Entry *entries = comparison->entries;
+    qsort(entries, comparison->count, sizeof *entries, compare_ages);
+    for (size_t i = 0; i < comparison->count; i++) {
+        while (!scores_compare(entries[entries[i].set].night, entries[i].night))
+            entries[i].set++;
+        comparison->absolute &= entries[i].set == 0;
+    }
+    qsort(entries, comparison->count, sizeof *entries, compare_ranks);
+}
+
+static char *describe_basis(const Comparison *comparison)
+{
+    if (comparison->count < 2)
+        return xstrdup("There is only one run.");
+    if (comparison->absolute)
+        return xstrdup("These runs share their data, protocol, card, build and promoted kernels, so val_bpb compares.");
+    const Entry *first = comparison->entries, *other = first;
+    while (other->set == first->set)
+        other++;
+    Buffer text = {0};
+    bool recorded = first->night->journal && other->night->journal;
+    buffer_printf(&text, "%s and %s %s in ", first->label, other->label, recorded ? "differ" : "may differ");
+    scores_describe_difference(&text, first->night, other->night);
+    buffer_puts(&text, ". Scores do not compare across that, so each run shows only its gain over its own baseline.");
+    return buffer_take(&text);
 }
 
 Comparison comparison_of(const Nights *nights, Grouping by)
@@ -125,10 +185,10 @@ Comparison comparison_of(const Nights *nights, Grouping by)
             continue;
         }
         out.entries[out.count++] = (Entry){.night = night, .influences = influences_of(night)};
-        out.absolute &= scores_compare(night, out.entries[0].night);
     }
-    qsort(out.entries, out.count, sizeof *out.entries, compare_entries);
+    rank_entries(&out);
     label_entries(&out);
+    out.basis = describe_basis(&out);
     group_entries(&out);
     list_winning_settings(&out);
     return out;
@@ -143,6 +203,7 @@ void comparison_free(Comparison *comparison)
     free(comparison->entries);
     free(comparison->groups);
     free(comparison->won);
+    free(comparison->basis);
     *comparison = (Comparison){0};
 }
 
@@ -156,20 +217,20 @@ static ComparisonCell cell_of(double value, const char *text)
     return cell;
 }
 
-static ComparisonCell held_out_cell(const FinalResult *final)
+ComparisonCell comparison_held_out(const Night *night)
 {
-    if (!final || final->baseline_bpb <= 0)
-        return cell_of(NAN, "");
-    ComparisonCell cell = {.value = 100 * final->gain / final->baseline_bpb};
-    snprintf(cell.text, sizeof cell.text, "%.2f%% +-%.2f", cell.value,
-             50 * (final->high - final->low) / final->baseline_bpb);
+    const FinalResult *final = night_final(night);
+    ComparisonCell cell = cell_of(night_held_out_percent(night), night_confirmation(night));
+    if (!isnan(cell.value))
+        snprintf(cell.text, sizeof cell.text, "%.2f%% +-%.2f, %s", cell.value,
+                 50 * (final->high - final->low) / final->baseline_bpb, night_confirmation(night));
     return cell;
 }
 
 ComparisonCell comparison_cell(const Comparison *comparison, const Entry *entry, int column)
 {
     const Night *night = entry->night;
-    double baseline = comparison->absolute ? night->baseline->val_bpb : NAN;
+    double baseline = comparison->absolute ? night->baseline_val_bpb : NAN;
     double best = comparison->absolute ? night->best->val_bpb : NAN, seconds = night->tag ? night->tag->seconds : NAN;
     const ComparisonCell cells[COMPARISON_COLUMNS] = {
         cell_of(NAN, entry->label),
@@ -178,22 +239,13 @@ ComparisonCell comparison_cell(const Comparison *comparison, const Entry *entry,
         cell_of(baseline, format_score(baseline).text),
         cell_of(best, format_score(best).text),
         cell_of(night_gain_percent(night), format_fixed(night_gain_percent(night), 2, "%").text),
-        held_out_cell(night_final(night)),
+        comparison_held_out(night),
         cell_of(night->best->memory_gb, format_memory(night->best->memory_gb).text),
         cell_of(seconds, format_duration(seconds).text),
         cell_of(NAN, night->card),
         cell_of(NAN, night->model),
     };
     return cells[column];
-}
-
-const char *comparison_basis(const Comparison *comparison)
-{
-    if (!comparison->absolute)
-        return "These runs do not share a known dataset and protocol, so only their relative gains are compared.";
-    if (comparison->count > 0 && !comparison->entries[0].night->protocol)
-        return "These runs share a dataset's name. Their val_bpb compares only if their budgets were equal too.";
-    return "These runs share a dataset and a protocol, so their val_bpb compares directly.";
 }
 
 static void append_groups(Buffer *out, const Comparison *comparison)
@@ -228,6 +280,38 @@ static void append_winning_settings(Buffer *out, const Comparison *comparison)
     text_table_finish(out, &table);
 }
 
+static void append_line(Buffer *out, Buffer *line)
+{
+    text_append_printable(out, buffer_text(line), false);
+    buffer_putc(out, '\n');
+    buffer_free(line);
+}
+
+static void append_notes(Buffer *out, const Comparison *comparison)
+{
+    Buffer line = {0};
+    buffer_putc(out, '\n');
+    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+        buffer_printf(&line, "%s also kept, with no measured effect of their own: ", entry->label);
+        size_t empty = line.size;
+        entry_append_unmeasured(&line, entry);
+        if (line.size > empty)
+            append_line(out, &line);
+        buffer_resize(&line, 0);
+        if (entry->night->tag && *entry->night->changed) {
+            buffer_printf(&line, "In %s, %s.", entry->label, entry->night->changed);
+            append_line(out, &line);
+        }
+    }
+    bool quoted = false;
+    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
+        quoted |= !entry->night->journal && entry->influences.count > 0 && entry->influences.items[0].won;
+    if (quoted)
+        buffer_puts(out, "For a results file, a setting won if its log kept it alone; such a file holds no noise.\n");
+    buffer_puts(&line, comparison->basis);
+    append_line(out, &line);
+}
+
 void comparison_append_text(Buffer *out, const Comparison *comparison)
 {
     TextTable table = {0};
@@ -242,7 +326,7 @@ void comparison_append_text(Buffer *out, const Comparison *comparison)
         append_groups(out, comparison);
     if (comparison->won_count > 0)
         append_winning_settings(out, comparison);
-    buffer_printf(out, "\n%s\n", comparison->count > 1 ? comparison_basis(comparison) : "There is only one run.");
+    append_notes(out, comparison);
     if (comparison->unscored > 0)
         buffer_printf(out, "Runs left out for having no score: %d.\n", comparison->unscored);
     if (comparison->skipped_lines > 0)
@@ -253,13 +337,17 @@ cJSON *comparison_to_json(const Comparison *comparison)
 {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddBoolToObject(json, "absolute", comparison->absolute);
+    status_add_text(json, "basis", comparison->basis);
     cJSON_AddNumberToObject(json, "skipped_lines", comparison->skipped_lines);
     cJSON *runs = cJSON_AddArrayToObject(json, "runs"), *groups = cJSON_AddArrayToObject(json, "groups");
     for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
         cJSON *run = night_to_json(entry->night), *won = cJSON_AddObjectToObject(run, "settings_won");
-        for (size_t i = 0; i < comparison->won_count; i++)
-            if (*entry_won(entry, comparison->won[i]))
-                status_add_text(won, comparison->won[i], entry_won(entry, comparison->won[i]));
+        cJSON *unmeasured = cJSON_AddObjectToObject(run, "settings_unmeasured");
+        for (size_t i = 0; i < entry->influences.count; i++) {
+            const Influence *setting = &entry->influences.items[i];
+            if (influence_changed(setting))
+                status_add_text(setting->won ? won : unmeasured, setting->name, setting->last);
+        }
         cJSON_AddItemToArray(runs, run);
     }
     for (size_t i = 0; i < comparison->group_count; i++) {

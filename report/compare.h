@@ -10,24 +10,26 @@ typedef struct {
     const Night *night;
     char *label;  // unlike any other entry's
     size_t group; // its index in Comparison.groups
+    size_t set;   // the same for entries whose scores compare; 0 for the set with the newest run
     Influences influences;
 } Entry;
 
 typedef struct {
     const char *name;
-    int runs;
+    int runs, gains; // a run may have no measured gain
     double mean_gain_percent, lowest, highest;
 } Group;
 
 // Points into the nights, which must outlive it.
 typedef struct {
-    Entry *entries; // those with a score, largest relative gain first
+    Entry *entries; // those with a score, set by set; within a set, the largest gain first
     size_t count;
     Group *groups;
     size_t group_count;
     Grouping by;
-    bool absolute; // one dataset and one protocol, so that val_bpb itself compares; otherwise only relative gain does
-    const char **won; // settings that some winner changed, the commonest first
+    bool absolute;    // all are one set, so that val_bpb is shown; otherwise only each run's relative gain is
+    char *basis;      // one sentence on what is compared
+    const char **won; // settings that won in some run, the commonest first
     size_t won_count;
     int unscored; // nights that were left out
     int skipped_lines;
@@ -35,13 +37,15 @@ typedef struct {
 
 Comparison comparison_of(const Nights *nights, Grouping by);
 void comparison_free(Comparison *comparison);
-// The winner's value of a setting that it changed, or "".
+// The winner's value of a setting that won (see Influence), or "".
 const char *entry_won(const Entry *entry, const char *setting);
+// Appends the winner's other new values, as "A=1, B=2": they were kept, but their own effects are not known.
+void entry_append_unmeasured(Buffer *out, const Entry *entry);
 
 void comparison_append_text(Buffer *out, const Comparison *comparison);
 // The caller releases the result.
 cJSON *comparison_to_json(const Comparison *comparison);
-int comparison_write_page(const Comparison *comparison, PageTarget target, Error *err);
+int comparison_write_page(const Comparison *comparison, const char *path, Error *err);
 
 // The main table, which the terminal and the page share.
 enum { COMPARISON_COLUMNS = 11 };
@@ -51,5 +55,5 @@ typedef struct {
     char text[160];
 } ComparisonCell;
 ComparisonCell comparison_cell(const Comparison *comparison, const Entry *entry, int column);
-// One sentence on what is compared.
-const char *comparison_basis(const Comparison *comparison);
+// The final check's gain, and whether it is confirmed.
+ComparisonCell comparison_held_out(const Night *night);

@@ -26,20 +26,25 @@ static void draw_convergence(Buffer *out, const void *data, int width)
     size_t *counts = xcalloc(comparison->count + 1, sizeof *counts);
     for (size_t i = 0; i < comparison->count; i++) {
         const Night *night = comparison->entries[i].night;
-        lines[i] = best_so_far_points(&counts[i], night);
+        lines[i] = best_so_far_points(&counts[i], night, night->best->stretch);
+        counts[i] = comparison->absolute || !isnan(night->baseline_val_bpb) ? counts[i] : 0;
         for (Point *point = lines[i]; point < lines[i] + counts[i]; point++) {
-            point->y = comparison->absolute ? point->y : 100 * (point->y / night->baseline->val_bpb - 1);
+            point->y = comparison->absolute ? point->y : 100 * (point->y / night->baseline_val_bpb - 1);
             axis_include(&layout.x, point->x);
             axis_include(&layout.y, point->y);
         }
     }
+    if (layout.y.low > layout.y.high)
+        axis_include(&layout.y, 0);
     axis_pad(&layout.x, 0.01, 0.02);
     axis_pad(&layout.y, 0.05, 0.05);
     Chart chart = chart_begin(out, &layout);
     for (size_t i = 0; i < comparison->count; i++) {
         const char *colour = series_colour(comparison->entries[i].group);
+        Marker end = {colour, comparison->entries[i].label, .large = true};
         chart_line(&chart, lines[i], counts[i], (Stroke){colour, 2, .stepped = true});
-        chart_marker(&chart, lines[i][counts[i] - 1], (Marker){colour, comparison->entries[i].label, .large = true});
+        if (counts[i] > 0)
+            chart_marker(&chart, lines[i][counts[i] - 1], end);
         free(lines[i]);
     }
     chart_end(&chart);
@@ -93,7 +98,8 @@ static void draw_pairs(Buffer *out, const Comparison *comparison, int width, Axi
 
 static double measure_score(const Comparison *comparison, const Night *night, const Row *row)
 {
-    return comparison->absolute ? row->val_bpb : 100 * (row->val_bpb / night->baseline->val_bpb - 1);
+    double score = row == night->best ? row->val_bpb : night->baseline_val_bpb;
+    return comparison->absolute ? score : 100 * (score / night->baseline_val_bpb - 1);
 }
 
 static void draw_scores(Buffer *out, const void *data, int width)
@@ -114,7 +120,7 @@ static bool is_small(const Comparison *comparison)
 
 static double measure_memory(const Comparison *comparison, const Night *night __attribute__((unused)), const Row *row)
 {
-    return row->memory_gb * (is_small(comparison) ? 1024 : 1);
+    return row->apart ? NAN : row->memory_gb * (is_small(comparison) ? 1024 : 1);
 }
 
 static void draw_memory(Buffer *out, const void *data, int width)
@@ -155,9 +161,11 @@ static void add_runs(Page *page, const Comparison *comparison)
 
 static void add_winning_settings(Page *page, const Comparison *comparison)
 {
-    page_add(page, "<section class=\"card\"><h2>The settings that won</h2><p class=\"note\">Each winner's value, where "
-                   "it is not its baseline's. For a results file they are read from the descriptions.</p>\n"
-                   "<div class=\"scroll\"><table id=\"won\"><thead><tr><th>Setting</th>");
+    page_add(page,
+             "<section class=\"card\"><h2>The settings that won</h2><p class=\"note\">Each was changed alone, and beat "
+             "the baseline's value by more than the noise. For a results file, which holds no noise, they are "
+             "what its log kept one at a time, as its descriptions tell.</p>\n"
+             "<div class=\"scroll\"><table id=\"won\"><thead><tr><th>Setting</th>");
     for (size_t i = 0; i < comparison->count; i++)
         page_add(page, "<th class=\"n\">%s</th>", comparison->entries[i].label);
     page_add(page, "</tr></thead><tbody>\n");
@@ -171,20 +179,51 @@ static void add_winning_settings(Page *page, const Comparison *comparison)
     page_add(page, "</section>\n");
 }
 
-int comparison_write_page(const Comparison *comparison, PageTarget target, Error *err)
+static void add_unmeasured_settings(Page *page, const Comparison *comparison)
+{
+    bool any = false;
+    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+        Buffer settings = {0};
+        entry_append_unmeasured(&settings, entry);
+        if (settings.size > 0 && !any)
+            page_add(page, "<section class=\"card\"><h2>Also kept, with no measured effect of their own</h2>\n");
+        if (settings.size > 0)
+            page_add(page, "<p><b>%s</b>: %s</p>\n", entry->label, settings.data);
+        any |= settings.size > 0;
+        buffer_free(&settings);
+    }
+    if (any)
+        page_add(page, "</section>\n");
+}
+
+static void add_headline(Page *page, const Comparison *comparison)
 {
     const Entry *leader = &comparison->entries[0];
+    bool ranked = comparison->absolute && night_gain(leader->night) > 0;
+    for (size_t i = 0; i < comparison->count; i++)
+        ranked &= !isnan(night_gain(comparison->entries[i].night));
+    page_add(page, "<header><p class=\"context\">Runs compared: %d</p><h1>", (int)comparison->count);
+    if (ranked)
+        page_add(page, "%s gained most in its search: %s", leader->label,
+                 format_fixed(night_gain_percent(leader->night), 2, "%").text);
+    else
+        page_add(page, "Each run against its own baseline");
+    page_add(page, "</h1><p>%s", comparison->basis);
+    for (const Entry *entry = leader; entry < leader + comparison->count; entry++)
+        if (entry->night->tag && *entry->night->changed)
+            page_add(page, " In %s, %s.", entry->label, entry->night->changed);
+    page_add(page, "</p></header>\n");
+}
+
+int comparison_write_page(const Comparison *comparison, const char *path, Error *err)
+{
     Page page = page_begin("autoresearch comparison");
-    page_add(&page,
-             "<header><p class=\"context\">Runs compared: %d</p><h1>%s gained most: %s in its search</h1><p>%s</p>"
-             "</header>\n",
-             (int)comparison->count, leader->label, format_fixed(night_gain_percent(leader->night), 2, "%").text,
-             comparison_basis(comparison));
+    add_headline(&page, comparison);
     if (comparison->by != BY_RUN) {
         page_add(&page, "<section class=\"tiles\">\n");
         for (const Group *group = comparison->groups; group < comparison->groups + comparison->group_count; group++)
             page_add(&page, "<div class=\"card\">%s<b>%s</b>mean gain of %d run%s</div>\n", group->name,
-                     format_fixed(group->mean_gain_percent, 2, "%").text, group->runs, group->runs == 1 ? "" : "s");
+                     format_fixed(group->mean_gain_percent, 2, "%").text, group->gains, group->gains == 1 ? "" : "s");
         page_add(&page, "</section>\n");
     }
     add_runs(&page, comparison);
@@ -196,5 +235,6 @@ int comparison_write_page(const Comparison *comparison, PageTarget target, Error
                                         draw_memory, comparison});
     if (comparison->won_count > 0)
         add_winning_settings(&page, comparison);
-    return page_finish(&page, target, err);
+    add_unmeasured_settings(&page, comparison);
+    return page_finish(&page, path, err);
 }

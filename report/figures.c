@@ -10,14 +10,16 @@
 #include <string.h>
 
 enum { PIXELS_A_LABEL = 85, MOST_TOOLTIPS = 1000, MOST_KEPT_CURVES = 12, MOST_OTHER_CURVES = 20, MOST_BARS = 12 };
+enum { MOST_STRETCHES = 50 };
 
-Point *best_so_far_points(size_t *count, const Night *night)
+Point *best_so_far_points(size_t *count, const Night *night, int stretch)
 {
     Point *points = xcalloc((size_t)night->row_count + 1, sizeof *points);
     *count = 0;
     for (int i = 0; i < night->row_count; i++) {
-        double best = night->rows[i].best_so_far;
-        if (!isnan(best) && (*count == 0 || best != points[*count - 1].y || i + 1 == night->row_count))
+        double best = night->rows[i].stretch == stretch ? night->rows[i].best_so_far : NAN;
+        bool last = i + 1 == night->row_count || night->rows[i + 1].stretch != stretch;
+        if (!isnan(best) && (*count == 0 || best != points[*count - 1].y || last))
             points[(*count)++] = (Point){i, best};
     }
     return points;
@@ -52,6 +54,7 @@ static Axis score_axis(const Night *night)
             axis_include(&axis, row->val_bpb);
         if (!isnan(row->val_bpb))
             scores[count++] = row->val_bpb;
+        axis_include(&axis, row->best_so_far);
     }
     axis_include(&axis, quantile(scores, count, 0));
     axis_include(&axis, quantile(scores, count, 0.5));
@@ -92,7 +95,7 @@ static char *keep_label(const Row *row)
 {
     if (row->change_count > 2 && row->experiment && strcmp(row->experiment->proposer, "optimiser") == 0)
         return xformat("%s: %d settings, %+.4f", row->id, row->change_count, -row->gain);
-    if (row->change_count == 1 && !(row->experiment && row->experiment->edits_code))
+    if (row->change_count == 1 && !row->changes_more && *row->changes[0].to)
         return xformat("%s \u2192 %s", row->changes[0].name, row->changes[0].to);
     return xstrdup(*row->description ? row->description : row->id);
 }
@@ -111,12 +114,34 @@ static void label_keeps(Chart *chart, const Night *night, int width)
     free(keeps);
 }
 
+// No line crosses a change of conditions.
+static void draw_stretch(Chart *chart, const Night *night, int stretch)
+{
+    Point edges[] = {{chart->x.low, night->baseline_val_bpb}, {chart->x.high, night->baseline_val_bpb}};
+    for (int i = 1; i < night->row_count; i++) {
+        int before = night->rows[i - 1].stretch, after = night->rows[i].stretch;
+        if (before != after && (before == stretch || after == stretch))
+            edges[before == stretch].x = i - 0.5;
+    }
+    if (stretch > 0)
+        chart_line(chart, (Point[]){{edges[0].x, chart->y.low}, {edges[0].x, chart->y.high}}, 2,
+                   (Stroke){COLOUR_CRASH, 1, .dashed = true});
+    size_t count = 0;
+    Point *best = best_so_far_points(&count, night, stretch);
+    if (!isnan(night->noise))
+        chart_band(chart, best, count, night->noise, COLOUR_KEEP);
+    if (stretch == night->best->stretch && !isnan(night->baseline_val_bpb))
+        chart_line(chart, edges, 2, (Stroke){COLOUR_BASELINE, 1, 0.6, .dashed = true});
+    chart_line(chart, best, count, (Stroke){COLOUR_KEEP, 2, .stepped = true});
+    free(best);
+}
+
 void figure_progress(Buffer *out, const void *data, int width)
 {
     const Night *night = data;
     if (!night->best)
         return;
-    LegendEntry legend[7] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
+    LegendEntry legend[8] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
                              {night->manual ? "best" : "kept", COLOUR_KEEP, MARK_DOT},
                              {night->manual ? "others" : "not kept", COLOUR_MUTED, MARK_DOT},
                              {"best so far", COLOUR_KEEP, MARK_LINE}};
@@ -137,17 +162,14 @@ void figure_progress(Buffer *out, const void *data, int width)
     if (unscored)
         legend[layout.legend_count++] =
             (LegendEntry){night->judged ? "stopped early" : "no score", COLOUR_MUTED, MARK_CROSS};
+    int stretches = night->rows[night->row_count - 1].stretch + 1;
+    if (stretches > 1)
+        legend[layout.legend_count++] = (LegendEntry){"scores do not compare across", COLOUR_CRASH, MARK_DASHES};
     axis_pad(&layout.x, 0.015, 0.015);
     Chart chart = chart_begin(out, &layout);
 
-    size_t count = 0;
-    Point *best = best_so_far_points(&count, night);
-    Point baseline[] = {{layout.x.low, night->baseline->val_bpb}, {layout.x.high, night->baseline->val_bpb}};
-    if (!isnan(night->noise))
-        chart_band(&chart, best, count, night->noise, COLOUR_KEEP);
-    chart_line(&chart, baseline, 2, (Stroke){COLOUR_BASELINE, 1, 0.6, .dashed = true});
-    chart_line(&chart, best, count, (Stroke){COLOUR_KEEP, 2, .stepped = true});
-    free(best);
+    for (int stretch = (int)fmax(0, stretches - MOST_STRETCHES); stretch < stretches; stretch++)
+        draw_stretch(&chart, night, stretch);
     for (int layer = 0; layer < 2; layer++) {
         for (int i = 0; i < night->row_count; i++) {
             const Row *row = &night->rows[i];
@@ -194,7 +216,8 @@ static void draw_last_curves(Chart *chart, const Night *night, bool kept)
     int left = kept ? MOST_KEPT_CURVES : MOST_OTHER_CURVES;
     for (int i = night->row_count - 1; i >= 0 && left > 0; i--) {
         const Row *row = &night->rows[i];
-        if ((row->kind == ROW_KEEP) != kept || row == night->best || row == night->baseline)
+        if ((row->kind == ROW_KEEP) != kept || row->apart || row->stretch != night->best->stretch ||
+            row == night->best || row == night->baseline)
             continue;
         LossCurve curve = night_read_curve(night, row);
         draw_curve(chart, &curve, (Stroke){.colour = kept ? COLOUR_KEEP : COLOUR_MUTED, .width = 1, .opacity = 0.35});
@@ -205,8 +228,9 @@ static void draw_last_curves(Chart *chart, const Night *night, bool kept)
 void figure_losses(Buffer *out, const void *data, int width)
 {
     const Night *night = data;
-    LossCurve ends[] = {night_read_curve(night, night->baseline), night_read_curve(night, night->best)};
-    if (ends[0].count < 2 && ends[1].count < 2)
+    const Row *baseline = night->baseline && !night->baseline->apart ? night->baseline : NULL;
+    LossCurve ends[] = {night_read_curve(night, baseline), night_read_curve(night, night->best)};
+    if (!night->best || (ends[0].count < 2 && ends[1].count < 2))
         return;
     Axis loss = axis_empty("training loss");
     Point points[LOSS_CURVE_POINTS];
@@ -258,7 +282,7 @@ void figure_memory(Buffer *out, const void *data, int width)
     Chart chart = chart_begin(out, &layout);
     for (int layer = 0; layer < 2; layer++)
         for (const Row *row = night->rows; row < night->rows + night->row_count; row++)
-            if (stands_out(night, row) == layer && !isnan(row->val_bpb) && !isnan(row->memory_gb))
+            if (stands_out(night, row) == layer && !row->apart && !isnan(row->val_bpb) && !isnan(row->memory_gb))
                 mark_row(&chart, night, row, (Point){row->memory_gb * scale, row->val_bpb});
     if (!isnan(night->best->memory_gb))
         chart_label(&chart, (Point){night->best->memory_gb * scale, night->best->val_bpb}, "best", 4);
@@ -268,26 +292,29 @@ void figure_memory(Buffer *out, const void *data, int width)
 void figure_settings(Buffer *out, const void *data, int width)
 {
     const Influences *influences = data;
-    const char *names[MOST_BARS];
-    Axis gain = {.title = "share of the gain in val_bpb"};
-    size_t count = 0;
-    for (; count < MOST_BARS && count < influences->count && influences->items[count].keeps > 0; count++) {
-        names[count] = influences->items[count].name;
-        axis_include(&gain, influences->items[count].gain);
-    }
+    size_t count = influences->effect_count < MOST_BARS ? influences->effect_count : MOST_BARS;
     if (count == 0)
         return;
-    axis_pad(&gain, gain.low < 0 ? 0.04 : 0, 0.04);
-    ChartLayout layout = {.title = "The gain that each setting brought",
+    char *names[MOST_BARS];
+    Axis change = {.title = "change in val_bpb"};
+    for (size_t i = 0; i < count; i++) {
+        const SettingChange *setting = influences->effects[i].row->changes;
+        names[i] = xformat("%s %s\u2192%s", setting->name, setting->from, setting->to);
+        axis_include(&change, -influences->effects[i].gain);
+    }
+    axis_pad(&change, change.low < 0 ? 0.04 : 0, change.high > 0 ? 0.04 : 0);
+    ChartLayout layout = {.title = "What each setting did when it was changed alone",
                           .width = width,
                           .height = 50 + 24 * (int)count,
-                          .x = gain,
-                          .rows = names,
+                          .x = change,
+                          .rows = (const char *const *)names,
                           .row_count = count};
     Chart chart = chart_begin(out, &layout);
     for (size_t i = 0; i < count; i++) {
-        double share = influences->items[i].gain;
-        chart_bar(&chart, 0, (Point){share, (double)i}, share >= 0 ? COLOUR_KEEP : COLOUR_CRASH);
+        double gain = influences->effects[i].gain;
+        chart_bar(&chart, 0, (Point){-gain, (double)i}, gain > 0 ? COLOUR_KEEP : COLOUR_CRASH);
     }
     chart_end(&chart);
+    for (size_t i = 0; i < count; i++)
+        free(names[i]);
 }

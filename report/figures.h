@@ -11,8 +11,8 @@ void figure_memory(Buffer *out, const void *data, int width);
 // `data` is a const Influences *.
 void figure_settings(Buffer *out, const void *data, int width);
 
-// The corners of the best-so-far line, with the row's index as x. The caller frees them.
-Point *best_so_far_points(size_t *count, const Night *night);
+// The corners of the best-so-far line over one stretch, with the row's index as x. The caller frees them.
+Point *best_so_far_points(size_t *count, const Night *night, int stretch);
 // Fills `points`, which has room for LOSS_CURVE_POINTS, with progress in percent as x. Returns how many.
 size_t smooth_loss_points(Point *points, const LossCurve *curve);
 // Widens the axis to hold those points, less the first fall, which is the same in every run and would hide the rest.

@@ -1,187 +1,171 @@
-// The fit: an experiment's gain is the sum, over what it changed, of f(new value) - f(old value), where each setting's
-// f is a parabola in the value's rank among those tried. Ranks suit rates, sizes and choices alike.
 #include "report/influence.h"
 
 #include "base/memory.h"
-#include "base/statistics.h"
 #include "base/text.h"
+#include "report/description.h"
+#include "report/scores.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIT_PASSES = 30, MOST_SETTINGS = 500 };
-static const double RIDGE = 0.05;
+enum { MOST_SETTINGS = 500, LEAST_FREEDOM = 2 };
+// The share of nights in which noise alone gives any effect at all.
+static const double FALSE_ALARMS = 0.05;
 
-// One setting's part in one scored experiment.
-typedef struct {
-    int row;
-    double from, to; // keys that put the values in order; NAN if unknown
-    double basis[2]; // the change in rank, and in its square
-} Term;
-
-typedef struct {
-    Influence influence;
-    Term *terms;
-    size_t term_count;
-    double weights[2];
-} Factor;
-
-typedef struct {
-    Factor *factors;
-    size_t count;
-    double *unexplained; // for each row
-    int *sharers;        // for each row
-} Fit;
-
-// Words have no order, so any fixed one does.
-static double value_key(const char *value)
+static bool same_value(const char *a, const char *b)
 {
-    double key = *value ? 0 : NAN;
-    if (!text_to_double(&key, value))
-        for (; *value; value++)
-            key = fmod(key * 257 + (unsigned char)*value, 0x1p40);
-    return key;
+    double x, y;
+    return text_to_double(&x, a) && text_to_double(&y, b) ? x == y : strcmp(a, b) == 0;
 }
 
-static void add_change(Fit *fit, const Row *row, int index, SettingChange change)
+static bool is_lone_trial(const Row *row)
 {
-    size_t at = 0;
-    while (at < fit->count && strcmp(fit->factors[at].influence.name, change.name) != 0)
-        at++;
-    if (at == MOST_SETTINGS)
+    return row->kind != ROW_BASELINE && row->change_count == 1 && !row->changes_more && !isnan(row->gain);
+}
+
+// How far a difference between two single scores must go to be more than noise; NAN if that was not measured. Each lone
+// trial is another chance of a fluke, so they share FALSE_ALARMS.
+static double noise_reach(const Night *night)
+{
+    double squares = 0;
+    int freedom = 0, trials = 0;
+    for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
+        trials += is_lone_trial(row);
+        if (isnan(row->val_bpb) || row->experiment->training_count < 2)
+            continue;
+        Moments scores = scores_like(night, row->experiment, row);
+        squares += scores.squares;
+        freedom += scores.count > 1 ? scores.count - 1 : 0;
+    }
+    double noise = freedom >= LEAST_FREEDOM ? fmax(sqrt(squares / freedom), 1e-6) : night->noise;
+    return noise * student_quantile(1 - FALSE_ALARMS / 2 / fmax(trials, 1), (int)fmax(freedom, LEAST_FREEDOM));
+}
+
+static void find_effects(Influences *influences, const Night *night)
+{
+    double reach = noise_reach(night);
+    for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
+        if (!is_lone_trial(row))
+            continue;
+        Moments before = scores_like(night, &night->journal->experiments[row->experiment->parent], row);
+        Moments after = scores_like(night, row->experiment, row);
+        if (before.count == 0 || after.count == 0)
+            continue;
+        Effect effect = {row, before.mean - after.mean, reach * sqrt(1.0 / before.count + 1.0 / after.count)};
+        if (fabs(effect.gain) > effect.reach) {
+            influences->effects = array_grow(influences->effects, influences->effect_count, sizeof effect);
+            influences->effects[influences->effect_count++] = effect;
+        }
+    }
+}
+
+static Influence *find_setting(Influences *influences, const char *name)
+{
+    for (size_t i = 0; i < influences->count; i++)
+        if (strcmp(influences->items[i].name, name) == 0)
+            return &influences->items[i];
+    if (influences->count == MOST_SETTINGS)
+        return NULL;
+    influences->items = array_grow(influences->items, influences->count, sizeof *influences->items);
+    influences->items[influences->count] = (Influence){.name = name, .first = "", .last = ""};
+    return &influences->items[influences->count++];
+}
+
+// `gained` says that the row was measured to be better than what it changed.
+static void count_change(Influence *setting, const Row *row, SettingChange change, bool in_winner, bool gained)
+{
+    setting->trials++;
+    setting->alone += is_lone_trial(row);
+    if (setting->keeps == 0 && (!*setting->first || (in_winner && *change.from)))
+        setting->first = change.from;
+    if (!in_winner)
         return;
-    if (at == fit->count) {
-        fit->factors = array_grow(fit->factors, fit->count++, sizeof *fit->factors);
-        fit->factors[at].influence = (Influence){.name = change.name, .first = "", .last = ""};
-    }
-    Factor *factor = &fit->factors[at];
-    Influence *influence = &factor->influence;
-    influence->trials++;
-    if (influence->keeps == 0 && (!*influence->first || (row->kind == ROW_KEEP && *change.from)))
-        influence->first = change.from;
-    if (row->kind == ROW_KEEP) {
-        influence->keeps++;
-        influence->last = change.to;
-    }
-    if (isnan(row->gain))
-        return;
-    factor->terms = array_grow(factor->terms, factor->term_count, sizeof *factor->terms);
-    factor->terms[factor->term_count++] = (Term){index, value_key(change.from), value_key(change.to), {0}};
-    fit->sharers[index]++;
+    // Beating a value that itself came in unmeasured says nothing about the baseline's.
+    bool was_unmeasured = influence_changed(setting) && !setting->won;
+    setting->won = gained && !was_unmeasured;
+    setting->keeps++;
+    setting->last = change.to;
 }
 
-// From -1 to 1.
-static double rank_of(double key, const double *keys, size_t count)
+// A discard may have set a kept value against the baseline's, and then it has the last word.
+static void weigh_effect(Influence *setting, const Effect *effect)
 {
-    if (isnan(key) || count < 2)
-        return 0;
-    const double *found = bsearch(&key, keys, count, sizeof *keys, compare_numbers);
-    return 2.0 * (double)(found - keys) / (double)(count - 1) - 1;
+    SettingChange change = effect->row->changes[0];
+    if (effect->row->kind != ROW_KEEP && same_value(change.from, setting->last) &&
+        same_value(change.to, setting->first))
+        setting->won = effect->gain < 0;
 }
 
-static void rank_values(Factor *factor)
+// A keep whose changes are not on record may have changed those settings again that it alludes to; with no
+// description, any.
+static void forget_doubtful_values(Influences *influences, const char *description)
 {
-    double *keys = xcalloc(2 * factor->term_count + 1, sizeof *keys);
-    size_t count = 0, distinct = 0;
-    for (size_t i = 0; i < 2 * factor->term_count; i++) {
-        keys[count] = i % 2 ? factor->terms[i / 2].to : factor->terms[i / 2].from;
-        count += !isnan(keys[count]);
-    }
-    qsort(keys, count, sizeof *keys, compare_numbers);
-    for (size_t i = 0; i < count; i++)
-        if (distinct == 0 || keys[i] != keys[distinct - 1])
-            keys[distinct++] = keys[i];
-    for (size_t i = 0; i < factor->term_count; i++) {
-        Term *term = &factor->terms[i];
-        double from = rank_of(term->from, keys, distinct), to = rank_of(term->to, keys, distinct);
-        term->basis[0] = isnan(term->to) ? 1 : to - from;
-        term->basis[1] = to * to - from * from;
-    }
-    free(keys);
+    for (Influence *setting = influences->items; setting < influences->items + influences->count; setting++)
+        if (*setting->last && (!description || description_alludes_to(description, setting->name)))
+            setting->last = "";
 }
 
-// One step of coordinate descent on the squared error.
-static void improve_weight(Fit *fit, Factor *factor, int which)
+// A results file holds one score for each experiment and no noise, so there its log's own verdict is all there is.
+static void count_changes(Influences *influences, const Night *night)
 {
-    double pull = -RIDGE * factor->weights[which], size = RIDGE;
-    for (size_t i = 0; i < factor->term_count; i++) {
-        const Term *term = &factor->terms[i];
-        pull += term->basis[which] * fit->unexplained[term->row];
-        size += term->basis[which] * term->basis[which];
+    size_t next = 0;
+    for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
+        bool measured = next < influences->effect_count && influences->effects[next].row == row;
+        const Effect *effect = measured ? &influences->effects[next++] : NULL;
+        bool gained = night->journal ? effect && effect->gain > 0 : is_lone_trial(row) && row->gain > 0;
+        bool in_winner = row->kind == ROW_KEEP && night->best && row <= night->best;
+        bool lost = row->after_lost_keep || (row->kind == ROW_KEEP && row->experiment && row->experiment->lost);
+        if (lost || (in_winner && !row->experiment))
+            forget_doubtful_values(influences, lost ? NULL : row->description);
+        for (int i = 0; i < row->change_count && row->kind != ROW_BASELINE; i++) {
+            Influence *setting = find_setting(influences, row->changes[i].name);
+            if (setting)
+                count_change(setting, row, row->changes[i], in_winner, gained);
+            if (setting && effect)
+                weigh_effect(setting, effect);
+        }
     }
-    // Half steps, so that the first setting does not take all of a gain that others explain as well.
-    double step = pull / size / 2;
-    factor->weights[which] += step;
-    for (size_t i = 0; i < factor->term_count; i++)
-        fit->unexplained[factor->terms[i].row] -= step * factor->terms[i].basis[which];
-}
-
-static Influence share_out(const Fit *fit, const Factor *factor, const Night *night)
-{
-    Influence influence = factor->influence;
-    double *sizes = xcalloc(factor->term_count + 1, sizeof *sizes);
-    for (size_t i = 0; i < factor->term_count; i++) {
-        const Term *term = &factor->terms[i];
-        double share = factor->weights[0] * term->basis[0] + factor->weights[1] * term->basis[1] +
-                       fit->unexplained[term->row] / fit->sharers[term->row];
-        sizes[i] = fabs(share);
-        influence.shared += fit->sharers[term->row] > 1;
-        influence.gain += night->rows[term->row].kind == ROW_KEEP ? share : 0;
-    }
-    influence.typical = quantile(sizes, factor->term_count, 0.5);
-    free(sizes);
-    return influence;
+    for (size_t i = 0; i < influences->count; i++)
+        influences->items[i].won &= influence_changed(&influences->items[i]);
 }
 
 static int compare_influences(const void *left, const void *right)
 {
     const Influence *a = left, *b = right;
-    if ((a->keeps > 0) != (b->keeps > 0))
-        return a->keeps > 0 ? -1 : 1;
-    double size_a = a->keeps ? a->gain : fmax(a->typical, 0), size_b = b->keeps ? b->gain : fmax(b->typical, 0);
-    return size_a != size_b ? compare_numbers(&size_b, &size_a) : strcmp(a->name, b->name);
+    if (a->won != b->won || (a->keeps > 0) != (b->keeps > 0))
+        return a->won != b->won ? b->won - a->won : b->keeps - a->keeps;
+    return strcmp(a->name, b->name);
+}
+
+static int compare_effects(const void *left, const void *right)
+{
+    const Effect *a = left, *b = right;
+    double size_a = fabs(a->gain), size_b = fabs(b->gain);
+    return size_a != size_b ? compare_numbers(&size_b, &size_a) : (a->row > b->row) - (a->row < b->row);
 }
 
 Influences influences_of(const Night *night)
 {
-    Fit fit = {.unexplained = xcalloc((size_t)night->row_count + 1, sizeof(double)),
-               .sharers = xcalloc((size_t)night->row_count + 1, sizeof(int))};
-    for (int i = 0; i < night->row_count; i++) {
-        const Row *row = &night->rows[i];
-        if (row->kind == ROW_BASELINE)
-            continue;
-        fit.unexplained[i] = row->gain;
-        for (int j = 0; j < row->change_count; j++)
-            add_change(&fit, row, i, row->changes[j]);
-        if (row->experiment && row->experiment->edits_code)
-            add_change(&fit, row, i, (SettingChange){INFLUENCE_CODE, "", ""});
-    }
-    for (size_t i = 0; i < fit.count; i++)
-        rank_values(&fit.factors[i]);
-    for (int pass = 0; pass < 2 * FIT_PASSES; pass++)
-        for (size_t i = 0; i < fit.count; i++)
-            improve_weight(&fit, &fit.factors[i], pass % 2);
-
-    Influences out = {xcalloc(fit.count + 1, sizeof *out.items), fit.count};
-    for (size_t i = 0; i < fit.count; i++) {
-        out.items[i] = share_out(&fit, &fit.factors[i], night);
-        free(fit.factors[i].terms);
-    }
-    qsort(out.items, out.count, sizeof *out.items, compare_influences);
-    free(fit.factors);
-    free(fit.unexplained);
-    free(fit.sharers);
+    Influences out = {0};
+    if (night->tag)
+        find_effects(&out, night);
+    count_changes(&out, night);
+    if (out.count > 0)
+        qsort(out.items, out.count, sizeof *out.items, compare_influences);
+    if (out.effect_count > 0)
+        qsort(out.effects, out.effect_count, sizeof *out.effects, compare_effects);
     return out;
 }
 
-bool influence_won(const Influence *influence)
+bool influence_changed(const Influence *influence)
 {
-    return influence->keeps > 0 && (!*influence->last || value_key(influence->first) != value_key(influence->last));
+    return *influence->last && !same_value(influence->first, influence->last);
 }
 
 void influences_free(Influences *influences)
 {
     free(influences->items);
+    free(influences->effects);
     *influences = (Influences){0};
 }

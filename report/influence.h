@@ -1,27 +1,31 @@
-// Which settings mattered. An experiment that changed one thing gives it the whole of its gain. One that changed
-// several shares its gain out by an additive fit over the whole night, so those shares are estimates.
+// What a night measured about each setting. Only an experiment that differs from its parent in one setting and nothing
+// else says anything about that setting, and only if the difference stands out from the noise between seeds.
 #pragma once
 
 #include "report/night.h"
 
-#define INFLUENCE_CODE "(model code)" // the name under which edits of the code count
+typedef struct {
+    const Row *row;     // its one change is what was measured
+    double gain, reach; // positive is better; the true gain lies within `reach` of it
+} Effect;
 
 typedef struct {
     const char *name;
-    const char *first, *last; // its value before the first change, and after the last kept one; "" if unknown
+    const char *first, *last; // its value in the baseline, and in the winner if a keep changed it; "" if unknown
     int trials, keeps;
-    int shared;     // scored trials that changed something else too
-    double gain;    // its shares of the kept experiments' gains, summed
-    double typical; // the median size of its shares, kept or not; NAN if no trial was scored
+    int alone; // scored trials that changed nothing else
+    bool won;  // the winner's value was measured to be better than the baseline's
 } Influence;
 
-// The texts point into the night.
+// The texts and rows point into the night.
 typedef struct {
-    Influence *items; // those that were kept first, by gain; then the others, by typical size
+    Influence *items; // those that won, then those that were kept, then the rest
     size_t count;
+    Effect *effects; // the largest first
+    size_t effect_count;
 } Influences;
 
 Influences influences_of(const Night *night);
-// True if the winner has another value of it than the baseline, or kept an edit of the code.
-bool influence_won(const Influence *influence);
+// True if the winner is known to have another value of it than the baseline.
+bool influence_changed(const Influence *influence);
 void influences_free(Influences *influences);

@@ -1,7 +1,9 @@
 #include "report/night.h"
 
+#include "agent/best_model.h"
 #include "agent/layout.h"
 #include "base/file.h"
+#include "report/scores.h"
 #include "train/source.h"
 
 #include <math.h>
@@ -29,15 +31,38 @@ static bool becomes_best(const Night *night, const Row *row)
     return eligible && !isnan(row->val_bpb) && (!night->best || night->judged || row->val_bpb < night->best->val_bpb);
 }
 
+// Without a status column, the original's rule decides: any lower score is kept.
+static void infer_verdicts(Night *night)
+{
+    double best = INFINITY;
+    for (Row *row = night->rows; row < night->rows + night->row_count; row++) {
+        if (!row->status) {
+            row->kind = isnan(row->val_bpb) ? ROW_CRASH : row->val_bpb < best ? ROW_KEEP : ROW_DISCARD;
+            row->status = row->kind == ROW_CRASH ? "crash" : row->kind == ROW_KEEP ? "keep" : "discard";
+        }
+        if (row->kind == ROW_KEEP || row->kind == ROW_BASELINE)
+            best = fmin(best, row->val_bpb);
+    }
+}
+
 void night_summarise(Night *night)
 {
+    infer_verdicts(night);
     Row *baseline = find_baseline(night);
-    if (baseline)
+    bool lost = baseline && night->tag && baseline->kind == ROW_KEEP;
+    for (const Row *row = night->rows; baseline && baseline->kind != ROW_BASELINE && row <= baseline; row++)
+        lost |= row->after_lost_keep;
+    if (baseline && !(lost && baseline->kind == ROW_KEEP))
         baseline->kind = ROW_BASELINE;
     night->baseline = baseline;
+    night->baseline_val_bpb = baseline && !lost ? baseline->val_bpb : NAN;
+    night->best_now = NAN;
+    bool parent_lost = false;
     for (Row *row = night->rows; row < night->rows + night->row_count; row++) {
-        if (isnan(row->gain) && night->best && row != baseline)
+        parent_lost |= row->after_lost_keep;
+        if (!night->tag && night->best && row != baseline && !parent_lost)
             row->gain = night->best->val_bpb - row->val_bpb;
+        parent_lost &= !becomes_best(night, row);
         if (becomes_best(night, row))
             night->best = row;
         row->best_so_far = night->best ? night->best->val_bpb : NAN;
@@ -45,16 +70,18 @@ void night_summarise(Night *night)
         night->discarded += row->kind == ROW_DISCARD;
         night->crashes += row->kind == ROW_CRASH;
     }
+    if (night->tag)
+        scores_align(night);
 }
 
 double night_gain(const Night *night)
 {
-    return night->best ? night->baseline->val_bpb - night->best->val_bpb : NAN;
+    return night->best ? night->baseline_val_bpb - night->best->val_bpb : NAN;
 }
 
 double night_gain_percent(const Night *night)
 {
-    return night->best ? 100 * night_gain(night) / night->baseline->val_bpb : NAN;
+    return night->best ? 100 * night_gain(night) / night->baseline_val_bpb : NAN;
 }
 
 double night_keep_percent(const Night *night)
@@ -65,7 +92,19 @@ double night_keep_percent(const Night *night)
 const FinalResult *night_final(const Night *night)
 {
     const Tag *tag = night->tag;
-    return tag && tag->final.seeds > 0 && tag->final.winner == tag->best ? &tag->final : NULL;
+    return tag && night->final.seeds > 0 && night->final.winner == tag->best ? &night->final : NULL;
+}
+
+const char *night_confirmation(const Night *night)
+{
+    const FinalResult *final = night_final(night);
+    return final ? (final->low > 0 ? "confirmed" : "not confirmed") : night->kept > 0 ? "unconfirmed" : "";
+}
+
+double night_held_out_percent(const Night *night)
+{
+    const FinalResult *final = night_final(night);
+    return final && final->baseline_bpb > 0 ? 100 * final->gain / final->baseline_bpb : NAN;
 }
 
 void night_append_name(Buffer *out, const Night *night)
@@ -84,6 +123,14 @@ LossCurve night_read_curve(const Night *night, const Row *row)
     if (row && row->experiment)
         loss_curve_load(&curve, night->dir, row->experiment->number, &ignored);
     return curve;
+}
+
+Error night_model_problem(const Night *night)
+{
+    Error problem = {0};
+    if (night->tag && night->best)
+        best_model_check(night->journal, night->tag, &problem);
+    return problem;
 }
 
 bool night_read_diff(Buffer *out, const Night *night, const Experiment *experiment)

@@ -1,5 +1,5 @@
-// What status, report, compare and the dashboard show. A night is a series of experiments whose scores compare: one
-// tag of a journal, the manual runs under one protocol, or the rows of someone's results.tsv.
+// What status, report, compare and the dashboard show. A night is one tag of a journal, the manual runs under the same
+// conditions, or one run in someone's results.tsv. Only a tag can hold scores that do not compare (report/scores.h).
 // An unknown figure is NAN and an unknown text is "". Texts are other people's: escape them where they are shown.
 #pragma once
 
@@ -17,6 +17,10 @@ typedef struct {
     double best_so_far; // this row included
     const SettingChange *changes;
     int change_count;
+    bool changes_more;            // than those settings: the code, or whatever else its description tells of
+    bool after_lost_keep;         // in a results file, a keep or a baseline just above it could not be read
+    int stretch;                  // counts the changes of conditions before it
+    bool apart;                   // its score does not compare with the best's
     const Experiment *experiment; // NULL for a row of a results file
 } Row;
 
@@ -36,11 +40,16 @@ typedef struct {
     Row *rows;
     int row_count;
     const Row *baseline, *best; // NULL while nothing has a score
+    double baseline_val_bpb;    // unknown if the baseline has no score that compares with the best's
+    double best_now;            // the best's score under the latest conditions, if those are not its row's
+    char changed[400];          // the last change of conditions, in words
+    FinalResult final;          // see night_final
     int kept, discarded, crashes;
     double noise; // the standard deviation between seeds
     double updated_at;
     int skipped_lines; // of its whole file
     RunState state;
+    bool failed;              // it ended on a fault
     pid_t pid;                // if live; 0 if it is out of sight
     const Journal *journal;   // NULL for a results file
     const Tag *tag;           // also NULL for manual runs
@@ -54,10 +63,16 @@ double night_gain_percent(const Night *night);
 double night_keep_percent(const Night *night); // of the experiments after the baseline
 // The check of baseline against winner on held-out rows, or NULL if there is none for the present winner.
 const FinalResult *night_final(const Night *night);
+// "confirmed", "not confirmed", or with no such check "unconfirmed"; "" if nothing was kept.
+const char *night_confirmation(const Night *night);
+// The gain on held-out rows, as a part of the baseline's score there. Unknown if the check gave none.
+double night_held_out_percent(const Night *night);
 // Appends "climbmix", or "climbmix/TAG" if the tag has a name of its own.
 void night_append_name(Buffer *out, const Night *night);
 // Empty if the row is NULL or its curve was not kept.
 LossCurve night_read_curve(const Night *night, const Row *row);
+// Why the best's weights are not in the tag's folder. Its message is empty if they are, or if there is no tag or best.
+Error night_model_problem(const Night *night);
 // Replaces the contents of `out` with an experiment's patch. False if its folder does not have it.
 bool night_read_diff(Buffer *out, const Night *night, const Experiment *experiment);
 // "running", "dead", "ended" or "unknown".
@@ -73,12 +88,13 @@ typedef struct {
     bool own_run;              // the caller holds the tag's claim, so nobody asks which runs are live
     int skipped_lines;
     const char *problem; // why a file found in a folder was passed over, or NULL
+    char *last_named;    // so that a watcher, which adds its place again and again, decides once what it stands for
     NightFile **files;
     size_t file_count;
 } Nights;
 
 // Reads a results file, a journal, a dataset's folder, a results folder or a lab. Finding nothing is no failure,
-// and nor is a bad file among good ones in a folder.
+// and nor is a bad file among good ones in a folder. "." is the lab around it, unless it holds results itself.
 int nights_add(Nights *nights, const char *path, Error *err);
 // Reads what has changed in those files, and asks again which runs are live. Pointers to nights and rows go stale.
 int nights_refresh(Nights *nights, Error *err);

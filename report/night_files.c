@@ -1,12 +1,13 @@
 // Finds journals and results files, and turns them into nights.
 #include "report/night.h"
 
+#include "agent/conditions.h"
 #include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "report/heartbeat.h"
-#include "report/table_reader.h"
+#include "report/table_runs.h"
 
 #include <dirent.h>
 #include <math.h>
@@ -73,7 +74,7 @@ static Row experiment_row(const Experiment *experiment)
         .status = experiment_status_name(experiment->status),
         .notes = experiment->notes,
         .kind = kinds[experiment->status],
-        .val_bpb = known(experiment_score(experiment)),
+        .val_bpb = result->outcome == OUTCOME_OK ? known(result->val_bpb) : NAN,
         .memory_gb = known(result->peak_vram_mb / 1024),
         .tokens_per_second = known(result->tokens_per_second),
         .mfu_percent = known(result->mfu_percent),
@@ -81,23 +82,35 @@ static Row experiment_row(const Experiment *experiment)
         .gain = experiment->gain != 0 ? experiment->gain : NAN,
         .changes = experiment->changes,
         .change_count = experiment->change_count,
+        .changes_more = experiment->edits_code,
         .experiment = experiment,
     };
     snprintf(row.id, sizeof row.id, "exp%d", experiment->number);
     return row;
 }
 
+static Conditions manual_conditions(const NightFile *file, const Experiment *experiment)
+{
+    return conditions_of(&file->journal, experiment, experiment_result(experiment));
+}
+
 static Night *manual_night(NightFile *file, const Experiment *experiment)
 {
-    const Training *result = experiment_result(experiment);
-    const char *card = result ? result->chip : "";
+    Conditions conditions = manual_conditions(file, experiment);
     for (Night *night = file->nights; night < file->nights + file->night_count; night++)
-        if (night->manual && protocol_comparable(night->protocol, experiment->protocol) && !strcmp(night->card, card))
+        if (night->manual && *experiment->protocol->dataset &&
+            conditions_same(manual_conditions(file, night->rows[0].experiment), conditions))
             return night;
     Night *night = add_night(file);
     night->manual = true;
     night->protocol = experiment->protocol;
-    night->card = card;
+    night->card = conditions.chip;
+    if (file->night_count > 1 && night[-1].manual) {
+        Buffer text = {0};
+        conditions_describe_difference(&text, manual_conditions(file, night[-1].rows[0].experiment), conditions);
+        snprintf(night->changed, sizeof night->changed, "%s changed before exp%d", text.data, experiment->number);
+        buffer_free(&text);
+    }
     return night;
 }
 
@@ -112,6 +125,7 @@ static void list_journal(NightFile *file)
         night->protocol = &tag->protocol;
         night->card = tag->chip;
         night->model = tag->model;
+        night->failed = strcmp(tag->end_status, "failed") == 0;
         night->updated_at = tag->updated_at;
     }
     for (int i = 0; i < journal->row_count; i++) {
@@ -127,19 +141,28 @@ static void list_journal(NightFile *file)
             file->nights[i].dataset = file->nights[i].protocol->dataset;
 }
 
+static Night *table_night(NightFile *file, const TableRow *line)
+{
+    enum { MOST_SEARCHED = 1000 };
+    for (size_t i = file->night_count; i > 0 && file->night_count - i < MOST_SEARCHED && !table_row_begins_run(line);
+         i--)
+        if (table_row_belongs_to(line, &file->nights[i - 1]))
+            return &file->nights[i - 1];
+    Night *night = add_night(file);
+    night->dataset = *line->dataset ? line->dataset : night->dataset;
+    night->tag_name = line->tag;
+    night->manual = line->ours && !*line->tag;
+    night->judged = line->ours && *line->tag;
+    return night;
+}
+
 static void list_table(NightFile *file)
 {
     const Table *table = &file->table;
     for (size_t i = 0; i < table->count; i++) {
         const TableRow *line = &table->rows[i];
-        size_t index = 0;
-        while (index < file->night_count && strcmp(file->nights[index].tag_name, line->tag) != 0)
-            index++;
-        Night *night = index < file->night_count ? &file->nights[index] : add_night(file);
-        night->tag_name = line->tag;
-        night->manual = table->ours && !*line->tag;
-        night->judged = table->ours && *line->tag;
-        night->card = *night->card ? night->card : line->card;
+        Night *night = table_night(file, line);
+        night->card = *night->card || isnan(line->row.val_bpb) ? night->card : line->card;
         if (*line->proposer && (!*night->model || strcmp(line->proposer, "optimiser") != 0))
             night->model = line->proposer;
         // Rows have no time of their own. This ranks the tags of one file by their last rows.
@@ -217,6 +240,7 @@ static void find_state(Night *night)
         night->state = RUN_ENDED;
     else if (night->tag || heartbeat.json)
         night->state = RUN_DEAD;
+    night->failed = night->state == RUN_ENDED && (night->failed || strcmp(heartbeat.phase, "failed") == 0);
     heartbeat_free(&heartbeat);
 }
 
@@ -334,12 +358,38 @@ static void add_folder(Nights *nights, const char *dir)
     free(results);
 }
 
+// The journal of which this file is the table, row for row; or NULL. It alone says which of the scores compare.
+static char *journal_behind(const char *path)
+{
+    NightFile file = {.path = (char *)path, .dir = path_parent(path)};
+    Error ignored;
+    bool usual = !strcmp(last_name(path), RESULTS_FILE) || !strcmp(last_name(path), RESULTS_ASIDE_FILE);
+    bool same = usual && folder_has(file.dir, JOURNAL_FILE) && read_table(&file, &ignored) == 0 && file.table.ours &&
+                file.table.skipped_lines == 0;
+    if (same) {
+        same =
+            journal_open(&file.journal, file.dir, &ignored) == 0 && (size_t)file.journal.row_count == file.table.count;
+        journal_close(&file.journal);
+    }
+    char *journal = same ? xformat("%s/" JOURNAL_FILE, file.dir) : NULL;
+    table_free(&file.table);
+    free(file.dir);
+    return journal;
+}
+
 int nights_add(Nights *nights, const char *path, Error *err)
 {
-    if (path_is_dir(path))
-        add_folder(nights, path);
-    else
-        add_file(nights, path)->named = true;
+    bool means_lab = strcmp(path, ".") == 0 && !folder_has(path, JOURNAL_FILE) && !folder_has(path, RESULTS_FILE);
+    char *place = means_lab ? lab_path(".") : xstrdup(path);
+    if (path_is_dir(place)) {
+        add_folder(nights, place);
+    } else if (!nights->last_named || strcmp(nights->last_named, place) != 0) {
+        char *journal = journal_behind(place);
+        add_file(nights, journal ? journal : place)->named = true;
+        free(journal);
+    }
+    free(nights->last_named);
+    nights->last_named = place;
     return nights_refresh(nights, err);
 }
 
@@ -397,6 +447,7 @@ void nights_free(Nights *nights)
         free(file);
     }
     free(nights->files);
+    free(nights->last_named);
     free(nights->items);
     *nights = (Nights){0};
 }

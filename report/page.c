@@ -4,11 +4,13 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "report/chart.h"
 #include "report/format.h"
 
 #include <assert.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,7 +64,9 @@ bool page_add_figure(Page *page, PageFigure figure)
 {
     Buffer svg = {0};
     figure.draw(&svg, figure.data, figure.wide ? WIDE_PIXELS : HALF_PIXELS);
-    if (svg.size == 0)
+    page->charts = array_grow(page->charts, page->chart_count, sizeof *page->charts);
+    page->charts[page->chart_count++] = (PageChart){figure.name, svg.data};
+    if (!svg.data)
         return false;
     buffer_printf(&page->html,
                   "<figure id=\"%s\" class=\"card %s\"><h2>%s</h2><figcaption>%s</figcaption>\n"
@@ -71,8 +75,6 @@ bool page_add_figure(Page *page, PageFigure figure)
     add_drawing(page, &figure, "tablet", TABLET_PIXELS);
     add_drawing(page, &figure, "phone", PHONE_PIXELS);
     page_add(page, "</figure>\n");
-    page->charts = array_grow(page->charts, page->chart_count, sizeof *page->charts);
-    page->charts[page->chart_count++] = (PageChart){figure.name, buffer_take(&svg)};
     return true;
 }
 
@@ -104,45 +106,60 @@ void page_end_table(Page *page)
     page_add(page, "</tbody></table></div>\n");
 }
 
-static int check_target(PageTarget target, Error *err)
+// True if nothing would be lost: there is no such file, or it is empty, or it begins as ours do.
+static bool is_replaceable(const char *path, const char *mark)
 {
+    enum { MARK_WITHIN = 300 };
     struct stat info;
-    if (stat(target.path, &info) < 0)
-        return 0;
-    if (!S_ISREG(info.st_mode))
-        return fail(err, "%s is not a plain file; give --output a name such as report.html", target.path);
-    if (info.st_size == 0 || (target.chosen && text_ends_with(target.path, ".html")))
-        return 0;
     Mapping old = {0};
-    if (file_map(&old, target.path, err) < 0)
-        return -1;
-    bool ours = memmem(old.data, old.size < 200 ? old.size : 200, GENERATOR, strlen(GENERATOR)) != NULL;
+    Error ignored;
+    if (lstat(path, &info) < 0)
+        return true;
+    if (!S_ISREG(info.st_mode) || file_map(&old, path, &ignored) < 0)
+        return false;
+    bool ours = old.size == 0 || memmem(old.data, old.size < MARK_WITHIN ? old.size : MARK_WITHIN, mark, strlen(mark));
     file_unmap(&old);
-    return ours ? 0 : fail(err, "%s is not a report, so it was left alone; give --output another name", target.path);
+    return ours;
+}
+
+// A chart that is no longer drawn goes, so that no earlier one passes for this page's.
+static int write_chart(const PageChart *chart, const char *path, Error *err)
+{
+    if (is_replaceable(path, CHART_MARK))
+        return chart->svg ? file_replace(path, chart->svg, strlen(chart->svg), 0644, err) : path_remove(path, err);
+    if (chart->svg) {
+        Buffer safe = {0};
+        text_append_printable(&safe, path, false);
+        fprintf(stderr, "%s is not one of this program's charts, so it was left alone\n", safe.data);
+        buffer_free(&safe);
+    }
+    return 0;
 }
 
 static int write_files(const Page *page, const char *path, Error *err)
 {
+    if (!is_replaceable(path, GENERATOR))
+        return fail(err, "%s is not a report, so it was left alone; give --output another name", path);
     char *dir = path_parent(path);
     int stem = (int)(strlen(path) - (text_ends_with(path, ".html") ? strlen(".html") : 0));
     int status = dir_make(dir, err) < 0 ? -1 : file_replace(path, page->html.data, page->html.size, 0644, err);
     for (size_t i = 0; status == 0 && i < page->chart_count; i++) {
         char *chart_path = xformat("%.*s-%s.svg", stem, path, page->charts[i].name);
-        status = file_replace(chart_path, page->charts[i].svg, strlen(page->charts[i].svg), 0644, err);
+        status = write_chart(&page->charts[i], chart_path, err);
         free(chart_path);
     }
     free(dir);
     return status;
 }
 
-int page_finish(Page *page, PageTarget target, Error *err)
+int page_finish(Page *page, const char *path, Error *err)
 {
     page_add(page,
              "<footer>Written by autoresearch " AUTORESEARCH_VERSION " on %s. val_bpb is the validation loss in bits "
              "per byte; lower is better.</footer>\n</main>\n",
              format_time(clock_wall(), "%Y-%m-%d at %H:%M %Z").text);
     buffer_printf(&page->html, "<script>\n%s</script>\n</body>\n</html>\n", page_script);
-    int status = check_target(target, err) < 0 ? -1 : write_files(page, target.path, err);
+    int status = write_files(page, path, err);
     for (size_t i = 0; i < page->chart_count; i++)
         free(page->charts[i].svg);
     free(page->charts);

@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *name;
-    char *svg;
+    char *svg; // NULL if there was nothing to draw
 } PageChart;
 
 typedef struct {
@@ -26,11 +26,6 @@ typedef struct {
     const void *data;
 } PageFigure;
 
-typedef struct {
-    const char *path;
-    bool chosen; // by the user, who may then replace any HTML file; otherwise only a page of ours is replaced
-} PageTarget;
-
 Page page_begin(const char *title);
 // Appends markup. The format takes only %s, whose text is escaped, and %d.
 void page_add(Page *page, const char *format, ...) PRINTF_LIKE(2);
@@ -41,5 +36,6 @@ void page_begin_table(Page *page, const char *id, const char *headings);
 // A cell that shows `text` and sorts by `value`, which may be NAN.
 void page_add_number(Page *page, double value, const char *text);
 void page_end_table(Page *page);
-// Writes the files, NAME.html and NAME-CHART.svg, and releases the page, also on failure.
-int page_finish(Page *page, PageTarget target, Error *err);
+// Writes the files, NAME.html and NAME-CHART.svg, and releases the page, also on failure. Only files that this program
+// wrote are replaced.
+int page_finish(Page *page, const char *path, Error *err);

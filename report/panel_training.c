@@ -60,9 +60,12 @@ static void draw_row_figures(Area *area, const Row *row)
     print_figure(&line, "steps", format_count(row->steps));
 }
 
-static void draw_curves(Area area, const Night *night, const LossCurve *curve, const char *name)
+static void draw_curves(Area area, const Night *night, const LossCurve *curve, const Row *row)
 {
-    const Row *best = night && night->best && strcmp(night->best->id, name) != 0 ? night->best : NULL;
+    const char *name = row ? row->id : "now";
+    const Row *best = night && night->best != row ? night->best : NULL;
+    if (best && best->stretch != (row ? row : &night->rows[night->row_count - 1])->stretch)
+        best = NULL;
     LossCurve best_curve = night_read_curve(night, best);
     Point points[2][LOSS_CURVE_POINTS];
     Axis loss = axis_empty(NULL);
@@ -97,14 +100,14 @@ void panel_training(Area area, const Watch *watch, int selected)
         title = watch->events ? xstrdup("Training") : xformat("Training exp%.0f%s", job->experiment, again);
         screen_heading(&area, title);
         draw_live_figures(&area, watch);
-        draw_curves(area, night, &watch->training.curve, "now");
+        draw_curves(area, watch->events ? NULL : night, &watch->training.curve, NULL);
     } else if (night && selected >= 0) {
         const Row *row = &night->rows[selected];
         LossCurve curve = night_read_curve(night, row);
         title = xformat("Training of %s", row->id);
         screen_heading(&area, title);
         draw_row_figures(&area, row);
-        draw_curves(area, night, &curve, row->id);
+        draw_curves(area, night, &curve, row);
     } else {
         screen_heading(&area, "Training");
         screen_print(&area, TONE_FAINT, "nothing yet");

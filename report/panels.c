@@ -18,7 +18,7 @@ static void draw_title(Area line, const Watch *watch)
     if (night && !watch->events) {
         night_append_name(&name, night);
         if (night->state != RUN_UNKNOWN)
-            buffer_printf(&name, "  [%s]", run_state_name(night->state));
+            buffer_printf(&name, "  [%s]", night->failed ? "failed" : run_state_name(night->state));
         buffer_printf(&totals, "%d", night->row_count);
         if (night->tag && night->tag->max > 0)
             buffer_printf(&totals, " of %d", night->tag->max);
@@ -51,11 +51,26 @@ static void draw_phase(Area line, const Night *night, const Heartbeat *heartbeat
         screen_print(&line, TONE_ACCENT, "%s", heartbeat->alive ? heartbeat->phase : "starting");
     else if (night->state == RUN_DEAD)
         screen_print(&line, TONE_BAD, "dead; run it again");
+    else if (night->failed)
+        screen_print(&line, TONE_BAD, "failed: %s", night->tag ? night->tag->ending : "");
     else
-        screen_print(&line, strcmp(heartbeat->phase, "failed") ? TONE_PLAIN : TONE_BAD, "%s",
-                     *heartbeat->phase ? heartbeat->phase : "-");
+        screen_print(&line, TONE_PLAIN, "%s", *heartbeat->phase ? heartbeat->phase : "-");
     if (night->state == RUN_LIVE && heartbeat->jobs > 1)
         screen_print(&line, TONE_FAINT, " (%d at once)", heartbeat->jobs);
+}
+
+// What the final check confirms is its own gain, not the search's.
+static void draw_gain(Area line, const Night *night)
+{
+    const FinalResult *final = night_final(night);
+    double gain = final ? night_held_out_percent(night) : night_gain_percent(night);
+    Tone tone = final && final->low > 0 ? TONE_GOOD : TONE_PLAIN;
+    if (!final && night->best && isnan(gain)) {
+        screen_print(&line, TONE_WARN, "not measured");
+        return;
+    }
+    screen_print(&line, tone, "%s ", format_fixed(gain, 2, "%").text);
+    screen_print(&line, tone == TONE_GOOD ? tone : TONE_WARN, "%s", night_confirmation(night));
 }
 
 enum { LOOP_ROWS = 6 };
@@ -72,14 +87,9 @@ static void draw_loop(Area area, const Watch *watch)
     Area line = labelled_row(&area, "best");
     screen_print(&line, TONE_STRONG, "%s ", format_score(night->best ? night->best->val_bpb : NAN).text);
     screen_print(&line, TONE_FAINT, "%s", night->best ? night->best->id : "");
-    line = labelled_row(&area, "gain");
-    screen_print(&line, night_gain(night) > 0 ? TONE_GOOD : TONE_PLAIN, "%s ",
-                 format_fixed(night_gain_percent(night), 2, "%").text);
-    const FinalResult *final = night_final(night);
-    if (final)
-        screen_print(&line, final->low > 0 ? TONE_GOOD : TONE_WARN, final->low > 0 ? "confirmed" : "not confirmed");
-    else if (night->best && !isnan(night->noise))
-        screen_print(&line, TONE_FAINT, "noise %.2f%%", 100 * night->noise / night->baseline->val_bpb);
+    if (!isnan(night->best_now))
+        screen_print(&line, TONE_WARN, ", now %s", format_fixed(night->best_now, 3, "").text);
+    draw_gain(labelled_row(&area, "gain"), night);
     line = labelled_row(&area, "kept");
     screen_print(&line, TONE_PLAIN, "%d, lost %d, crashed %d", night->kept, night->discarded, night->crashes);
     line = labelled_row(&area, "spend");
@@ -206,13 +216,14 @@ static void draw_best_so_far(Area area, const Night *night)
     if (!night || !night->best)
         return;
     Trace trace = {.tone = TONE_GOOD, .stepped = true};
-    Point *points = best_so_far_points(&trace.count, night);
+    Point *points = best_so_far_points(&trace.count, night, night->rows[night->row_count - 1].stretch);
     Axis score = axis_empty(NULL);
     for (size_t i = 0; i < trace.count; i++)
         axis_include(&score, points[i].y);
     axis_pad(&score, 0.03, 0.03);
     trace.points = points;
-    screen_plot(area, (Axis){.high = fmax(1, night->row_count - 1)}, score, &trace, 1);
+    if (trace.count > 0)
+        screen_plot(area, (Axis){.high = fmax(1, night->row_count - 1)}, score, &trace, 1);
     free(points);
 }
 

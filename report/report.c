@@ -34,23 +34,43 @@ static void add_charts(Page *page, const Night *night)
                                        figure_memory, night});
 }
 
+static void add_effects(Page *page, const Influences *influences)
+{
+    page_add(page, "<section class=\"card\"><h2>Measured effects</h2><p class=\"note\">Each is an experiment that "
+                   "differed from its parent in this setting alone, by more than the noise between seeds explains. It "
+                   "holds with the other settings as they were then.</p>\n<div class=\"short\">");
+    page_begin_table(page, "effects", "Setting|From|To|#Change|#Give or take|Exp");
+    for (const Effect *effect = influences->effects; effect < influences->effects + influences->effect_count;
+         effect++) {
+        const SettingChange *change = effect->row->changes;
+        page_add(page, "<tr><td>%s</td><td>%s</td><td>%s</td>", change->name, change->from, change->to);
+        page_add_number(page, -effect->gain, format_change(-effect->gain).text);
+        page_add_number(page, effect->reach, format_score(effect->reach).text);
+        page_add(page, "<td>%s</td></tr>\n", effect->row->id);
+    }
+    page_end_table(page);
+    page_add(page, "</div></section>\n");
+}
+
+static const char *why_no_effects(const Night *night)
+{
+    if (!night->journal)
+        return "These are read from the descriptions. A results file holds no noise, so no effect is given.";
+    return "No setting that was changed alone made a difference that is known to be more than noise.";
+}
+
 static void add_settings(Page *page, const Night *night, const Influences *influences)
 {
+    page_add_figure(page, (PageFigure){"settings", "Which settings mattered",
+                                       "The largest measured effects. Further left is better.", false, figure_settings,
+                                       influences});
     if (influences->count == 0)
         return;
-    const char *caption = "The kept experiments&#39; gains, by what they changed.";
-    for (size_t i = 0; i < influences->count; i++)
-        if (influences->items[i].shared > 0 && influences->items[i].keeps > 0)
-            caption = "The kept gains, by what changed. Where several things changed at once the shares are "
-                      "estimates, and rough ones after few experiments.";
-    if (!night->journal)
-        caption = "The kept gains, by the settings that their descriptions name.";
-    page_add_figure(page,
-                    (PageFigure){"settings", "Which settings mattered", caption, false, figure_settings, influences});
-    page_add(page, "<section class=\"card half\"><h2>Every setting tried</h2><p class=\"note\">The effect is the "
-                   "median size of a trial's change in val_bpb, up or down. With ~ it is an estimate, from trials that "
-                   "changed several things at once.</p>\n<div class=\"short\">");
-    page_begin_table(page, "tried", "Setting|#Winner|#Tried|#Kept|#Effect");
+    page_add(page,
+             "<section class=\"card half\"><h2>Every setting tried</h2><p class=\"note\">Alone counts the scored "
+             "experiments that changed nothing else. %s</p>\n<div class=\"short\">",
+             influences->effect_count ? "" : why_no_effects(night));
+    page_begin_table(page, "tried", "Setting|#Winner|#Tried|#Kept|#Alone");
     for (const Influence *setting = influences->items; setting < influences->items + influences->count; setting++) {
         const char *value = setting->keeps ? setting->last : night->journal ? setting->first : "";
         double number = NAN;
@@ -59,13 +79,13 @@ static void add_settings(Page *page, const Night *night, const Influences *influ
         page_add_number(page, number, *value ? value : "-");
         page_add_number(page, setting->trials, format_count(setting->trials).text);
         page_add_number(page, setting->keeps, format_count(setting->keeps).text);
-        char *effect = xformat("%s%s", setting->shared ? "~" : "", format_fixed(setting->typical, 5, "").text);
-        page_add_number(page, setting->typical, effect);
+        page_add_number(page, setting->alone, format_count(setting->alone).text);
         page_add(page, "</tr>\n");
-        free(effect);
     }
     page_end_table(page);
     page_add(page, "</div></section>\n");
+    if (influences->effect_count > 0)
+        add_effects(page, influences);
 }
 
 static void add_diff_lines(Page *page, char *diff)
@@ -98,14 +118,28 @@ static void add_diff(Page *page, const Night *night, const Experiment *experimen
     buffer_free(&diff);
 }
 
+static void add_bundle(Page *page, const Row *row)
+{
+    if (row->change_count + row->changes_more < 2)
+        return;
+    page_add(page, "<p class=\"note\">Changed together, so the gain is the bundle's: %s",
+             row->changes_more ? "code, " : "");
+    for (int i = 0; i < row->change_count; i++)
+        page_add(page, "%s%s %s &rarr; %s", i ? ", " : "", row->changes[i].name,
+                 *row->changes[i].from ? row->changes[i].from : "new", row->changes[i].to);
+    page_add(page, "</p>\n");
+}
+
 static void add_keeps(Page *page, const Night *night)
 {
     if (!night->tag || night->kept == 0)
         return;
     size_t count = 0;
     const Row **largest = keeps_by_gain(&count, night);
-    page_add(page, "<section class=\"card\" id=\"kept\"><h2>What was kept</h2>"
-                   "<p class=\"note\">In order, each with its change in val_bpb. The largest are open.</p>\n");
+    page_add(page,
+             "<section class=\"card\" id=\"kept\"><h2>What was kept</h2>"
+             "<p class=\"note\">In order, each with the change in val_bpb that it made as a whole. The largest are "
+             "open.</p>\n");
     for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
         if (row->kind != ROW_KEEP)
             continue;
@@ -114,6 +148,7 @@ static void add_keeps(Page *page, const Night *night)
             open |= largest[i] == row;
         page_add(page, "<details%s><summary><b>%s</b><span class=\"badge keep\">%s</span>%s</summary>\n",
                  open ? " open" : "", row->id, format_change(-row->gain).text, row->description);
+        add_bundle(page, row);
         if (*row->experiment->hypothesis)
             page_add(page, "<p class=\"note\">Hypothesis: %s</p>\n", row->experiment->hypothesis);
         page_add(page, "<p class=\"note\">Proposed by %s. Verdict: %s</p>\n", row->experiment->proposer, row->notes);
@@ -203,7 +238,7 @@ static void add_table(Page *page, const Night *night)
     page_add(page, "</section>\n");
 }
 
-int report_write(const Night *night, PageTarget target, Error *err)
+int report_write(const Night *night, const char *path, Error *err)
 {
     Buffer title = {0};
     night_append_name(&title, night);
@@ -219,7 +254,7 @@ int report_write(const Night *night, PageTarget target, Error *err)
     add_wishes(&page, night);
     add_table(&page, night);
     influences_free(&influences);
-    return page_finish(&page, target, err);
+    return page_finish(&page, path, err);
 }
 
 char *report_default_path(const Night *night)
@@ -241,7 +276,7 @@ int report_write_for_run(char **path, const char *dataset_dir, const char *tag, 
     int status = nights_add(&nights, journal, err) < 0 ? -1 : nights_require(&nights, journal, err);
     *path = status == 0 ? report_default_path(&nights.items[0]) : NULL;
     if (status == 0)
-        status = report_write(&nights.items[0], (PageTarget){.path = *path}, err);
+        status = report_write(&nights.items[0], *path, err);
     nights_free(&nights);
     free(journal);
     return status;

@@ -4,7 +4,7 @@
 #include "report/night.h"
 #include "report/page.h"
 
-int report_write(const Night *night, PageTarget target, Error *err);
+int report_write(const Night *night, const char *path, Error *err);
 // Where it goes unless the user says: beside a journal, or for a results file in the current folder. The caller frees
 // it.
 char *report_default_path(const Night *night);

@@ -1,5 +1,7 @@
 #include "report/report_answer.h"
 
+#include "agent/final_check.h"
+#include "agent/layout.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "report/figures.h"
@@ -29,10 +31,18 @@ static void add_context(Page *page, const Night *night, const char *tone, const 
 
 static void add_checked_headline(Page *page, const Night *night, const FinalResult *final)
 {
+    if (!(final->high > final->low)) {
+        Buffer why = {0};
+        final_describe(&why, final);
+        add_context(page, night, "warn", "Not confirmed");
+        page_add(page, "<h1>The check on held-out text gave no gain</h1>\n<p>%s.", buffer_text(&why));
+        buffer_free(&why);
+        return;
+    }
     if (final->low > 0) {
         add_context(page, night, "good", "Confirmed");
         page_add(page, "<h1>val_bpb is lower by %s (%s) on held-out text</h1>\n", format_fixed(final->gain, 4, "").text,
-                 format_fixed(100 * final->gain / final->baseline_bpb, 2, "%").text);
+                 format_fixed(night_held_out_percent(night), 2, "%").text);
     } else {
         add_context(page, night, "warn", "Not confirmed");
         page_add(page, final->high < 0 ? "<h1>On held-out text the winner is worse than the baseline</h1>\n"
@@ -53,12 +63,16 @@ static void add_headline(Page *page, const Night *night)
         add_context(page, night, "bad", "No score");
         page_add(page, "<h1>No experiment has a score yet</h1>\n<p>%s",
                  night->row_count ? night->rows[night->row_count - 1].notes : "");
-    } else if (night->best == night->baseline) {
+    } else if (night->best->kind == ROW_BASELINE) {
         add_context(page, night, "", "No gain");
         page_add(page, "<h1>Nothing has beaten the baseline</h1>\n<p>Its val_bpb is %s.",
                  format_score(night->best->val_bpb).text);
     } else if (final) {
         add_checked_headline(page, night, final);
+    } else if (isnan(night_gain(night))) {
+        add_context(page, night, "warn", "Unconfirmed");
+        page_add(page, "<h1>The gain over the baseline has not been measured</h1>\n<p>The baseline has no score that "
+                       "compares with the winner's.");
     } else {
         add_context(page, night, "warn", "Unconfirmed");
         page_add(page, "<h1>val_bpb %s by %s (%s) in the search</h1>\n", night_gain(night) < 0 ? "rose" : "fell",
@@ -68,7 +82,13 @@ static void add_headline(Page *page, const Night *night)
                  night->tag ? "The winner has not been checked on fresh seeds and held-out rows."
                             : "These records hold one score for each experiment, and no check on fresh seeds.");
     }
-    if (night->state == RUN_LIVE)
+    if (night->tag && *night->changed)
+        page_add(page, " Not all scores compare: %s.", night->changed);
+    if (!isnan(night->best_now))
+        page_add(page, " Since then %s scores %s.", night->best->id, format_score(night->best_now).text);
+    if (night->failed)
+        page_add(page, " <b>The run stopped on a fault:</b> %s.", night->tag ? night->tag->ending : "see its log");
+    else if (night->state == RUN_LIVE)
         page_add(page, " <b>The run is still going.</b>");
     else if (night->state == RUN_DEAD)
         page_add(page, " <b>The run died before its end;</b> the same command resumes it.");
@@ -84,12 +104,12 @@ static void add_tiles(Page *page, const Night *night)
     page_add(page, "<section class=\"tiles\">\n");
     if (best)
         page_add(page, "<div class=\"card\">Best val_bpb<b>%s</b>baseline %s</div>\n", format_score(best->val_bpb).text,
-                 format_score(night->baseline->val_bpb).text);
-    if (best && best != night->baseline)
+                 format_score(night->baseline_val_bpb).text);
+    if (best != night->baseline && !isnan(night_gain(night)))
         page_add(page, "<div class=\"card\">Gain in the search<b>%s</b>%s%s</div>\n",
                  format_fixed(night_gain_percent(night), 2, "%").text,
                  isnan(night->noise) ? "noise not measured" : "seed noise ",
-                 isnan(night->noise) ? "" : format_fixed(100 * night->noise / night->baseline->val_bpb, 2, "%").text);
+                 isnan(night->noise) ? "" : format_fixed(100 * night->noise / night->baseline_val_bpb, 2, "%").text);
     page_add(page, "<div class=\"card\">Experiments<b>%d</b>%d kept, %d crashed</div>\n", night->row_count, night->kept,
              night->crashes);
     if (tag) {
@@ -100,7 +120,7 @@ static void add_tiles(Page *page, const Night *night)
                  format_duration(tag->seconds).text, trainings);
         double tokens = (double)(tag->spend.input_tokens + tag->spend.output_tokens);
         page_add(page, "<div class=\"card\">LLM cost<b>%s</b>%s requests, %s tokens</div>\n",
-                 tokens > 0 && tag->spend.dollars == 0 ? "unpriced" : format_dollars(tag->spend.dollars).text,
+                 tokens > 0 && tag->spend.dollars == 0 ? "no cost counted" : format_dollars(tag->spend.dollars).text,
                  format_count((double)tag->spend.requests).text, format_count(tokens).text);
     } else if (best && !isnan(best->memory_gb)) {
         page_add(page, "<div class=\"card\">Peak memory<b>%s</b>baseline %s</div>\n",
@@ -115,7 +135,7 @@ static int add_changed_settings(Page *page, const Influences *influences)
     int count = 0;
     for (size_t i = 0; i < influences->count; i++) {
         const Influence *setting = &influences->items[i];
-        if (influence_won(setting) && *setting->last && count++ < MOST_CHANGES_SHOWN)
+        if (influence_changed(setting) && count++ < MOST_CHANGES_SHOWN)
             page_add(page, "<li><code>%s</code><code>%s &rarr; <b>%s</b></code></li>\n", setting->name,
                      *setting->first ? setting->first : "new", setting->last);
     }
@@ -130,9 +150,13 @@ static int add_largest_keeps(Page *page, const Night *night)
     const Row **keeps = keeps_by_gain(&keep_count, night);
     for (size_t i = 0; i < keep_count; i++) {
         const Row *keep = keeps[i];
-        if ((!keep->experiment || keep->experiment->edits_code) && count++ < MOST_CHANGES_SHOWN)
-            page_add(page, "<li><span>%s%s</span><code>%s</code></li>\n", keep->experiment ? "Code: " : "",
-                     keep->description, format_change(-keep->gain).text);
+        const char *kind = !keep->experiment || !keep->changes_more ? ""
+                           : keep->change_count                     ? "Code and settings together: "
+                                                                    : "Code: ";
+        if ((!keep->experiment || keep->experiment->edits_code || keep->experiment->lost) &&
+            count++ < MOST_CHANGES_SHOWN)
+            page_add(page, "<li><span>%s%s</span><code>%s</code></li>\n", kind, keep->description,
+                     format_change(-keep->gain).text);
     }
     free(keeps);
     return count;
@@ -151,7 +175,7 @@ static void add_what_changed(Page *page, const Night *night, const Influences *i
         page_add(page, "<p class=\"note\">And <a href=\"#%s\">%d more change%s</a>.</p>\n",
                  night->journal ? "kept" : "all", hidden, hidden == 1 ? "" : "s");
     const Row *from = night->baseline, *to = night->best;
-    if (from && from->experiment && to->experiment)
+    if (to && from != to && from->experiment && !from->apart && !from->experiment->lost && !to->experiment->lost)
         page_add(page, "<p class=\"note\">Parameters %s &rarr; %s, steps %s &rarr; %s, memory %s &rarr; %s.</p>\n",
                  format_count((double)from->experiment->size.params).text,
                  format_count((double)to->experiment->size.params).text, format_count(from->steps).text,
@@ -173,10 +197,23 @@ static void add_command(Page *page, const char *id, const char *purpose, const c
     page_add(page, "</pre>\n");
 }
 
+static void add_best_model(Page *page, const Night *night)
+{
+    Error why = night_model_problem(night);
+    if (*why.message) {
+        page_add(page, "<p class=\"note\" id=\"model\">Weights: %s</p>\n", why.message);
+        return;
+    }
+    page_add(
+        page,
+        "<p class=\"note\" id=\"model\">Its weights are in the dataset's folder, as <code>tags/%s/%s</code>.</p>\n",
+        night->tag_name, BEST_MODEL_FILE);
+}
+
 static void add_reproduction(Page *page, const Night *night)
 {
     const Experiment *best = night->best ? night->best->experiment : NULL;
-    if (!best || !best->commit.hex[0])
+    if (!best || !best->commit.hex[0] || (night->tag && night->tag->start_lost))
         return;
     Words words = {0};
     words_addf(&words, "--rev=%.12s", best->commit.hex);
@@ -193,8 +230,10 @@ static void add_reproduction(Page *page, const Night *night)
     char *purpose = xformat("Train the winner, %s, from the lab's folder:", night->best->id);
     add_command(page, "reproduce", purpose, command.data);
     free(purpose);
+    if (night->tag)
+        add_best_model(page, night);
     const Experiment *baseline = night->baseline->experiment;
-    if (baseline != best) {
+    if (baseline != best && (baseline->status == STATUS_BASELINE || night->manual)) {
         char *diff = xformat("git diff %.12s %.12s", baseline->commit.hex, best->commit.hex);
         if (strspn(diff + strlen("git diff"), " 0123456789abcdef") == strlen(diff) - strlen("git diff"))
             add_command(page, "whole-diff", "See the whole change:", diff);

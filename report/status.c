@@ -1,5 +1,6 @@
 #include "report/status.h"
 
+#include "agent/final_check.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "report/format.h"
@@ -52,9 +53,9 @@ static void write_state(Writer *writer, const Night *night, const Heartbeat *hea
         buffer_printf(line, "dead: last seen %s ago; the same command resumes it", ago.text);
         end_line(writer, "state", "1;31");
     } else if (night->state == RUN_ENDED) {
-        buffer_printf(line, "ended %s ago: %s", ago.text,
+        buffer_printf(line, "%s %s ago: %s", night->failed ? "failed" : "ended", ago.text,
                       night->tag && *night->tag->ending ? night->tag->ending : heartbeat->phase);
-        end_line(writer, "state", strcmp(heartbeat->phase, "failed") == 0 ? "1;31" : NULL);
+        end_line(writer, "state", night->failed ? "1;31" : NULL);
     }
 }
 
@@ -76,6 +77,24 @@ static void write_progress(Writer *writer, const Night *night, const Heartbeat *
     end_line(writer, "progress", NULL);
 }
 
+static void write_gain(Writer *writer, const Night *night)
+{
+    Buffer *line = &writer->line;
+    if (night->row_count < 2 || (night->manual && !night->protocol))
+        return;
+    if (isnan(night_gain(night)))
+        buffer_puts(line, "not measured: the baseline has no score that compares");
+    else
+        buffer_printf(line, "%s (%.2f%%) from the %s %s", format_score(night_gain(night)).text,
+                      night_gain_percent(night), night->manual ? "first run's" : "baseline's",
+                      format_score(night->baseline_val_bpb).text);
+    if (night_gain(night) > 0 && !night_final(night))
+        buffer_puts(line, ", unconfirmed");
+    if (!isnan(night->noise))
+        buffer_printf(line, "; noise %s", format_score(night->noise).text);
+    end_line(writer, "gain", NULL);
+}
+
 static void write_scores(Writer *writer, const Night *night)
 {
     Buffer *line = &writer->line;
@@ -86,20 +105,31 @@ static void write_scores(Writer *writer, const Night *night)
     }
     buffer_printf(line, "%s (%s)", format_score(night->best->val_bpb).text, night->best->id);
     end_line(writer, "best", "1");
-    buffer_printf(line, "%s (%.2f%%) from the %s %s", format_score(night_gain(night)).text, night_gain_percent(night),
-                  night->manual ? "first run's" : "baseline's", format_score(night->baseline->val_bpb).text);
-    if (!isnan(night->noise))
-        buffer_printf(line, "; noise %s", format_score(night->noise).text);
-    if (night->row_count > 1 && (night->protocol || !night->manual))
-        end_line(writer, "gain", NULL);
-    buffer_resize(line, 0);
-    const FinalResult *final = night_final(night);
-    if (final) {
-        buffer_printf(line, "gain %s (95%%: %s to %s), %s", format_score(final->gain).text,
-                      format_score(final->low).text, format_score(final->high).text,
-                      final->low > 0 ? "confirmed" : "not confirmed");
-        end_line(writer, "held out", final->low > 0 ? "32" : "33");
+    write_gain(writer, night);
+    if (*night->changed) {
+        buffer_puts(line, night->changed);
+        end_line(writer, "changed", "33");
     }
+    if (!isnan(night->best_now)) {
+        buffer_printf(line, "%s (%s, measured again)", format_score(night->best_now).text, night->best->id);
+        end_line(writer, "best now", NULL);
+    }
+    const FinalResult *final = night_final(night);
+    if (!final)
+        return;
+    if (final->high > final->low)
+        buffer_printf(line, "gain %s (95%%: %s to %s), %s", format_score(final->gain).text,
+                      format_score(final->low).text, format_score(final->high).text, night_confirmation(night));
+    else
+        final_describe(line, final);
+    end_line(writer, "held out", final->low > 0 ? "32" : "33");
+}
+
+static void write_model_problem(Writer *writer, const Night *night)
+{
+    buffer_puts(&writer->line, night->state == RUN_LIVE ? "" : night_model_problem(night).message);
+    if (writer->line.size > 0)
+        end_line(writer, "weights", "33");
 }
 
 static int first_of_last_keeps(const Night *night)
@@ -136,10 +166,12 @@ static void write_night(Writer *writer, const Night *night)
     write_state(writer, night, &heartbeat);
     write_progress(writer, night, &heartbeat);
     write_scores(writer, night);
+    write_model_problem(writer, night);
     if (!isnan(night_keep_percent(night))) {
         buffer_printf(line, "%.0f%%: %d kept, %d discarded, %d crashed", night_keep_percent(night), night->kept,
                       night->discarded, night->crashes);
-        int others = night->row_count - night->kept - night->discarded - night->crashes - (night->baseline != NULL);
+        int others = night->row_count - night->kept - night->discarded - night->crashes -
+                     (night->baseline && night->baseline->kind == ROW_BASELINE);
         if (others > 0)
             buffer_printf(line, ", %d other", others);
         end_line(writer, "keep rate", NULL);
@@ -189,9 +221,10 @@ static void add_scores(cJSON *object, const Night *night)
     status_add_text(object, "dataset", night->dataset);
     status_add_text(object, "tag", night->tag_name);
     status_add_text(object, "state", run_state_name(night->state));
+    cJSON_AddBoolToObject(object, "failed", night->failed);
     add_figure(object, "best_val_bpb", night->best ? night->best->val_bpb : NAN);
     status_add_text(object, "best_experiment", night->best ? night->best->id : "");
-    add_figure(object, "baseline_val_bpb", night->baseline ? night->baseline->val_bpb : NAN);
+    add_figure(object, "baseline_val_bpb", night->baseline ? night->baseline_val_bpb : NAN);
     add_figure(object, "gain", night_gain(night));
     add_figure(object, "gain_percent", night_gain_percent(night));
     add_figure(object, "kept", night->kept);
@@ -205,9 +238,10 @@ static cJSON *held_out_to_json(const FinalResult *final)
     if (!final)
         return cJSON_CreateNull();
     cJSON *object = cJSON_CreateObject();
-    add_figure(object, "gain", final->gain);
-    add_figure(object, "low", final->low);
-    add_figure(object, "high", final->high);
+    bool measured = final->high > final->low;
+    add_figure(object, "gain", measured ? final->gain : NAN);
+    add_figure(object, "low", measured ? final->low : NAN);
+    add_figure(object, "high", measured ? final->high : NAN);
     add_figure(object, "seeds", final->seeds);
     cJSON_AddBoolToObject(object, "confirmed", final->low > 0);
     return object;
@@ -229,6 +263,8 @@ cJSON *night_to_json(const Night *night)
     add_figure(object, "seconds", tag ? tag->seconds : NAN);
     add_figure(object, "dollars", tag ? tag->spend.dollars : NAN);
     add_figure(object, "noise", night->noise);
+    status_add_text(object, "changed", night->changed);
+    add_figure(object, "best_now", night->best_now);
     cJSON_AddItemToObject(object, "held_out", held_out_to_json(night_final(night)));
     cJSON *keeps = cJSON_AddArrayToObject(object, "last_keeps");
     for (int i = first_of_last_keeps(night); i < night->row_count; i++) {

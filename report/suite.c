@@ -3,6 +3,7 @@
 #include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "report/compare.h"
 #include "report/format.h"
 #include "report/status.h"
 #include "report/text_table.h"
@@ -17,6 +18,18 @@
 enum { SUITE_VERSION = 1, SUITE_MAX_BYTES = 4 << 20, LONGEST_PLAIN_NAME = 24 };
 
 static const char *const stage_names[STAGE_COUNT] = {"waiting", "preparing", "running", "done", "failed"};
+
+char *suites_dir(void)
+{
+    return lab_path(RESULTS_DIR "/.suites");
+}
+
+static char *suite_path(const char *tag)
+{
+    char *dir = suites_dir(), *path = tag_path(dir, tag, SUITE_FILE);
+    free(dir);
+    return path;
+}
 
 SuiteEntry *suite_entry(Suite *suite, const char *dataset)
 {
@@ -51,7 +64,7 @@ static void read_entries(Suite *suite, const cJSON *list)
 int suite_load(Suite *out, const char *tag, Error *err)
 {
     cJSON *json = NULL;
-    char *path = tag_path(SUITES_DIR, tag, SUITE_FILE);
+    char *path = suite_path(tag);
     int status = path_exists(path) ? json_load(&json, path, SUITE_MAX_BYTES, err) : 0;
     *out = (Suite){.tag = xstrdup(tag)};
     snprintf(out->options_hash.hex, sizeof out->options_hash.hex, "%s", json_string(json, "options_hash", ""));
@@ -84,7 +97,7 @@ int suite_save(const Suite *suite, Error *err)
     Buffer text = {0};
     json_append(&text, json);
     buffer_putc(&text, '\n');
-    char *path = tag_path(SUITES_DIR, suite->tag, SUITE_FILE);
+    char *path = suite_path(suite->tag);
     int status = file_replace(path, text.data, text.size, 0644, err);
     free(path);
     buffer_free(&text);
@@ -137,15 +150,18 @@ const Night *suite_night(Nights *nights, const Suite *suite, const SuiteEntry *e
     return found;
 }
 
-static const char *shown_stage(const SuiteEntry *entry, bool live)
+static const char *shown_stage(const SuiteEntry *entry, const Night *night, bool live)
 {
+    if (entry->stage == STAGE_DONE && night && night->failed)
+        return stage_names[STAGE_FAILED];
     bool under_way = entry->stage == STAGE_PREPARING || entry->stage == STAGE_RUNNING;
     return under_way && !live ? "interrupted" : stage_names[entry->stage];
 }
 
 void suite_append_status(Buffer *out, const Suite *suite, bool live)
 {
-    static const char *const headings[] = {"Dataset", "Stage", "Exps", "Kept", "Best", "Gain", "Time", "Note"};
+    static const char *const headings[] = {"Dataset", "Stage",    "Exps", "Kept", "Best",
+                                           "Gain",    "Held out", "Time", "Note"};
     TextTable table = {0};
     for (size_t i = 0; i < COUNT_OF(headings); i++)
         text_table_add(&table, headings[i]);
@@ -155,16 +171,17 @@ void suite_append_status(Buffer *out, const Suite *suite, bool live)
         Nights nights = {0};
         const Night *night = suite_night(&nights, suite, entry);
         text_table_add(&table, entry->dataset);
-        text_table_add(&table, shown_stage(entry, live));
+        text_table_add(&table, shown_stage(entry, night, live));
         text_table_add(&table, night ? format_count(night->row_count).text : "");
         text_table_add(&table, night ? format_count(night->kept).text : "");
         text_table_add(&table, night && night->best ? format_score(night->best->val_bpb).text : "");
         text_table_add(&table, night ? format_fixed(night_gain_percent(night), 2, "%").text : "");
+        text_table_add(&table, night ? comparison_held_out(night).text : "");
         text_table_add(&table, night ? format_duration(night->tag->seconds).text : "");
         text_table_add(&table, entry->note);
         text_table_end_row(&table);
+        done += entry->stage == STAGE_DONE && !(night && night->failed);
         nights_free(&nights);
-        done += entry->stage == STAGE_DONE;
     }
     buffer_printf(out, "Suite '%s': %zu of %zu datasets done", suite->tag, done, suite->count);
     buffer_puts(out, live ? "; running.\n" : done < suite->count ? "; the same command resumes it.\n" : ".\n");
@@ -183,7 +200,7 @@ cJSON *suite_status_to_json(const Suite *suite, bool live)
         const Night *night = suite_night(&nights, suite, entry);
         cJSON *item = cJSON_CreateObject();
         status_add_text(item, "dataset", entry->dataset);
-        status_add_text(item, "stage", shown_stage(entry, live));
+        status_add_text(item, "stage", shown_stage(entry, night, live));
         status_add_text(item, "note", entry->note);
         cJSON_AddItemToObject(item, "run", night ? night_to_json(night) : cJSON_CreateNull());
         cJSON_AddItemToArray(list, item);

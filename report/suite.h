@@ -4,7 +4,8 @@
 
 #include "report/night.h"
 
-#define SUITES_DIR "results/.suites" // laid out like a dataset's folder, so a suite is claimed as a tag is
+// It is laid out like a dataset's folder, so a suite is claimed as a tag is. The caller frees the path.
+char *suites_dir(void);
 
 typedef enum { STAGE_WAITING, STAGE_PREPARING, STAGE_RUNNING, STAGE_DONE, STAGE_FAILED, STAGE_COUNT } Stage;
 

@@ -4,6 +4,7 @@
 #include "base/csv.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "report/description.h"
 #include "report/format.h"
 
 #include <ctype.h>
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HEADER_SEARCH_LINES = 200, MOST_CHANGES = 8 };
+enum { LONGEST_HEADER = 4096 };
 // A guess at random scores about 4. Far above that, a spreadsheet has taken the decimal point for a group mark.
 static const double HIGHEST_SCORE = 100;
 
@@ -29,6 +30,7 @@ typedef enum {
     COLUMN_MFU,
     COLUMN_STEPS,
     COLUMN_CARD,
+    COLUMN_DATASET,
     COLUMN_TAG,
     COLUMN_PROPOSER,
     COLUMN_COUNT,
@@ -48,6 +50,7 @@ static const char *const column_names[COLUMN_COUNT] = {
     [COLUMN_MFU] = " mfu mfupercent ",
     [COLUMN_STEPS] = " steps numsteps ",
     [COLUMN_CARD] = " gpuname gpu chip ",
+    [COLUMN_DATASET] = " dataset ",
     [COLUMN_TAG] = " tag ",
     [COLUMN_PROPOSER] = " proposer ",
 };
@@ -55,18 +58,25 @@ static const char *const column_names[COLUMN_COUNT] = {
 static const char *const status_names[] = {
     [ROW_BASELINE] = " baseline ",
     [ROW_KEEP] = " keep kept best accept accepted ",
-    [ROW_DISCARD] = " discard discarded reject rejected revert reverted earlystop ",
+    [ROW_DISCARD] = " discard discarded reject rejected revert reverted earlystop earlystopped stopped ",
     [ROW_CRASH] = " crash crashed timeout fail failed error oom ",
     [ROW_OTHER] = " skip skipped manual tentative ",
 };
 
 typedef struct {
+    char delimiter;
+    int columns[COLUMN_COUNT]; // their places in a record, or -1
+    int known;                 // how many of them it has
+    size_t width;
+    size_t end; // in the text
+} Header;
+
+typedef struct {
     Table *table;
     const char *text;
     size_t size, at;
-    char delimiter;
-    int columns[COLUMN_COUNT]; // their places in a record, or -1
-    size_t width;              // of the header
+    Header header; // that the record is read by
+    bool after_header, after_lost_keep;
     CsvRecord record;
 } Reader;
 
@@ -93,68 +103,18 @@ static size_t filled_fields(const CsvRecord *record)
     return count;
 }
 
-// Takes the record for the header, and returns how many columns it names; 0 if val_bpb is not among them.
-static int name_columns(Reader *reader)
-{
-    int known = 0;
-    memset(reader->columns, -1, sizeof reader->columns);
-    reader->width = filled_fields(&reader->record);
-    for (size_t i = 0; i < reader->width; i++) {
-        int column = find_word(csv_field(&reader->record, i, NULL), column_names, COLUMN_COUNT);
-        if (column >= 0 && reader->columns[column] < 0) {
-            reader->columns[column] = (int)i;
-            known++;
-        }
-    }
-    return reader->columns[COLUMN_SCORE] < 0 ? 0 : known;
-}
-
 static bool read_record(Reader *reader, size_t from, bool quotes)
 {
     reader->at = from;
-    CsvDialect dialect = {reader->delimiter, quotes};
+    CsvDialect dialect = {reader->header.delimiter, quotes};
     return csv_next(&reader->record, dialect, reader->text, reader->size, &reader->at, true) == CSV_RECORD;
-}
-
-// The header is the line that names the most columns, so that a title above it is passed over. It sets the delimiter.
-static int find_header(Reader *reader, Error *err)
-{
-    size_t best_at = 0, line_at = 0;
-    char best_delimiter = 0;
-    int best = 0;
-    for (int line = 0; line < HEADER_SEARCH_LINES && line_at < reader->size; line++, line_at = reader->at) {
-        for (const char *delimiter = "\t,;|"; *delimiter; delimiter++) {
-            reader->delimiter = *delimiter;
-            int known = read_record(reader, line_at, true) ? name_columns(reader) : 0;
-            if (known > best) {
-                best = known;
-                best_at = line_at;
-                best_delimiter = *delimiter;
-            }
-        }
-        read_record(reader, line_at, false);
-    }
-    if (best == 0) {
-        Buffer start = {0};
-        char *line = xformat("%.*s", (int)fmin(200, (double)strcspn(reader->text, "\r\n")), reader->text);
-        text_append_fitted(&start, line, 80);
-        error_set(err,
-                  "no val_bpb column (the first line is '%s'); a results file is text with a header that names "
-                  "val_bpb, and tabs, commas or semicolons between its columns",
-                  buffer_text(&start));
-        free(line);
-        buffer_free(&start);
-        return -1;
-    }
-    reader->delimiter = best_delimiter;
-    read_record(reader, best_at, true);
-    name_columns(reader);
-    return 0;
 }
 
 static const char *cell(const Reader *reader, Column column)
 {
-    return reader->columns[column] < 0 ? "" : csv_field(&reader->record, (size_t)reader->columns[column], NULL);
+    return reader->header.columns[column] < 0
+               ? ""
+               : csv_field(&reader->record, (size_t)reader->header.columns[column], NULL);
 }
 
 // Reads a number as any locale or spreadsheet writes it, or gives NAN. In a `whole` number, a mark before three digits
@@ -214,40 +174,27 @@ static char *cell_text(Reader *reader, Column column)
     return own_text(reader->table, text, size);
 }
 
-// Reads the value at *at, without the punctuation after it, and moves past it.
-static const char *take_value(Table *table, const char **at)
+static char *own_name(Table *table, Span name)
 {
-    const char *start = *at;
-    const char *close = *start == '(' ? strchr(start, ')') : NULL;
-    size_t size = close ? (size_t)(close + 1 - start) : strcspn(start, " ,;)");
-    *at += size;
-    return own_text(table, start, size - (size > 0 && start[size - 1] == '.'));
+    char *copy = own_text(table, name.text, name.size);
+    for (char *at = copy; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+    return copy;
 }
 
-// These files hold no diffs, but descriptions often say "NAME from A to B", "NAME to B" or "NAME=B".
 static void read_changes(Table *table, Row *row)
 {
-    static const char capitals[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-    SettingChange found[MOST_CHANGES];
-    for (const char *at = row->description; *at && row->change_count < MOST_CHANGES;) {
-        const char *name = at, *from = "";
-        size_t length = strspn(at, capitals);
-        at += length ? length : 1;
-        if (length < 5 || !isupper((unsigned char)*name))
-            continue;
-        if (text_starts_with(at, " from ")) {
-            at += strlen(" from ");
-            from = take_value(table, &at);
-        }
-        if (*at != '=' && !text_starts_with(at, " to "))
-            continue;
-        at += *at == '=' ? 1 : strlen(" to ");
-        if (*at == '"' || *at == '(' || isdigit((unsigned char)*at))
-            found[row->change_count++] = (SettingChange){own_text(table, name, length), from, take_value(table, &at)};
+    Statement statement = description_read(row->description);
+    SettingChange *changes = statement.count ? own(table, xcalloc((size_t)statement.count, sizeof *changes)) : NULL;
+    for (int i = 0; i < statement.count; i++) {
+        const StatedChange *change = &statement.changes[i];
+        changes[i] =
+            (SettingChange){own_name(table, change->name), own_text(table, change->from.text, change->from.size),
+                            own_text(table, change->to.text, change->to.size)};
     }
-    size_t bytes = (size_t)row->change_count * sizeof *found;
-    if (bytes)
-        row->changes = memcpy(own(table, xmalloc(bytes)), found, bytes);
+    row->changes = changes;
+    row->change_count = statement.count;
+    row->changes_more = statement.more;
 }
 
 static bool record_is_row(const Reader *reader)
@@ -255,10 +202,10 @@ static bool record_is_row(const Reader *reader)
     double score = cell_number(reader, COLUMN_SCORE, false);
     if (score < 0 || score > HIGHEST_SCORE)
         return false;
-    bool half_written = reader->record.count < reader->width && !strchr("\r\n", reader->text[reader->at - 1]);
+    bool half_written = reader->record.count < reader->header.width && !strchr("\r\n", reader->text[reader->at - 1]);
     if (half_written)
         return false;
-    if (reader->columns[COLUMN_STATUS] < 0)
+    if (reader->header.columns[COLUMN_STATUS] < 0 || reader->header.columns[COLUMN_SCORE] < 0)
         return !isnan(score);
     const char *status = cell(reader, COLUMN_STATUS);
     int kind = find_word(status, status_names, COUNT_OF(status_names));
@@ -273,8 +220,8 @@ static bool quotes_swallowed_a_row(const Reader *reader)
 {
     size_t delimiters = 0;
     for (size_t i = 0; i < reader->record.text.size; i++)
-        delimiters += reader->record.text.data[i] == reader->delimiter;
-    return reader->record.lines > 1 && delimiters + 1 >= reader->width;
+        delimiters += reader->record.text.data[i] == reader->header.delimiter;
+    return reader->record.lines > 1 && delimiters + 1 >= reader->header.width;
 }
 
 static void add_row(Reader *reader)
@@ -284,51 +231,177 @@ static void add_row(Reader *reader)
     for (char *at = status; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     int kind = find_word(status, status_names, COUNT_OF(status_names));
+    // What a training had reached when it was cut short is no score.
+    bool cut_short =
+        kind == ROW_CRASH || find_word(status, (const char *[]){" earlystop earlystopped stopped "}, 1) == 0;
     Row row = {
         .description = cell_text(reader, COLUMN_DESCRIPTION),
-        .status = status,
+        .status = reader->header.columns[COLUMN_STATUS] < 0 ? NULL : status,
         .notes = cell_text(reader, COLUMN_NOTES),
         .kind = kind < 0 ? ROW_OTHER : (RowKind)kind,
-        .val_bpb = cell_figure(reader, COLUMN_SCORE, false),
+        .val_bpb = cut_short ? NAN : cell_figure(reader, COLUMN_SCORE, false),
         .memory_gb =
             fmax(cell_figure(reader, COLUMN_MEMORY_GB, false), cell_figure(reader, COLUMN_MEMORY_MB, true) / 1024),
         .tokens_per_second = cell_figure(reader, COLUMN_RATE, true),
         .mfu_percent = cell_figure(reader, COLUMN_MFU, false),
         .steps = cell_figure(reader, COLUMN_STEPS, true),
         .gain = NAN,
+        .after_lost_keep = reader->after_lost_keep,
     };
-    const char *id = cell_text(reader, reader->columns[COLUMN_EXP] >= 0 ? COLUMN_EXP : COLUMN_COMMIT);
+    const char *id = cell_text(reader, reader->header.columns[COLUMN_EXP] >= 0 ? COLUMN_EXP : COLUMN_COMMIT);
     if (*id)
         snprintf(row.id, sizeof row.id, "%s", id);
     else
         snprintf(row.id, sizeof row.id, "row%zu", table->count + 1);
     read_changes(table, &row);
     table->rows = array_grow(table->rows, table->count, sizeof *table->rows);
-    table->rows[table->count++] = (TableRow){row, table->ours ? cell_text(reader, COLUMN_TAG) : "",
-                                             cell_text(reader, COLUMN_CARD), cell_text(reader, COLUMN_PROPOSER)};
+    bool ours = reader->header.columns[COLUMN_TAG] >= 0 && reader->header.columns[COLUMN_PROPOSER] >= 0;
+    table->rows[table->count++] = (TableRow){.row = row,
+                                             .tag = ours ? cell_text(reader, COLUMN_TAG) : "",
+                                             .card = cell_text(reader, COLUMN_CARD),
+                                             .dataset = cell_text(reader, COLUMN_DATASET),
+                                             .proposer = cell_text(reader, COLUMN_PROPOSER),
+                                             .ours = ours,
+                                             .after_header = reader->after_header};
+    table->ours |= ours;
+    reader->after_header = reader->after_lost_keep = false;
 }
 
+static bool read_row(Reader *reader, size_t from)
+{
+    return (read_record(reader, from, true) && !quotes_swallowed_a_row(reader) && record_is_row(reader)) ||
+           (read_record(reader, from, false) && record_is_row(reader));
+}
+
+// Takes the record, from its field `first` on, for a header. One with a number in it names nothing.
+static Header name_columns(const Reader *reader, size_t first, const char *first_name)
+{
+    Header header = {reader->header.delimiter, .width = filled_fields(&reader->record) - first, .end = reader->at};
+    memset(header.columns, -1, sizeof header.columns);
+    for (size_t i = 0; i < header.width; i++) {
+        const char *name = i ? csv_field(&reader->record, first + i, NULL) : first_name;
+        int column = find_word(name, column_names, COLUMN_COUNT);
+        double number;
+        if (strchr(name, '.') && text_to_double(&number, name))
+            return (Header){0};
+        if (column >= 0 && header.columns[column] < 0) {
+            header.columns[column] = (int)i;
+            header.known++;
+        }
+    }
+    return header;
+}
+
+// Reads the line as a header, with the delimiter under which it names the most columns.
+static Header header_at(Reader *reader, size_t from)
+{
+    Reader line = {.text = reader->text, .size = reader->size, .record = reader->record};
+    line.size = line.size - from > LONGEST_HEADER ? from + LONGEST_HEADER : line.size;
+    Header best = {0};
+    for (const char *delimiter = "\t,;|"; *delimiter; delimiter++) {
+        line.header.delimiter = *delimiter;
+        if (!read_record(&line, from, true))
+            continue;
+        Header header = name_columns(&line, 0, csv_field(&line.record, 0, NULL));
+        best = header.known > best.known ? header : best;
+    }
+    reader->record = line.record;
+    return best;
+}
+
+static bool names_score(const Header *header)
+{
+    return header->known > 0 && header->columns[COLUMN_SCORE] >= 0;
+}
+
+// A title may hold a column's name too, but no row of its own shape follows it.
+static bool heads_a_row(Reader *reader, const Header *header)
+{
+    Reader next = {.text = reader->text, .size = reader->size, .header = *header, .record = reader->record};
+    bool fits = names_score(header) && read_row(&next, header->end) && filled_fields(&next.record) <= header->width;
+    reader->record = next.record;
+    return fits;
+}
+
+// The first header that rows follow; or else the one that names the most columns.
+static int find_first_header(Reader *reader, Error *err)
+{
+    for (const char *at = reader->text, *end = at + reader->size; at < end; at++) {
+        size_t size = strcspn(at, "\r\n");
+        bool likely = memmem(at, size, "pb", 2) || memmem(at, size, "PB", 2);
+        Header header = likely ? header_at(reader, (size_t)(at - reader->text)) : (Header){0};
+        bool heads = heads_a_row(reader, &header);
+        if (names_score(&header) && header.known > reader->header.known)
+            reader->header = header;
+        if (heads && header.known > 1)
+            break;
+        at += size;
+    }
+    if (reader->header.known > 0)
+        return 0;
+    Buffer start = {0};
+    char *line = xformat("%.*s", (int)fmin(200, (double)strcspn(reader->text, "\r\n")), reader->text);
+    text_append_fitted(&start, line, 80);
+    error_set(err,
+              "no val_bpb column (the first line is '%s'); a results file is text with a header that names "
+              "val_bpb, and tabs, commas or semicolons between its columns",
+              buffer_text(&start));
+    free(line);
+    buffer_free(&start);
+    return -1;
+}
+
+static void adopt_header(Reader *reader, Header header)
+{
+    reader->header = header;
+    reader->at = header.end;
+    reader->after_header = true;
+}
+
+// Where a file with no last line break was joined to another, that one's header begins within the row's last cell.
+static void adopt_joined_header(Reader *reader)
+{
+    size_t last = reader->header.width - 1, size = 0;
+    if (filled_fields(&reader->record) <= reader->header.width)
+        return;
+    const char *joint = csv_field(&reader->record, last, &size), *name = joint + (size > 16 ? size - 16 : 0);
+    while (*name && find_word(name, column_names, COLUMN_COUNT) < 0)
+        name++;
+    Header header = name_columns(reader, last, name);
+    if (header.known > 1 && names_score(&header))
+        adopt_header(reader, header);
+}
+
+// Above every header, a line of a title must not pass for a row.
+static bool is_unmistakable_row(const Reader *reader)
+{
+    if (reader->header.columns[COLUMN_STATUS] >= 0)
+        return find_word(cell(reader, COLUMN_STATUS), status_names, COUNT_OF(status_names)) >= 0;
+    return filled_fields(&reader->record) == reader->header.width && strpbrk(cell(reader, COLUMN_SCORE), ".,");
+}
+
+// Each row is read by the last header above it, and rows above the first header by that one.
 static void read_rows(Reader *reader)
 {
-    while (reader->at < reader->size) {
+    for (bool headed = false; reader->at < reader->size;) {
         size_t from = reader->at;
-        bool is_row = read_record(reader, from, true) && !quotes_swallowed_a_row(reader) && record_is_row(reader);
-        if (is_row || (read_record(reader, from, false) && record_is_row(reader)))
+        if (read_row(reader, from) && (headed || is_unmistakable_row(reader))) {
             add_row(reader);
-        else if (!csv_record_is_blank(&reader->record) && find_word(cell(reader, COLUMN_SCORE), column_names, 1) < 0)
-            reader->table->skipped_lines++; // a header that is repeated is not broken
-    }
-}
-
-// Without a status column, the original's rule decides: any lower score is kept.
-static void infer_statuses(Table *table)
-{
-    double best = INFINITY;
-    for (size_t i = 0; i < table->count; i++) {
-        Row *row = &table->rows[i].row;
-        row->kind = isnan(row->val_bpb) ? ROW_CRASH : row->val_bpb < best ? ROW_KEEP : ROW_DISCARD;
-        row->status = row->kind == ROW_CRASH ? "crash" : row->kind == ROW_KEEP ? "keep" : "discard";
-        best = fmin(best, row->val_bpb);
+            adopt_joined_header(reader);
+            continue;
+        }
+        if (csv_record_is_blank(&reader->record))
+            continue;
+        int kind = find_word(cell(reader, COLUMN_STATUS), status_names, COUNT_OF(status_names));
+        Header header = header_at(reader, from);
+        // The rows under a header of other figures, such as val_loss, are skipped.
+        bool is_header = header.known > (names_score(&header) ? 1 : 2) || header.end == reader->header.end ||
+                         heads_a_row(reader, &header);
+        if (is_header)
+            adopt_header(reader, header);
+        headed |= is_header;
+        reader->after_lost_keep |= !is_header && (kind == ROW_KEEP || kind == ROW_BASELINE);
+        reader->table->skipped_lines += !is_header && (headed || reader->table->count > 0);
     }
 }
 
@@ -340,14 +413,9 @@ int table_parse(Table *out, const void *bytes, size_t size, Error *err)
     Buffer text = {0};
     int status = charset_read(&text, bytes, size, err);
     Reader reader = {.table = out, .text = buffer_text(&text), .size = text.size};
+    status = status < 0 ? fail_within(err, "cannot look for val_bpb") : find_first_header(&reader, err);
     if (status == 0)
-        status = find_header(&reader, err);
-    if (status == 0) {
-        out->ours = reader.columns[COLUMN_TAG] >= 0 && reader.columns[COLUMN_PROPOSER] >= 0;
         read_rows(&reader);
-        if (reader.columns[COLUMN_STATUS] < 0)
-            infer_statuses(out);
-    }
     csv_record_free(&reader.record);
     buffer_free(&text);
     return status;

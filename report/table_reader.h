@@ -1,4 +1,4 @@
-// Reads a results.tsv by its header's names: ours, other projects', and either as a spreadsheet saves it.
+// Reads a results.tsv by its headers' names: ours, other projects', and either as a spreadsheet saves it.
 #pragma once
 
 #include "report/night.h"
@@ -6,8 +6,10 @@
 enum { TABLE_MAX_BYTES = 256 << 20 };
 
 typedef struct {
-    Row row;
-    const char *tag, *card, *proposer;
+    Row row; // its status is NULL under a header that has none
+    const char *tag, *card, *dataset, *proposer;
+    bool ours;         // its header has the columns that only this program writes
+    bool after_header; // it is the first under a header
 } TableRow;
 
 // Owns the rows and their texts.
@@ -15,7 +17,7 @@ typedef struct {
     TableRow *rows;
     size_t count;
     int skipped_lines;
-    bool ours; // it has the columns that only this program writes
+    bool ours; // some row is
     void **owned;
     size_t owned_count;
 } Table;

@@ -8,6 +8,10 @@ from pathlib import Path
 HOSTILE = '</td></svg></script><script>document.title="broken"</script><img src=x onerror=alert(1)> \x1b[2J\x1b]0;x\x07'
 
 
+def commit_of(number: int) -> str:
+    return f"{number + 1:040x}"[::-1]
+
+
 class Journal:
     """One tag. Each `experiment` is judged against the last keep."""
 
@@ -20,6 +24,8 @@ class Journal:
         self.time = 1.7e9 + 1e4 * self.number
         self.baseline, self.best, self.best_score = self.number, -1, math.inf
         self.file = self.path.open("a")
+        self.conditions = {"chip": start.get("chip", "Card A"), "build": "0.1.0 cpu cuda"}
+        self.noise = 0.0007
         protocol = {"dataset": dataset, "budget_seconds": budget, "seq": 2048, "eval_tokens": 20971520, "seed": 42}
         usual = {"base": "b" * 40, "dataset_hash": "d" * 64, "chip": "Card A", "model": "model-a", "judge": "noise"}
         self.write("start", protocol=protocol | {"backend": "cuda"}, command="autoresearch run", **(usual | start))
@@ -32,7 +38,7 @@ class Journal:
         self, score: float, description: str = "an idea", changes: list | None = None, **keys: object
     ) -> None:
         """A score of 0 is a crash."""
-        number, commit = self.number, f"{self.number + 1:040x}"[::-1]
+        number, commit = self.number, commit_of(self.number)
         status = (
             "baseline" if self.best < 0 else "crash" if not score else "keep" if score < self.best_score else "discard"
         )
@@ -51,14 +57,21 @@ class Journal:
             **(usual | keys),
         )
         self.time += 310
+        self.training(number, score)
+        gain = round(self.best_score - score, 9) if score and self.best >= 0 else 0
+        self.write("verdict", exp=number, status=status, notes="the judge's reason", gain=gain, noise=self.noise)
+        if status in ("baseline", "keep"):
+            self.best, self.best_score = number, score
+        self.number += 1
+
+    def training(self, number: int, score: float, purpose: str = "score", seed: int = 42, **keys: object) -> None:
         self.write(
             "training",
             exp=number,
-            job=number,
-            purpose="score",
-            outcome="ok" if score else "failed",
-            commit=commit,
-            seed=42,
+            job=self.number,
+            purpose=purpose,
+            commit=commit_of(number),
+            seed=seed,
             val_bpb=score,
             val_bpb_exact=score,
             training_seconds=300.123456789,
@@ -67,15 +80,15 @@ class Journal:
             mfu_percent=45.123456789,
             tokens_per_second=1850123.123456789,
             num_steps=1060,
-            chip="Card A",
-            build="0.1.0 cpu cuda",
             sm_clock_mhz=1755.5,
+            **({"outcome": "ok" if score else "failed"} | self.conditions | keys),
         )
-        gain = round(self.best_score - score, 9) if score and self.best >= 0 else 0
-        self.write("verdict", exp=number, status=status, notes="the judge's reason", gain=gain, noise=0.0007)
-        if status in ("baseline", "keep"):
-            self.best, self.best_score = number, score
-        self.number += 1
+
+    def measure_best(self, score: float, **conditions: object) -> None:
+        """What a run does when its conditions change."""
+        self.conditions |= conditions
+        self.training(self.best, score)
+        self.best_score = score
 
     def end(self, held_out: tuple[float, float] | None = None) -> None:
         """`held_out` is the final check's gain and half its interval."""

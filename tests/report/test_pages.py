@@ -1,6 +1,5 @@
 """The pages of report and compare, read as markup. test_browser.py looks at them in a browser."""
 
-import random
 import re
 import xml.etree.ElementTree as xml
 from html.parser import HTMLParser
@@ -68,24 +67,10 @@ def test_the_answer_and_its_parts(autoresearch):
     assert "DEPTH8 → 9" in page.text and "$0.12" in page.text and "15 min 30 s" in page.text
     assert "autoresearch train --rev=200000000000 --dataset=books --budget=300 --seq=2048" in page.text
     assert page.table("wishes") == [["a convolution", "2", "exp1"]]
-    assert page.table("tried") == [["DEPTH", "9", "1", "1", "0.02000"], ["MATRIX_LR", "0.04", "1", "0", "0.01000"]]
+    assert page.table("tried") == [["DEPTH", "9", "1", "1", "1"], ["MATRIX_LR", "0.04", "1", "0", "1"]]
     assert [row[2] for row in page.table("experiments")] == ["1.000000", "0.980000", "0.990000"]
     chart = (autoresearch.cwd / "results/books/report-progress.svg").read_text()
     assert 'class="label">DEPTH → 9<' in chart and 'class="band"' in chart
-
-
-def test_a_setting_that_matters_is_found_among_others_changed_with_it(autoresearch):
-    journal, chance = Journal(autoresearch.cwd), random.Random(2)
-    best = dict.fromkeys(["IDLE_A", "IDLE_B", "RATE", "IDLE_C"], 0.9)
-    journal.experiment(1.09)
-    for _ in range(40):
-        trial = {name: round(chance.random(), 3) for name in best}
-        changes = [[name, str(best[name]), str(trial[name])] for name in best]
-        journal.experiment(1 + 0.1 * trial["RATE"], "all at once", changes)
-        best = trial if trial["RATE"] < best["RATE"] else best
-    rows = report_of(autoresearch).table("tried")
-    effects = [float(row[4].lstrip("~")) for row in rows]
-    assert rows[0][0] == "RATE" and effects[0] > 5 * max(effects[1:])
 
 
 def test_other_peoples_text_stays_text(autoresearch):
@@ -95,6 +80,7 @@ def test_other_peoples_text_stays_text(autoresearch):
     journal.experiment(
         0.9, text, [[text, text, "'" + text]], hypothesis=text, wish=text, proposer=text, edits_code=True
     )
+    journal.experiment(0.8, text, [[text, "'" + text, text + "'"]])
     (journal.dir / "experiments/exp1").mkdir(parents=True)
     (journal.dir / "experiments/exp1/change.diff").write_text(f"+++ b/{text}\n@@ {text}\n-{text}\n+{text}\n")
     for words in (["report"], ["compare", "--by", "model"]):
@@ -128,9 +114,32 @@ def test_no_other_file_is_overwritten(autoresearch):
     theirs.write_text("mine")
     assert "left alone" in autoresearch("report", status=1).stderr
     assert "left alone" in autoresearch("report", "--output", "results.tsv", status=1).stderr
+    assert "left alone" in autoresearch("report", "--output", "report.html", status=1).stderr
+    assert "left alone" in autoresearch("compare", "--output", "report.html", status=1).stderr
     assert (theirs.read_text(), table.read_text()) == ("mine", "val_bpb\n1\n0.9\n")
     for _ in range(2):
         assert autoresearch.json("report", "--output", "out/")["report"] == "out/report.html"
+
+
+def test_charts_replace_only_charts_and_no_stale_one_stays(autoresearch):
+    journal = three_experiments(autoresearch.cwd)
+    theirs, settings = journal.dir / "report-progress.svg", journal.dir / "report-settings.svg"
+    theirs.write_text("<svg>mine</svg>")
+    assert "report-progress.svg" in autoresearch("report").stderr
+    assert theirs.read_text() == "<svg>mine</svg>" and "DEPTH" in settings.read_text()
+    journal.noise = 0.1
+    journal.experiment(1.1)
+    autoresearch("report")
+    assert not settings.exists()
+
+
+def test_absent_weights_are_not_pointed_to(autoresearch):
+    journal = three_experiments(autoresearch.cwd)
+    journal.conditions["cause"] = "the disk was full"
+    journal.experiment(0.9)
+    assert "the disk was full" in autoresearch("status").stdout
+    text = report_of(autoresearch).text
+    assert "the disk was full" in text and "Its weights are in" not in text
 
 
 def test_across_datasets_only_relative_gain_is_compared(autoresearch):
@@ -144,12 +153,15 @@ def test_across_datasets_only_relative_gain_is_compared(autoresearch):
         assert "10.00%" in text and "1.800000" not in text
 
 
-@pytest.mark.parametrize(("other", "absolute"), [({}, True), ({"budget": 60}, False), ({"dataset_hash": "e"}, False)])
+@pytest.mark.parametrize(
+    ("other", "absolute"), [({}, True), ({"budget": 60}, False), ({"dataset_hash": "e"}, False), ({"chip": "B"}, False)]
+)
 def test_scores_compare_only_under_one_protocol(autoresearch, other, absolute):
     three_experiments(autoresearch.cwd, tag="a").end()
     three_experiments(autoresearch.cwd, tag="b", scores=(1.0, 0.96, 2)).end()
     three_experiments(autoresearch.cwd, tag="c", scores=(1.0, 0.9, 2), model="model-b", **other).end()
     answer = autoresearch.json("compare", "--by", "model")
     assert answer["absolute"] == absolute == ("0.900000" in autoresearch("compare").stdout)
+    assert ("gained most" in Page(autoresearch.cwd / answer["report"]).text) == absolute
     groups = [(group["name"], group["runs"], round(group["mean_gain_percent"], 6)) for group in answer["groups"]]
     assert groups == [("model-b", 1, 10), ("model-a", 2, 3)]

@@ -49,6 +49,14 @@ SAVED = {
     "other order": raw([row[::-1] for row in TABLE]).encode(),
     "line break in a cell": sheet([*TABLE[:-1], [*ROWS[-1][:8], "two\nlines"]], ",").encode(),
     "header again": raw([*TABLE[:3], HEADER, *TABLE[3:]]).encode(),
+    "header in the middle": raw([*ROWS[:3], HEADER, *ROWS[3:]]).encode(),
+    "header last": raw([["Results"], *ROWS, HEADER]).encode(),
+    "long title": ("a line of notes\n" * 300 + raw(TABLE)).encode(),
+    "joined to another order": (raw(TABLE[:3]) + raw([row[::-1] for row in [HEADER, *ROWS[2:]]])).encode(),
+    "joined to a sheet": (
+        raw(TABLE[:3]) + "\ufeff" + sheet([row[1::-1] + row[2:] for row in [HEADER, *ROWS[2:]]], ";")
+    ).encode(),
+    "joined with no line break": (raw(TABLE[:3])[:-1] + raw([row[::-1] for row in [HEADER, *ROWS[2:]]])).encode(),
 }
 
 
@@ -87,6 +95,34 @@ def test_real_files(autoresearch, shared, name, count, best):
     for command in ("status", "report"):
         answer = autoresearch.json(command, shared / "results" / name)
         assert (answer["experiments"], answer["best_val_bpb"], answer["skipped_lines"]) == (count, best, 0)
+
+
+def test_text_in_an_unnamed_character_set_is_refused(autoresearch):
+    (autoresearch.cwd / "log.csv").write_bytes(sheet(TABLE, ",").encode("cp1252"))
+    message = autoresearch("status", "log.csv", status=1).stderr
+    assert "log.csv" in message and "UTF-8" in message
+
+
+def test_rows_under_a_header_of_other_figures_are_no_scores(autoresearch):
+    other = [[*HEADER[:2], "val_loss", *HEADER[3:]], ["exp5", "x", "0.5", "1", "1", "1", "1", "keep", ""]]
+    answer = status_of(autoresearch, raw(TABLE + other))
+    assert (answer["experiments"], answer["best_val_bpb"], answer["skipped_lines"]) == (5, 1.125, 1)
+
+
+def test_no_keep_stands_in_for_a_baseline_that_cannot_be_read(autoresearch):
+    answer = status_of(autoresearch, raw(TABLE).replace("1.250000", "#VALUE!"))
+    assert (answer["baseline_val_bpb"], answer["gain"], answer["kept"], answer["best_val_bpb"]) == (
+        None,
+        None,
+        2,
+        1.125,
+    )
+
+
+def test_joined_runs_keep_their_own_baselines(autoresearch):
+    second = "commit\tval_bpb\tstatus\tdescription\na\t0.5\tkeep\tbaseline\nb\t0.49\tkeep\tdeeper\n"
+    runs = status_of(autoresearch, raw(TABLE) + second)["runs"]
+    assert [(run["experiments"], run["gain_percent"]) for run in runs] == [(5, 10), (2, 2)]
 
 
 def test_broken_lines_are_counted(autoresearch):
@@ -182,7 +218,9 @@ def test_our_table_gives_the_journals_answer_and_leaves_another_alone(lab):
     assert (lab.results / "results.tsv").read_text() == raw(TABLE)
     ours, theirs = lab.program.json("status")["runs"]
     assert (theirs["experiments"], theirs["best_val_bpb"]) == (5, 1.125)
-    table = lab.program.json("status", lab.results / "results.autoresearch.tsv")
+    path = lab.results / "results.autoresearch.tsv"
+    assert lab.program.json("status", path)["runs"][0]["file"].endswith("journal.jsonl")
+    table = lab.program.json("status", path.rename(lab.results / "copy.tsv"))
     keys = ["experiments", "tag", "state", "best_experiment", "kept", "discarded", "crashes"]
     assert [table[key] for key in keys] == [ours[key] for key in keys]
     assert table["best_val_bpb"] == pytest.approx(ours["best_val_bpb"], abs=1e-6)
@@ -197,7 +235,7 @@ def test_manual_runs_compare_only_under_one_protocol(lab):
     assert lab.program.json("report")["experiments"] == 1
 
 
-def test_a_journal_long_enough_for_two_threads_is_read_whole_and_in_order(autoresearch):
+def test_a_long_journal_is_read_whole_and_in_order(autoresearch):
     journal = long_night(autoresearch.cwd, 1500)
     lines = journal.path.read_text().splitlines(keepends=True)
     lines[3000:3000] = ["damaged\n", "\n", json.dumps({"v": 1, "kind": "unknown", "text": "x" * (2 << 20)}) + "\n"]

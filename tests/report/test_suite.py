@@ -90,6 +90,20 @@ def test_one_failure_does_not_end_the_others(lab):
     assert lab.program.json("status")["experiments"] == 4
 
 
+def test_from_a_subfolder_and_without_replacing_a_dataset(lab):
+    lab.program("prepare", "first", "--from", "../first")
+    before = {path: path.read_bytes() for path in lab.home.rglob("first/**/*") if path.is_file()}
+    words = ["suite", "first=../../third", "second=../../second", *OPTIONS, "--max", 1]
+    lab.program.cwd, root = lab.dir / "train", lab.program.cwd
+    assert "--replace" in lab.program(*words, status=1).stderr
+    assert lab.program.json("status")["experiments"] == 1
+    for command in ("report", "compare"):
+        assert lab.program.json(command)["report"].startswith("../results/")
+    lab.program.cwd = root
+    assert stages(lab) == ["failed", "done"] and not (lab.dir / "train/results").exists()
+    assert before == {path: path.read_bytes() for path in before}
+
+
 def test_each_dataset_gets_the_time_limit(lab):
     answer = lab.program.json("suite", *sources("first", "second"), *OPTIONS, "--max-hours", 0.0002)
     assert [(entry["stage"], entry["note"]) for entry in answer["datasets"]] == [("done", "reached --max-hours")] * 2
