@@ -10,6 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SCRIPT_FILE "script.sh"
 #define EXIT_FILE "exit"
@@ -29,12 +30,32 @@ static char *job_name(const Job *job)
     return name;
 }
 
+// Variables that would hide our job from squeue or scancel, or make sbatch wait, start several, or split the log.
+static bool misleads(const char *entry)
+{
+    static const char *const starts[] = {"SQUEUE_", "SCANCEL_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX=", "SBATCH_ERROR="};
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        if (text_starts_with(entry, starts[i]))
+            return true;
+    }
+    return false;
+}
+
 // Runs and frees `words`. `out`, if given, gets what the command printed.
 static int call_slurm(Buffer *out, Words *words, Error *err)
 {
+    Words argv = {0};
+    words_add(&argv, "env");
+    for (char **entry = environ; *entry; entry++) {
+        if (misleads(*entry))
+            words_addf(&argv, "--unset=%.*s", (int)strcspn(*entry, "="), *entry);
+    }
+    for (size_t i = 0; i < words->count; i++)
+        words_add(&argv, words->items[i]);
     Process process;
-    ProcessOptions options = {.argv = words->items, .environment = ENV_NO_KEYS, .timeout_seconds = COMMAND_SECONDS};
+    ProcessOptions options = {.argv = argv.items, .environment = ENV_NO_KEYS, .timeout_seconds = COMMAND_SECONDS};
     int status = process_run(&process, &options, err) < 0 ? -1 : process_check(&process, words->items[0], err);
+    words_free(&argv);
     if (out)
         buffer_puts(out, buffer_text(&process.out));
     process_free(&process);
@@ -42,38 +63,77 @@ static int call_slurm(Buffer *out, Words *words, Error *err)
     return status;
 }
 
-static Words command_for(const char *program, const char *name_option, const Job *job)
+// The cluster that sbatch was told to use, or NULL. squeue and scancel do not read SBATCH_CLUSTERS.
+static const char *chosen_clusters(const Launch *launch)
+{
+    const char *clusters = env_text("SLURM_CLUSTERS") ? NULL : env_text("SBATCH_CLUSTERS");
+    for (size_t i = 0; i < launch->slurm_options.count; i++) {
+        const char *option = launch->slurm_options.items[i];
+        if (!strcmp(option, "-M") || !strcmp(option, "--clusters") || !strcmp(option, "--cluster"))
+            clusters = launch->slurm_options.items[i + 1];
+        else if (text_starts_with(option, "--clusters=") || text_starts_with(option, "--cluster="))
+            clusters = strchr(option, '=') + 1;
+        else if (text_starts_with(option, "-M"))
+            clusters = option + 2;
+    }
+    return clusters;
+}
+
+static Words command_for(const char *program, const Job *job)
 {
     Words words = {0};
     char *name = job_name(job);
     words_add(&words, program);
-    words_addf(&words, "%s=%s", name_option, name);
+    words_addf(&words, "--name=%s", name);
+    if (chosen_clusters(job->launch))
+        words_addf(&words, "--clusters=%s", chosen_clusters(job->launch));
     free(name);
     return words;
 }
 
 typedef enum { QUEUE_UNKNOWN, QUEUE_ABSENT, QUEUE_WAITING, QUEUE_RUNNING } QueueState;
 
+// Slurm prints a flag such as STOPPED in place of the state, and releases add flags. So the ends are listed, and any
+// other word is a job that may yet run.
+static QueueState read_state(const char *line)
+{
+    static const char *const ends[] = {"COMPLETED", "CANCELLED", "FAILED",   "TIMEOUT",      "NODE_FAIL",
+                                       "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"};
+    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+        if (strcmp(line, ends[i]) == 0)
+            return QUEUE_ABSENT;
+    }
+    if (!line[0] || text_starts_with(line, "CLUSTER:"))
+        return QUEUE_ABSENT;
+    return strcmp(line, "RUNNING") == 0 ? QUEUE_RUNNING : QUEUE_WAITING;
+}
+
+// Earlier tries of the job have its name too, so the liveliest counts.
 static QueueState ask_queue(const Job *job)
 {
-    Words words = command_for("squeue", "--name", job);
+    Words words = command_for("squeue", job);
     words_add(&words, "--noheader");
-    words_add(&words, "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED,COMPLETING");
+    words_add(&words, "--states=all");
     words_add(&words, "--all");
     words_add(&words, "--format=%T");
-    Buffer state = {0};
+    Buffer states = {0};
     Error ignored;
-    QueueState found = QUEUE_UNKNOWN;
-    if (call_slurm(&state, &words, &ignored) == 0)
-        found = state.size == 0 ? QUEUE_ABSENT : strstr(state.data, "RUNNING") ? QUEUE_RUNNING : QUEUE_WAITING;
-    buffer_free(&state);
+    QueueState found = call_slurm(&states, &words, &ignored) == 0 ? QUEUE_ABSENT : QUEUE_UNKNOWN;
+    char *rest = found == QUEUE_ABSENT ? states.data : NULL;
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        found = read_state(line) > found ? read_state(line) : found;
+    buffer_free(&states);
     return found;
 }
 
 static bool may_pass(const char *refusal)
 {
-    static const char *const signs[] = {"Unable to contact", "timed out", "temporarily",       "MaxSubmit",
-                                        "Zero Bytes",        "ran past",  "Transport endpoint"};
+    static const char *const signs[] = {"Unable to contact",   "timed out",
+                                        "temporarily",         "MaxSubmit",
+                                        "Zero Bytes",          "ran past",
+                                        "Transport endpoint",  "standby mode",
+                                        "Rate limit exceeded", "Communication connection failure",
+                                        "shutting down"};
     for (size_t i = 0; i < COUNT_OF(signs); i++) {
         if (strcasestr(refusal, signs[i]))
             return true;
@@ -176,7 +236,7 @@ static void poll_batch(Job *job)
 
 static void cancel(Job *job)
 {
-    Words words = command_for("scancel", "--name", job);
+    Words words = command_for("scancel", job);
     Error ignored; // its time limit ends it otherwise
     call_slurm(NULL, &words, &ignored);
 }
