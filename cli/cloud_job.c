@@ -1,14 +1,16 @@
 #include "cli/cloud_job.h"
 
-#include "agent/key.h"
 #include "agent/layout.h"
 #include "agent/prompt.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cli/llm_options.h"
 #include "cli/subcommand.h"
 #include "cli/train_options.h"
+#include "prepare/catalogue.h"
 #include "prepare/prepare.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,15 +26,16 @@ static void read_words(RemoteJob *job, const Args *args)
 
 static int read_brief(RemoteJob *job, Error *err)
 {
-    if (!path_exists("program.md")) {
-        job->brief = xstrdup(program_text);
-        return 0;
-    }
+    char *path = lab_path("program.md");
     Buffer bytes = {0};
-    int status = file_read(&bytes, "program.md", SOURCE_MAX_BYTES, err);
-    if (status == 0 && source_decode(&job->brief, bytes.data, bytes.size, err) < 0)
-        status = fail_within(err, "program.md");
+    int status = 0;
+    if (!path_exists(path))
+        job->brief = xstrdup(program_text);
+    else if ((status = file_read(&bytes, path, SOURCE_MAX_BYTES, err)) == 0 &&
+             source_decode(&job->brief, bytes.data, bytes.size, err) < 0)
+        status = fail_within(err, "%s", path);
     buffer_free(&bytes);
+    free(path);
     return status;
 }
 
@@ -49,32 +52,59 @@ static int read_datasets(RemoteJob *job, const Args *args, Error *err)
     for (int i = 0; i < args->operand_count; i++)
         if (add_dataset(job, args->operands[i], err) < 0)
             return -1;
-    const char *name = args_text(args, "dataset", env_text("AUTORESEARCH_DATASET"));
+    for (size_t i = 0; args_nth(args, "dataset", i); i++)
+        if (add_dataset(job, args_nth(args, "dataset", i), err) < 0)
+            return -1;
+    const char *name = args_has(args, "dataset") ? NULL : env_text("AUTORESEARCH_DATASET");
     return name ? add_dataset(job, name, err) : 0;
 }
 
-// A key stays here if --llm rules its service out.
-static int read_environment(RemoteJob *job, const Args *args, Error *err)
+// Only the key that the run will use leaves this computer. Opening the LLM sends nothing.
+static int read_llm(RemoteJob *job, const Args *args, Error *err)
 {
-    static const char *const services[] = {"anthropic", "openai"};
-    static const char *const variables[] = {"ANTHROPIC_BASE_URL", "CLAUDE_MODEL", "OPENAI_BASE_URL",     "OLLAMA_MODEL",
-                                            "HF_ENDPOINT",        "HF_TOKEN",     "AUTORESEARCH_DATASET"};
-    for (size_t i = 0; i < COUNT_OF(services); i++) {
-        char *key = NULL;
-        if (strcmp(args_text(args, "llm", services[i]), services[i]) == 0 && key_find(&key, services[i], err) < 0)
-            return -1;
-        if (key)
-            words_addf(&job->environment, "%s=%s", key_variable(services[i]), key);
-        free(key);
-    }
-    for (size_t i = 0; i < COUNT_OF(variables); i++)
-        if (env_text(variables[i]))
-            words_addf(&job->environment, "%s=%s", variables[i], env_text(variables[i]));
+    LlmOptions options = llm_options_read(args);
+    Llm *llm = NULL;
+    if (llm_open(&llm, &options, err) < 0)
+        return -1;
+    char *key = llm ? llm_key_assignment(llm) : NULL;
+    if (key)
+        words_add(&job->environment, key);
+    if (llm && llm_paid(llm))
+        fprintf(stderr, "Spending on the LLM is capped at $%.2f (--max-dollars), apart from the rent.\n",
+                args_number(args, "max-dollars", LLM_DEFAULT_MAX_DOLLARS));
+    free(key);
+    llm_close(llm);
     return 0;
 }
 
-static int read_job(RemoteJob *job, const Args *args, bool must_end, Error *err)
+static int read_environment(RemoteJob *job, const Args *args, Error *err)
 {
+    static const char *const variables[] = {"ANTHROPIC_BASE_URL", "CLAUDE_MODEL", "OPENAI_BASE_URL",     "OLLAMA_MODEL",
+                                            "HF_ENDPOINT",        "HF_TOKEN",     "AUTORESEARCH_DATASET"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (env_text(variables[i]))
+            words_addf(&job->environment, "%s=%s", variables[i], env_text(variables[i]));
+    return read_llm(job, args, err);
+}
+
+// A suite gives --max-hours to each of its datasets.
+static double job_hours(const Args *args)
+{
+    int datasets = args->operand_count;
+    for (size_t i = 0; args_nth(args, "dataset", i); i++)
+        datasets++;
+    if (strcmp(args->command->name, "suite") != 0)
+        datasets = 1;
+    bool wants_all = datasets == 0;
+    for (const CatalogueEntry *known = catalogue; wants_all && known->name; known++)
+        datasets += known->repo != NULL;
+    return datasets * args_number(args, "max-hours", 0);
+}
+
+static int read_job(RemoteJob *job, const Args *args, bool rented, bool must_end, Error *err)
+{
+    if (rented && args_has(args, "no-sandbox"))
+        return fail_usage(err, "--no-sandbox would let an experiment read the droplet's token; leave it out");
     if (must_end && !args_has(args, "max") && !args_has(args, "max-hours"))
         return fail_usage(err, "a rented night needs an end: add `-- --max N` or `-- --max-hours H`");
     if (args_has(args, "tag") && tag_check_name(args_text(args, "tag", ""), err) < 0)
@@ -87,10 +117,12 @@ static int read_job(RemoteJob *job, const Args *args, bool must_end, Error *err)
     if (status != 0)
         return status;
     read_words(job, args);
+    job->hours = job_hours(args);
     return read_brief(job, err) < 0 || read_datasets(job, args, err) < 0 ? -1 : read_environment(job, args, err);
 }
 
-int cloud_job_read(RemoteJob *out, const Command *command, const Args *cloud_args, bool must_end, Error *err)
+int cloud_job_read(RemoteJob *out, const Command *command, const Args *cloud_args, bool rented, bool must_end,
+                   Error *err)
 {
     *out = (RemoteJob){0};
     Args args;
@@ -100,7 +132,7 @@ int cloud_job_read(RemoteJob *out, const Command *command, const Args *cloud_arg
     else if (args.help)
         status = fail_usage(err, "`autoresearch %s --help` lists the options that may follow --", command->name);
     else
-        status = read_job(out, &args, must_end, err);
+        status = read_job(out, &args, rented, must_end, err);
     args_free(&args);
     return status;
 }

@@ -4,6 +4,8 @@
 #include "cli/command.h"
 #include "cloud/remote_job.h"
 
-// Checks all that can be checked before a machine is paid for. With `must_end`, a job without a limit is refused.
-// Returns 0 or an exit status. Release *out with remote_job_free, also on failure.
-int cloud_job_read(RemoteJob *out, const Command *command, const Args *cloud_args, bool must_end, Error *err);
+// Checks all that can be checked before a machine is paid for. A `rented` machine holds a token, so a job that would
+// run unconfined code is refused; with `must_end`, so is a job without a limit. Returns 0 or an exit status. Release
+// *out with remote_job_free, also on failure.
+int cloud_job_read(RemoteJob *out, const Command *command, const Args *cloud_args, bool rented, bool must_end,
+                   Error *err);

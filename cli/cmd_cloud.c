@@ -2,9 +2,12 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "cli/cloud_job.h"
+#include "cloud/bill.h"
 #include "cloud/collect.h"
 #include "cloud/droplet.h"
+#include "cloud/guard.h"
 #include "cloud/sizes.h"
+#include "cloud/storage.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,8 +16,8 @@
 #include <unistd.h>
 
 #define DEFAULT_NAME "autoresearch"
-#define ACTION_NAMES "night|create|setup|push|run|suite|monitor|stop|collect|destroy|list"
-enum { WATCH_SECONDS = 10, NIGHT_PATIENCE_SECONDS = 3600 };
+#define ACTION_NAMES "night|create|setup|push|run|suite|monitor|stop|collect|destroy|list|fetch|discard"
+enum { WATCH_SECONDS = 10, NIGHT_PATIENCE_SECONDS = 3600, FETCH_HOURS = 6 };
 
 extern const Command cmd_run, cmd_suite;
 
@@ -26,14 +29,19 @@ static const Option options[] = {
     {"region", OPTION_TEXT, "SLUG", "its region (default: the first that has the size)", 0, 0},
     {"image", OPTION_TEXT, "SLUG", "its image (default: one with the driver that the size needs)", 0, 0},
     {"yes", OPTION_FLAG, NULL, "agree to the hourly price without being asked", 0, 0},
-    {"self-destruct", OPTION_NUMBER, "HOURS", "have the droplet delete itself this long after its creation", 1e-4, 1e4},
+    {"self-destruct", OPTION_NUMBER, "HOURS",
+     "the droplet deletes itself this long after its creation (default: the job's --max-hours and 2, or else 24)", 1e-4,
+     1e4},
+    {"idle-hours", OPTION_NUMBER, "HOURS", "or after this long without a job or a command (default: 1)", 1e-4, 1e4},
+    {"volume-gib", OPTION_INT, "N", "the size of the volume that holds its results (default: 50)", 1, 16384},
     {"source", OPTION_TEXT, "DIR", "the checkout of autoresearch.c to build there (default: this program's own)", 0, 0},
     {"suite", OPTION_FLAG, NULL, "night: run a suite, not a run", 0, 0},
     {"watch", OPTION_FLAG, NULL, "monitor: keep showing what changes", 0, 0},
     {"log", OPTION_FLAG, NULL, "monitor: show the log, not the status", 0, 0},
-    {"force", OPTION_FLAG, NULL, "destroy: even if results would be lost", 0, 0},
+    {"force", OPTION_FLAG, NULL, "destroy: even if results are not home, which stay on the volume; discard: lose them",
+     0, 0},
     {"sizes", OPTION_FLAG, NULL, "list: GPU sizes and prices, not droplets", 0, 0},
-    {"json", OPTION_FLAG, NULL, "list: print the droplets as JSON", 0, 0},
+    {"json", OPTION_FLAG, NULL, "list: print the droplets and volumes as JSON", 0, 0},
     {0},
 };
 
@@ -56,28 +64,53 @@ static void leave_with_notice(int signal_number)
 
 static void prepare_billing_notice(const Rental *rental)
 {
-    snprintf(billing_notice, sizeof billing_notice,
-             "\nIf the droplet was created, it and its job go on, and so does billing, until it is destroyed. The same "
-             "command picks it up again; `autoresearch cloud destroy --name %s` ends it.\n",
-             rental->name);
+    snprintf(
+        billing_notice, sizeof billing_notice,
+        "\nIf the droplet was created, it and its job go on, and so does billing, until it deletes itself. The same "
+        "command picks it up again; `autoresearch cloud destroy --name %s` ends it sooner.\n",
+        rental->name);
     signal(SIGINT, leave_with_notice);
     signal(SIGTERM, leave_with_notice);
+}
+
+static int choose_machine(Cloud *cloud, Error *err)
+{
+    const char *option, *host = args_text(cloud->args, "host", NULL);
+    for (size_t i = 0; (option = args_nth(cloud->args, "ssh-option", i)); i++) {
+        if (!strchr(option, '='))
+            return fail(err, "--ssh-option: '%s' is not NAME=VALUE, such as Port=2222", option);
+        words_add(&cloud->remote.options, option);
+    }
+    cloud->on_droplet = !host;
+    if (host)
+        return remote_set_destination(&cloud->remote, host, err);
+    return rental_load(&cloud->rental, args_text(cloud->args, "name", DEFAULT_NAME), err);
 }
 
 static int reach(Cloud *cloud, Error *err)
 {
     if (cloud->on_droplet && droplet_address(&cloud->remote, &cloud->rental, err) < 0)
         return -1;
-    return remote_connect(&cloud->remote, err);
+    int status = remote_connect(&cloud->remote, err);
+    if (status < 0 && cloud->on_droplet)
+        error_set(err,
+                  "%.1500s\nIf the droplet has deleted itself, `autoresearch cloud fetch --name %s` gets its results.",
+                  err->message, cloud->rental.name);
+    return status;
 }
 
 static int create(Cloud *cloud, Error *err)
 {
-    DropletOrder order = {.size = args_text(cloud->args, "size", DEFAULT_SIZE),
-                          .region = args_text(cloud->args, "region", NULL),
-                          .image = args_text(cloud->args, "image", NULL),
-                          .agreed = args_has(cloud->args, "yes"),
-                          .self_destruct_hours = args_number(cloud->args, "self-destruct", 0)};
+    const Args *args = cloud->args;
+    double hours = cloud->job.hours > 0 ? cloud->job.hours + GUARD_SPARE_HOURS : GUARD_DEFAULT_HOURS;
+    DropletOrder order = {.size = args_text(args, "size", DEFAULT_SIZE),
+                          .region = args_text(args, "region", NULL),
+                          .image = args_text(args, "image", NULL),
+                          .agreed = args_has(args, "yes"),
+                          .hours = args_number(args, "self-destruct", hours),
+                          .hours_chosen = args_has(args, "self-destruct"),
+                          .idle_hours = args_number(args, "idle-hours", GUARD_IDLE_HOURS),
+                          .volume_gib = (int)args_int(args, "volume-gib", STORAGE_DEFAULT_GIB)};
     prepare_billing_notice(&cloud->rental);
     return droplet_create(&cloud->remote, &cloud->rental, &cloud->ocean, &order, err);
 }
@@ -105,10 +138,14 @@ static int ensure_started(Cloud *cloud, bool again, Error *err)
         printf("The job %s.\n", state == JOB_RUNNING ? "is already running" : "has finished");
         return 0;
     }
-    if (setup(cloud, err) < 0 || push(cloud, err) < 0 || remote_job_start(&cloud->remote, &cloud->job, err) < 0)
+    if (cloud->on_droplet && (cloud->rental.fetching || !cloud->rental.deadline))
+        return fail(err, "%s takes no new job; `autoresearch cloud collect` and `destroy` it",
+                    cloud->rental.droplet_name);
+    if (setup(cloud, err) < 0 || push(cloud, err) < 0 ||
+        (cloud->on_droplet && guard_make_room(&cloud->remote, &cloud->rental, cloud->job.hours, err) < 0) ||
+        remote_job_start(&cloud->remote, &cloud->job, err) < 0)
         return -1;
-    printf("The job runs on %s, and goes on if this computer sleeps.%s\n", cloud->remote.label,
-           cloud->on_droplet ? " Billing goes on too, even after the job ends, until the droplet is destroyed." : "");
+    printf("The job runs on %s, and goes on if this computer sleeps.\n", cloud->remote.label);
     return 0;
 }
 
@@ -157,7 +194,7 @@ static int destroy(Cloud *cloud, Error *err)
 static int list(Cloud *cloud, Error *err)
 {
     if (!args_has(cloud->args, "sizes"))
-        return droplet_list(&cloud->ocean, args_has(cloud->args, "json"), err);
+        return bill_print(&cloud->ocean, args_has(cloud->args, "json"), err);
     if (args_has(cloud->args, "json"))
         return fail_usage(err, "give --sizes or --json, not both");
     cJSON *sizes = NULL;
@@ -166,6 +203,53 @@ static int list(Cloud *cloud, Error *err)
         sizes_print(sizes);
     cJSON_Delete(sizes);
     return status;
+}
+
+static int discard(Cloud *cloud, Error *err)
+{
+    return storage_discard(&cloud->rental, &cloud->ocean, args_has(cloud->args, "force"), err);
+}
+
+// Rents a small droplet to read a volume, and gives both back. *state, if given, is how cloud->job had ended there.
+static int read_volume(JobState *state, Cloud *cloud, DropletOrder order, Error *err)
+{
+    // A download looks like idleness from there.
+    order.hours = order.idle_hours = FETCH_HOURS;
+    order.fetching = true;
+    prepare_billing_notice(&cloud->rental);
+    Remote *remote = &cloud->remote;
+    if (droplet_create(remote, &cloud->rental, &cloud->ocean, &order, err) < 0 ||
+        remote_call(NULL, remote, (const char *[]){"ready", NULL}, err) < 0 || remote_job_print_log(remote, err) < 0 ||
+        (state && remote_job_state(state, remote, &cloud->job, err) < 0) || collect(cloud, err) < 0)
+        return -1;
+    return destroy(cloud, err);
+}
+
+static int fetch(Cloud *cloud, Error *err)
+{
+    DropletOrder order = {.size = args_text(cloud->args, "size", NULL), .agreed = args_has(cloud->args, "yes")};
+    return read_volume(NULL, cloud, order, err);
+}
+
+// For a night whose droplet has deleted itself.
+static int finish_from_volume(Cloud *cloud, Error *err)
+{
+    JobState state = JOB_NONE;
+    if (!cloud->rental.fetching)
+        printf("%s is gone, and its results are on its volume.\n", cloud->rental.droplet_name);
+    remote_free(&cloud->remote);
+    if (choose_machine(cloud, err) < 0 ||
+        read_volume(&state, cloud, (DropletOrder){.agreed = args_has(cloud->args, "yes")}, err) < 0)
+        return -1;
+    if (state == JOB_NONE)
+        return fail(err, "that droplet had not begun this job; the same command again rents a new one");
+    return state == JOB_SUCCEEDED ? 0 : fail(err, "the job failed or was cut short; the end of its log is above");
+}
+
+static bool is_gone(void *context)
+{
+    const Cloud *cloud = context;
+    return cloud->rental.reached && cloud->rental.volume[0] && droplet_is_gone(&cloud->rental, &cloud->ocean);
 }
 
 static int work_through_night(Cloud *cloud, Error *err)
@@ -182,12 +266,15 @@ static int night(Cloud *cloud, Error *err)
     cloud->remote.patience_seconds = NIGHT_PATIENCE_SECONDS;
     if (!cloud->on_droplet)
         return reach(cloud, err) < 0 ? -1 : work_through_night(cloud, err);
-    int status = create(cloud, err);
-    bool never_booted = cloud->rental.id && !cloud->rental.reached;
-    if (status < 0 && !never_booted)
+    if (cloud->rental.fetching || is_gone(cloud))
+        return finish_from_volume(cloud, err);
+    cloud->remote.is_gone = is_gone;
+    cloud->remote.context = cloud;
+    if (create(cloud, err) < 0)
         return -1;
-    if (status == 0)
-        status = work_through_night(cloud, err);
+    int status = work_through_night(cloud, err);
+    if (status < 0 && is_gone(cloud))
+        return finish_from_volume(cloud, err);
     // After a failure too, since an idle droplet only costs money. It refuses if anything would be lost.
     Error later;
     if (status < 0)
@@ -196,7 +283,7 @@ static int night(Cloud *cloud, Error *err)
 }
 
 #define MACHINE " name host ssh-option "
-#define ORDER " size region image yes self-destruct "
+#define ORDER " size region image yes self-destruct idle-hours volume-gib "
 
 typedef struct {
     const char *name;
@@ -218,6 +305,8 @@ static const Action actions[] = {
     {"collect", collect, MACHINE, NULL, false},
     {"destroy", destroy, " name ssh-option force ", NULL, true},
     {"list", list, " sizes json ", NULL, true},
+    {"fetch", fetch, " name ssh-option size yes ", NULL, true},
+    {"discard", discard, " name force ", NULL, true},
 };
 
 static bool lists_option(const char *names, const char *name)
@@ -241,20 +330,6 @@ static int check_usage(const Action *action, const Args *args, Error *err)
     return 0;
 }
 
-static int choose_machine(Cloud *cloud, Error *err)
-{
-    const char *option, *host = args_text(cloud->args, "host", NULL);
-    for (size_t i = 0; (option = args_nth(cloud->args, "ssh-option", i)); i++) {
-        if (!strchr(option, '='))
-            return fail(err, "--ssh-option: '%s' is not NAME=VALUE, such as Port=2222", option);
-        words_add(&cloud->remote.options, option);
-    }
-    cloud->on_droplet = !host;
-    if (host)
-        return remote_set_destination(&cloud->remote, host, err);
-    return rental_load(&cloud->rental, args_text(cloud->args, "name", DEFAULT_NAME), err);
-}
-
 static int perform(Cloud *cloud, const Action *action, Error *err)
 {
     const Args *args = cloud->args;
@@ -262,7 +337,8 @@ static int perform(Cloud *cloud, const Action *action, Error *err)
         return EXIT_USAGE;
     if (action->job) {
         const Command *command = args_has(args, "suite") ? &cmd_suite : action->job;
-        int status = cloud_job_read(&cloud->job, command, args, action->run == night && cloud->on_droplet, err);
+        int status = cloud_job_read(&cloud->job, command, args, cloud->on_droplet,
+                                    action->run == night && cloud->on_droplet, err);
         if (status != 0)
             return status;
     }
@@ -297,12 +373,14 @@ const Command cmd_cloud = {
     .operands = ACTION_NAMES " [-- OPTION...]",
     .min_operands = 1,
     .max_operands = 1000,
-    .details = "night does it all: create, setup, push, run, collect, destroy. The same command picks up a night that "
-               "was interrupted.\n"
-               "The options after -- are those of `autoresearch run` or `autoresearch suite`.\n"
-               "A droplet is billed until it is destroyed. destroy refuses while results are uncollected.\n"
-               "create, destroy and list need " OCEAN_TOKEN_VARIABLE
-               "; --self-destruct also needs " DELETE_TOKEN_VARIABLE ", a token that can only delete.\n",
+    .details =
+        "night does it all: create, setup, push, run, collect, destroy. The same command picks up a night that "
+        "was interrupted.\n"
+        "The options after -- are those of `autoresearch run` or `autoresearch suite`.\n"
+        "A droplet deletes itself at its deadline, or when idle, even if this computer is off. Its results stay on "
+        "a volume: list shows it, fetch brings them home and deletes it, discard only deletes it.\n"
+        "Droplets need " OCEAN_TOKEN_VARIABLE ", and " DELETE_TOKEN_VARIABLE
+        ": a token that can only delete droplets, which is kept on the droplet.\n",
     .examples = "autoresearch cloud night -- --max-hours 8   # rent an H100, work, collect, destroy\n"
                 "autoresearch cloud run --host me@gpu-box -- --tag night   # start a run on any machine\n"
                 "autoresearch cloud monitor --host me@gpu-box --log --watch\n"

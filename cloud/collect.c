@@ -1,17 +1,33 @@
 #include "cloud/collect.h"
 
+#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "cloud/mirror.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
-static int make_mirror(const char *dir, Error *err)
+// Makes the folder, and returns a descriptor that keeps other commands from collecting into it.
+static int lock_folder(char **absolute, Error *err)
 {
-    if (dir_make(dir, err) < 0 || file_replace(COLLECTED_DIR "/.gitignore", "*\n", 2, 0644, err) < 0)
-        return -1;
-    return run_tool(NULL, dir, (const char *[]){"git", "init", "--quiet", NULL}, err);
+    char *dir = lab_path(COLLECTED_DIR), *ignore = xformat("%s/.gitignore", dir);
+    int fd = -1;
+    if (dir_make(dir, err) < 0 || (!path_exists(ignore) && file_replace(ignore, "*\n", 2, 0644, err) < 0))
+        goto done;
+    *absolute = realpath(dir, NULL);
+    if (!*absolute || (fd = open(dir, O_RDONLY | O_CLOEXEC)) < 0)
+        error_set_errno(err, "cannot open %s", dir);
+    else
+        flock(fd, LOCK_EX);
+done:
+    free(ignore);
+    free(dir);
+    return fd;
 }
 
 static int check_files(const char *dir, Error *err)
@@ -19,58 +35,86 @@ static int check_files(const char *dir, Error *err)
     Buffer wrong = {0};
     int status = run_tool(&wrong, dir, (const char *[]){"sha256sum", "--check", "--quiet", "SHA256SUMS", NULL}, err);
     if (status < 0)
-        error_set(err, "%s differs from the machine's copy; collect again: %s\n%.500s", dir, err->message,
+        error_set(err, "what arrived differs from the machine's copy; collect again: %s\n%.500s", err->message,
                   buffer_text(&wrong));
     buffer_free(&wrong);
     return status;
 }
 
-// git checks every object as it unpacks it. The data must be on the disk before the machine may go.
-static int unpack_commits(const char *dir, Error *err)
+// A convenience: the mirror has the branches whether or not there is a repository here. A ref only moves forward.
+static bool offer_branches(const char *mirror, const char *name)
 {
-    const char *fetch[] = {"git", "fetch", "--quiet", "--update-head-ok", "lab.bundle", "+refs/*:refs/*", NULL};
-    if (run_tool(NULL, dir, fetch, err) < 0)
-        return -1;
-    return run_tool(NULL, dir, (const char *[]){"sync", "--file-system", ".", NULL}, err);
-}
-
-// A convenience: the mirror has the branches whether or not there is a repository here.
-static bool offer_branches(const char *dir, const char *label)
-{
-    char *refs = xformat("+refs/heads/autoresearch/*:refs/remotes/%s/autoresearch/*", label);
-    char *mirror = realpath(dir, NULL);
-    const char *fetch[] = {"git", "fetch", "--quiet", "--no-write-fetch-head", "--no-auto-gc", mirror, refs, NULL};
+    char *refs = xformat("refs/heads/autoresearch/*:refs/remotes/%s/autoresearch/*", name);
+    const char *fetch[] = {"git",       "fetch",      "--quiet",      "--no-write-fetch-head",
+                           "--no-tags", "--no-prune", "--no-auto-gc", mirror,
+                           refs,        NULL};
     Error ignored;
-    bool offered = mirror && run_tool(NULL, NULL, fetch, &ignored) == 0;
-    free(mirror);
+    bool offered = run_tool(NULL, NULL, fetch, &ignored) == 0;
     free(refs);
     return offered;
 }
 
-static int bring_snapshot(const Remote *remote, const char *digest, bool quiet, Error *err)
+// The caller frees the path.
+static char *mirror_path(const char *folder, const char *label, int number)
 {
-    char *dir = xformat(COLLECTED_DIR "/%s", remote->label);
+    return number > 1 ? xformat("%s/%s.%d", folder, label, number) : xformat("%s/%s", folder, label);
+}
+
+static int newest_mirror(const char *folder, const char *label)
+{
+    for (int number = 1;; number++) {
+        char *next = mirror_path(folder, label, number + 1);
+        bool exists = path_exists(next);
+        free(next);
+        if (!exists)
+            return number;
+    }
+}
+
+// Nothing touches a mirror until the whole snapshot has arrived beside it.
+static int bring_snapshot(const Remote *remote, const char *folder, const char *digest, bool quiet, Error *err)
+{
+    int number = newest_mirror(folder, remote->label);
+    char *mirror = mirror_path(folder, remote->label, number), *arriving = xformat("%s/.arriving", folder);
     int status = -1;
-    if (make_mirror(dir, err) == 0 && remote_fetch(remote, "snapshot", dir, err) == 0 && check_files(dir, err) == 0 &&
-        unpack_commits(dir, err) == 0)
-        status = remote_call(NULL, remote, (const char *[]){"collected", digest, NULL}, err);
-    bool offered = status == 0 && offer_branches(dir, remote->label);
-    if (status == 0 && !quiet)
-        printf("Collected and checked %s; `autoresearch status` and `report` work there.\n", dir);
-    if (offered && !quiet)
-        printf("Its branches are here as %s/autoresearch/TAG.\n", remote->label);
-    free(dir);
+    if (path_remove(arriving, err) < 0 ||
+        remote_fetch(remote, "snapshot", arriving, path_is_dir(mirror) ? mirror : NULL, err) < 0 ||
+        check_files(arriving, err) < 0)
+        goto done;
+    if (!mirror_can_take(mirror, arriving)) {
+        printf(COLLECTED_DIR "%s has what the machine's copy lacks, so it stays as it is.\n", strrchr(mirror, '/'));
+        free(mirror);
+        mirror = mirror_path(folder, remote->label, number + 1);
+    }
+    if (mirror_take(mirror, arriving, err) < 0 ||
+        remote_call(NULL, remote, (const char *[]){"collected", digest, NULL}, err) < 0)
+        goto done;
+    status = 0;
+    const char *name = strrchr(mirror, '/') + 1;
+    if (!quiet)
+        printf("Collected and checked " COLLECTED_DIR "/%s; `autoresearch status` and `report` work there.\n", name);
+    if (offer_branches(mirror, name) && !quiet)
+        printf("Its branches are here as %s/autoresearch/TAG.\n", name);
+done:
+    path_remove(arriving, &(Error){0});
+    free(arriving);
+    free(mirror);
     return status;
 }
 
 int collect_results(const Remote *remote, bool quiet, Error *err)
 {
+    char *folder = NULL;
     Buffer digest = {0};
-    int status = remote_call(&digest, remote, (const char *[]){"snapshot", NULL}, err);
+    int lock = lock_folder(&folder, err);
+    int status = lock < 0 ? -1 : remote_call(&digest, remote, (const char *[]){"snapshot", NULL}, err);
     if (status == 0 && digest.size)
-        status = bring_snapshot(remote, digest.data, quiet, err);
+        status = bring_snapshot(remote, folder, digest.data, quiet, err);
     else if (status == 0 && !quiet)
         printf("%s has no results to collect.\n", remote->label);
     buffer_free(&digest);
+    free(folder);
+    if (lock >= 0)
+        close(lock);
     return status;
 }

@@ -2,9 +2,11 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "cloud/bill.h"
+#include "cloud/guard.h"
 #include "cloud/sizes.h"
+#include "cloud/storage.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,17 +17,13 @@ enum {
     BOOT_SECONDS = 1200,
     SEARCH_SECONDS = 60,  // that one command looks for a droplet after a lost reply
     SETTLE_SECONDS = 600, // after which a request that left no droplet is taken to have failed
+    SYSTEM_GIB = 10,      // of a droplet's disk
 };
 
 static void pause_longer(double *seconds)
 {
     clock_sleep(*seconds);
     *seconds = fmin(1.5 * *seconds, 10);
-}
-
-static double dollars_so_far(const Droplet *droplet)
-{
-    return droplet->created_at ? droplet->dollars_per_hour * fmax(0, clock_wall() - droplet->created_at) / 3600 : 0;
 }
 
 // With a record, its droplet. Without, the one with our tag that bears the name. out->id is 0 if there is none.
@@ -40,7 +38,7 @@ static int find_droplet(Droplet *out, const Rental *rental, const Ocean *ocean, 
         const Droplet *droplet = &all.items[i];
         // Tags are added after creation, so a new droplet is known by its name alone.
         if (rental->droplet_name[0] ? strcmp(droplet->name, rental->droplet_name) != 0
-                                    : !droplet->ours || !rental_names(rental, droplet))
+                                    : !droplet->ours || !rental_names(rental, droplet->name))
             continue;
         if (out->id && out->id != droplet->id)
             status = fail(err, "both %s and %s bear that name; give one in full as --name", out->name, droplet->name);
@@ -48,6 +46,19 @@ static int find_droplet(Droplet *out, const Rental *rental, const Ocean *ocean, 
     }
     free(all.items);
     return status;
+}
+
+static bool volume_may_hold_results(const Rental *rental)
+{
+    return rental->reached || rental->fetching;
+}
+
+// For a record that has no droplet. A volume that was never used goes with it.
+static int forget(Rental *rental, const Ocean *ocean, Error *err)
+{
+    if (!volume_may_hold_results(rental) && storage_drop(rental, ocean, err) < 0)
+        return -1;
+    return rental_forget(rental, err);
 }
 
 // For a record whose droplet cannot be seen. Drops the record only if the droplet surely does not exist.
@@ -64,13 +75,20 @@ static int forget_missing(Rental *rental, const Ocean *ocean, Error *err)
                     "the reply to the request for %s was lost, and it is not listed yet. To avoid a second "
                     "droplet, none is asked for in the next %.0f minutes; the same command looks again",
                     rental->droplet_name, ceil(wait / 60));
-    return rental_forget(rental, err);
+    return forget(rental, ocean, err);
 }
 
 static int confirm(const cJSON *size, const DropletOrder *order, Error *err)
 {
-    printf("%s costs $%.2f an hour until it is destroyed, even while it is idle or powered off.\n", order->size,
-           json_number(size, "price_hourly", 0));
+    double price = json_number(size, "price_hourly", 0);
+    printf("%s costs $%.2f an hour, even while it is idle or powered off. It deletes itself after %g h, at about %s "
+           "and $%.2f, or once it has been idle for %g h. For that it holds " DELETE_TOKEN_VARIABLE ".\n",
+           json_string(size, "slug", ""), price, order->hours, clock_timestamp(clock_wall() + 3600 * order->hours).text,
+           price * order->hours, order->idle_hours);
+    if (!order->fetching)
+        printf("Its results are written to a volume of %d GiB, which outlives it, and costs $%.2f a month until they "
+               "have been brought home.\n",
+               order->volume_gib, storage_dollars_per_month(order->volume_gib));
     if (order->agreed)
         return 0;
     if (!isatty(STDIN_FILENO))
@@ -96,22 +114,34 @@ static int search_after_lost_reply(Droplet *out, Rental *rental, const Ocean *oc
     return -1;
 }
 
-// Tries the size's regions in turn, unless the user chose one.
-static int request_droplet(Droplet *out, Rental *rental, const Ocean *ocean, const cJSON *size, DropletRequest request,
-                           Error *err)
+// A new volume is made first, in the droplet's region. The droplet does not exist unless the result is CREATE_DONE or
+// CREATE_UNKNOWN.
+static CreateResult request_in_region(Droplet *out, Rental *rental, const Ocean *ocean, Volume volume,
+                                      DropletRequest request, Error *err)
 {
-    bool any_region = !request.region;
-    CreateResult result;
-    for (int i = 0;; i++) {
-        if (any_region)
-            request.region = size_region(size, i);
-        rental->requested_at = clock_wall();
-        if (rental_save(rental, err) < 0)
-            return -1;
-        result = ocean_create(out, ocean, &request, err);
-        if (result != CREATE_UNAVAILABLE || !any_region || !size_region(size, i + 1))
+    rental->requested_at = clock_wall();
+    if (rental_save(rental, err) < 0)
+        return CREATE_REFUSED;
+    snprintf(volume.region, sizeof volume.region, "%s", request.region);
+    CreateResult result = rental->fetching ? CREATE_DONE : ocean_create_volume(&volume, ocean, err);
+    if (result != CREATE_DONE)
+        return result == CREATE_UNKNOWN ? CREATE_REFUSED : result;
+    request.volume_id = volume.id;
+    return ocean_create(out, ocean, &request, err);
+}
+
+static int request_droplet(Droplet *out, Rental *rental, const Ocean *ocean, const Words *regions, const Volume *volume,
+                           DropletRequest request, Error *err)
+{
+    CreateResult result = CREATE_UNAVAILABLE;
+    error_set(err, "DigitalOcean lists no region for %s; give --region", request.size);
+    for (size_t i = 0; i < regions->count && result == CREATE_UNAVAILABLE; i++) {
+        if (i)
+            puts("That region refused; trying the next.");
+        if (i && storage_drop(rental, ocean, err) < 0)
             break;
-        puts("That region refused; trying the next.");
+        request.region = regions->items[i];
+        result = request_in_region(out, rental, ocean, *volume, request, err);
     }
     if (result == CREATE_UNKNOWN) {
         printf("No clear reply came; looking for %s.\n", rental->droplet_name);
@@ -120,12 +150,91 @@ static int request_droplet(Droplet *out, Rental *rental, const Ocean *ocean, con
     }
     if (result == CREATE_DONE)
         return 0;
-    Error ignored;
-    rental_forget(rental, &ignored);
+    Error later;
+    if (forget(rental, ocean, &later) < 0) {
+        error_set(err, "%.900s; %.900s", err->message, later.message);
+        rental_forget(rental, &later);
+    }
     return fail_within(err, "nothing was rented");
 }
 
-static int rent(Droplet *out, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
+// Fills in the record, and makes the droplet's cloud-init configuration. JSON is YAML too.
+static int begin(Buffer *user_data, Volume *volume, Rental *rental, const Ocean *ocean, const Ocean *deleter,
+                 const DropletOrder *order, Error *err)
+{
+    cJSON *config = cJSON_CreateObject();
+    int status = rental_begin(rental, config, ocean, err);
+    if (!order->fetching)
+        snprintf(volume->name, sizeof volume->name, VOLUME_PREFIX "%s", rental->droplet_name);
+    snprintf(rental->volume, sizeof rental->volume, "%s", volume->name);
+    rental->fetching = order->fetching;
+    rental->deadline = clock_wall() + 3600 * order->hours;
+    rental->deadline_chosen = order->hours_chosen;
+    rental->idle_hours = order->idle_hours;
+    guard_configure(config, rental, deleter, order->hours);
+    buffer_puts(user_data, "#cloud-config\n");
+    json_append(user_data, config);
+    buffer_putc(user_data, '\n');
+    cJSON_Delete(config);
+    return status;
+}
+
+// The size points into *sizes, which the caller releases, also on failure.
+static int choose_place(const cJSON **size, Words *regions, cJSON **sizes, const Ocean *ocean,
+                        const DropletOrder *order, const Volume *volume, Error *err)
+{
+    const char *region = order->fetching ? volume->region : order->region;
+    if (ocean_sizes(sizes, ocean, err) < 0)
+        return -1;
+    // Collecting copies the results to the droplet's own disk.
+    if ((order->size ? size_find(size, *sizes, order->size, region, err)
+                     : size_find_cheapest(size, *sizes, region, volume->gib + SYSTEM_GIB, err)) < 0)
+        return -1;
+    if (region) {
+        words_add(regions, region);
+        return 0;
+    }
+    cJSON *all = NULL;
+    int status = ocean_regions(&all, ocean, err);
+    size_add_regions(regions, *size, all);
+    cJSON_Delete(all);
+    return status;
+}
+
+static int rent(Droplet *out, Rental *rental, const Ocean *ocean, const DropletOrder *order, Volume volume, Error *err)
+{
+    Ocean deleter;
+    cJSON *sizes = NULL;
+    const cJSON *size = NULL;
+    char fingerprint[48];
+    Words regions = {0};
+    Buffer user_data = {0};
+    int status = -1;
+    if (choose_place(&size, &regions, &sizes, ocean, order, &volume, err) == 0 && confirm(size, order, err) == 0 &&
+        guard_open_token(&deleter, ocean, err) == 0 && rental_register_identity(fingerprint, ocean, err) == 0 &&
+        begin(&user_data, &volume, rental, ocean, &deleter, order, err) == 0) {
+        DropletRequest request = {.name = rental->droplet_name,
+                                  .size = json_string(size, "slug", ""),
+                                  .image = order->image ? order->image : size_image(size),
+                                  .key_fingerprint = fingerprint,
+                                  .user_data = user_data.data};
+        status = request_droplet(out, rental, ocean, &regions, &volume, request, err);
+    }
+    buffer_free(&user_data);
+    words_free(&regions);
+    cJSON_Delete(sizes);
+    if (status < 0)
+        return -1;
+    if (!out->id)
+        return fail(err, "DigitalOcean did not create the droplet");
+    rental->id = out->id;
+    Droplet seen;
+    if (rental_save(rental, err) < 0 || ocean_get(&seen, &deleter, out->id, err) < 0)
+        return -1;
+    return seen.id ? 0 : fail(err, DELETE_TOKEN_VARIABLE " does not see the droplet; make both tokens in one team");
+}
+
+static int rent_new(Droplet *out, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
 {
     if (find_droplet(out, rental, ocean, err) < 0)
         return -1;
@@ -134,47 +243,65 @@ static int rent(Droplet *out, Rental *rental, const Ocean *ocean, const DropletO
                     "%s exists, and was made from another computer or account here. Choose another --name, or "
                     "remove it with `autoresearch cloud destroy --name %s --force`",
                     out->name, out->name);
-    cJSON *sizes = NULL;
-    const cJSON *size = NULL;
-    char fingerprint[48];
-    Buffer user_data = {0};
-    int status = -1;
-    if (ocean_sizes(&sizes, ocean, err) == 0 && size_find(&size, sizes, order->size, order->region, err) == 0 &&
-        confirm(size, order, err) == 0 && rental_register_identity(fingerprint, ocean, err) == 0 &&
-        rental_begin(rental, &user_data, ocean, err) == 0) {
-        DropletRequest request = {.name = rental->droplet_name,
-                                  .size = order->size,
-                                  .image = order->image ? order->image : size_image(size),
-                                  .region = order->region,
-                                  .key_fingerprint = fingerprint,
-                                  .user_data = user_data.data};
-        status = request_droplet(out, rental, ocean, size, request, err);
+    return storage_remind(ocean, err) < 0 ? -1
+                                          : rent(out, rental, ocean, order, (Volume){.gib = order->volume_gib}, err);
+}
+
+static int rent_reader(Droplet *out, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
+{
+    Volume volume;
+    Droplet holder = {0};
+    if (storage_find(&volume, rental, ocean, err) < 0 || (rental->id && forget_missing(rental, ocean, err) < 0) ||
+        (volume.droplet_id && ocean_get(&holder, ocean, volume.droplet_id, err) < 0))
+        return -1;
+    if (holder.id)
+        return fail(err, "%s is using that volume; fetch it once that droplet is gone", holder.name);
+    if (storage_wait_until_free(&volume, ocean, err) < 0)
+        return -1;
+    if (!volume.id[0])
+        return fail(err, "no droplet named '%s' left a volume; `autoresearch cloud list` shows those that did",
+                    rental->name);
+    printf("Reading the volume of %s takes a small droplet for a few minutes.\n", storage_label(volume.name));
+    return rent(out, rental, ocean, order, volume, err);
+}
+
+static int carry_on(const Droplet *droplet, Rental *rental, const DropletOrder *order, Error *err)
+{
+    if (order->fetching && !rental->fetching)
+        return fail(err, "%s still exists, so `autoresearch cloud collect` brings its results home", droplet->name);
+    if (!order->fetching && rental->fetching)
+        return fail(err, "%s only reads a volume; finish with `autoresearch cloud fetch`", droplet->name);
+    if (!rental->deadline)
+        return fail(err, "%s has no deadline; `autoresearch cloud collect` and `destroy` it", droplet->name);
+    printf("Carrying on with %s, at $%.2f an hour.\n", droplet->name, droplet->dollars_per_hour);
+    if (order->hours_chosen) {
+        double deadline = rental->requested_at + 3600 * order->hours;
+        if (deadline < clock_wall() && deadline < rental->deadline - 60)
+            return fail(err, "--self-destruct counts from the creation of %s, which is more than %g h old",
+                        droplet->name, order->hours);
+        rental->deadline = deadline;
+        rental->deadline_chosen = true;
     }
-    buffer_free(&user_data);
-    cJSON_Delete(sizes);
-    return status;
+    rental->id = droplet->id;
+    return 0;
 }
 
 static int find_or_rent(Droplet *out, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
 {
     *out = (Droplet){0};
-    if (rental->id) {
-        if (ocean_get(out, ocean, rental->id, err) < 0 || (!out->id && forget_missing(rental, ocean, err) < 0))
-            return -1;
-        if (!out->id)
-            return fail(err,
-                        "the droplet '%s' no longer exists, so it is not billed. What was collected from it is "
-                        "under collected/. The same command again rents a new one",
-                        rental->name);
-    } else if (rental->droplet_name[0] && search_after_lost_reply(out, rental, ocean, err) < 0) {
+    if (rental->id ? ocean_get(out, ocean, rental->id, err) < 0
+                   : rental->droplet_name[0] && search_after_lost_reply(out, rental, ocean, err) < 0)
         return -1;
-    }
     if (out->id)
-        printf("Carrying on with %s, at $%.2f an hour.\n", out->name, out->dollars_per_hour);
-    else if (rent(out, rental, ocean, order, err) < 0)
+        return carry_on(out, rental, order, err);
+    if (order->fetching)
+        return rent_reader(out, rental, ocean, order, err);
+    if (!rental->id)
+        return rent_new(out, rental, ocean, order, err);
+    if (forget_missing(rental, ocean, err) < 0 || storage_remind(ocean, err) < 0)
         return -1;
-    rental->id = out->id;
-    return rental_save(rental, err);
+    return fail(err, "the droplet '%s' no longer exists, so it is not billed. The same command again rents a new one",
+                rental->name);
 }
 
 static int wait_until_active(Droplet *droplet, const Rental *rental, const Ocean *ocean, Error *err)
@@ -212,7 +339,8 @@ int droplet_address(Remote *remote, const Rental *rental, Error *err)
     words_add(&remote->options, "User=root");
     words_add(&remote->options, "CheckHostIP=no");
     words_addf(&remote->options, "HostKeyAlias=%s", rental->droplet_name);
-    snprintf(remote->label, sizeof remote->label, "%s", rental->droplet_name);
+    snprintf(remote->label, sizeof remote->label, "%s",
+             rental->fetching ? storage_label(rental->volume) : rental->droplet_name);
     free(known_hosts);
     free(identity);
     return remote_set_destination(remote, rental->address, err);
@@ -221,7 +349,7 @@ int droplet_address(Remote *remote, const Rental *rental, Error *err)
 static int reach(Remote *remote, Rental *rental, const Droplet *droplet, Error *err)
 {
     memcpy(rental->address, droplet->address, sizeof rental->address);
-    if (rental_save(rental, err) < 0 || droplet_address(remote, rental, err) < 0)
+    if (droplet_address(remote, rental, err) < 0)
         return -1;
     double patience = remote->patience_seconds;
     remote->booting = !rental->reached;
@@ -230,65 +358,43 @@ static int reach(Remote *remote, Rental *rental, const Droplet *droplet, Error *
     int status = remote_connect(remote, err);
     remote->booting = false;
     remote->patience_seconds = patience;
-    if (status < 0)
+    if (status < 0 || guard_set_deadline(remote, rental, err) < 0)
         return -1;
     rental->reached = true;
     printf("%s is up at %s, in %s.\n", droplet->name, droplet->address, droplet->region);
     return rental_save(rental, err);
 }
 
-static int open_deleter(Ocean *deleter, const Ocean *ocean, double hours, Error *err)
+bool droplet_is_gone(const Rental *rental, const Ocean *ocean)
 {
-    if (ocean_open(deleter, DELETE_TOKEN_VARIABLE, err) < 0)
-        return -1;
-    if (strcmp(deleter->token, ocean->token) == 0)
-        return fail(err, DELETE_TOKEN_VARIABLE " is your main token; make one with only the scope droplet:delete");
-    if (ocean_check_narrow(deleter, err) < 0)
-        return -1;
-    printf("Warning: the droplet deletes itself %g hours after its creation. Results not collected by then are lost.\n",
-           hours);
-    return 0;
-}
-
-static int arm(const Remote *remote, const Droplet *droplet, const Ocean *deleter, double hours, Error *err)
-{
-    char *deadline = xformat("%.0f", (droplet->created_at ? droplet->created_at : clock_wall()) + 3600 * hours);
-    char *url = xformat("%s/v2/droplets/%" PRId64, deleter->url, droplet->id);
-    int status = remote_call(NULL, remote, (const char *[]){"arm", deadline, url, deleter->token, NULL}, err);
-    if (status == 0)
-        puts("Self-destruct is set.");
-    free(url);
-    free(deadline);
-    return status;
-}
-
-int droplet_create(Remote *remote, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
-{
-    Ocean deleter;
-    double hours = order->self_destruct_hours;
-    if (hours > 0 && open_deleter(&deleter, ocean, hours, err) < 0)
-        return fail_within(err, "--self-destruct");
-    int lock = rental_lock(rental, err);
-    if (lock < 0)
-        return -1;
     Droplet droplet;
-    int status = -1;
-    if (find_or_rent(&droplet, rental, ocean, order, err) == 0 &&
-        wait_until_active(&droplet, rental, ocean, err) == 0 && reach(remote, rental, &droplet, err) == 0)
-        status = hours > 0 ? arm(remote, &droplet, &deleter, hours, err) : 0;
-    close(lock);
-    return status;
+    Error unknown;
+    return rental->id && ocean_get(&droplet, ocean, rental->id, &unknown) == 0 && !droplet.id;
 }
 
 static int check_nothing_is_lost(Remote *remote, const Rental *rental, Error *err)
 {
     if (!rental->droplet_name[0])
         return fail(err, "it was not made from this computer, so its results cannot be checked");
-    if (!rental->reached)
+    if (!volume_may_hold_results(rental))
         return 0;
+    if (!rental->reached)
+        return fail(err, "it has not answered, so its results cannot be checked");
     if (droplet_address(remote, rental, err) < 0)
         return -1;
     return remote_call(NULL, remote, (const char *[]){"check_collected", NULL}, err);
+}
+
+static int keep_volume(Rental *rental, const Droplet *droplet, const Ocean *ocean, Error *err)
+{
+    Volume volume;
+    if (!rental->volume[0])
+        snprintf(rental->volume, sizeof rental->volume, VOLUME_PREFIX "%.60s", droplet->name);
+    if (storage_find(&volume, rental, ocean, err) < 0)
+        return -1;
+    if (volume.id[0])
+        storage_print_reminder(volume.name, volume.gib);
+    return rental_forget(rental, err);
 }
 
 static int destroy_locked(Remote *remote, Rental *rental, const Ocean *ocean, bool force, Error *err)
@@ -303,14 +409,38 @@ static int destroy_locked(Remote *remote, Rental *rental, const Ocean *ocean, bo
         if ((force ? rental_forget(rental, err) : forget_missing(rental, ocean, err)) < 0)
             return -1;
         printf("The droplet '%s' is already gone.\n", rental->name);
-        return 0;
+        return storage_remind(ocean, err);
     }
-    if (!force && check_nothing_is_lost(remote, rental, err) < 0)
-        return fail(err, "%s was not destroyed (--force would, losing what is on it): %s", droplet.name, err->message);
+    bool collected = check_nothing_is_lost(remote, rental, err) == 0;
+    if (!collected && !force)
+        return fail(err, "%s was not destroyed (--force would): %s", droplet.name, err->message);
     if (ocean_delete(ocean, droplet.id, err) < 0)
         return -1;
-    printf("Destroyed %s, which cost about $%.2f. Billing has ended.\n", droplet.name, dollars_so_far(&droplet));
-    return rental_forget(rental, err);
+    printf("Destroyed %s, which cost about $%.2f.\n", droplet.name, bill_so_far(&droplet));
+    if (!collected)
+        return keep_volume(rental, &droplet, ocean, err);
+    int status = storage_drop(rental, ocean, err);
+    if (status == 0)
+        printf("%sBilling has ended.\n", rental->volume[0] ? "Its volume is deleted too. " : "");
+    Error later;
+    return rental_forget(rental, status < 0 ? &later : err) < 0 ? -1 : status;
+}
+
+int droplet_create(Remote *remote, Rental *rental, const Ocean *ocean, const DropletOrder *order, Error *err)
+{
+    int lock = rental_lock(rental, err);
+    if (lock < 0)
+        return -1;
+    Droplet droplet;
+    int status = -1;
+    if (find_or_rent(&droplet, rental, ocean, order, err) == 0 && rental_save(rental, err) == 0 &&
+        wait_until_active(&droplet, rental, ocean, err) == 0)
+        status = reach(remote, rental, &droplet, err);
+    Error later;
+    if (status < 0 && rental->id && !rental->reached)
+        destroy_locked(remote, rental, ocean, rental->fetching, &later);
+    close(lock);
+    return status;
 }
 
 int droplet_destroy(Remote *remote, Rental *rental, const Ocean *ocean, bool force, Error *err)
@@ -320,45 +450,5 @@ int droplet_destroy(Remote *remote, Rental *rental, const Ocean *ocean, bool for
         return -1;
     int status = destroy_locked(remote, rental, ocean, force, err);
     close(lock);
-    return status;
-}
-
-static cJSON *droplet_to_json(const Droplet *droplet)
-{
-    cJSON *json = cJSON_CreateObject();
-    cJSON_AddStringToObject(json, "name", droplet->name);
-    cJSON_AddNumberToObject(json, "id", (double)droplet->id);
-    cJSON_AddStringToObject(json, "status", droplet->status);
-    cJSON_AddStringToObject(json, "size", droplet->size);
-    cJSON_AddStringToObject(json, "region", droplet->region);
-    cJSON_AddStringToObject(json, "address", droplet->address);
-    cJSON_AddNumberToObject(json, "dollars_per_hour", droplet->dollars_per_hour);
-    cJSON_AddNumberToObject(json, "dollars", dollars_so_far(droplet));
-    return json;
-}
-
-int droplet_list(const Ocean *ocean, bool as_json, Error *err)
-{
-    Droplets all;
-    int status = ocean_list(&all, ocean, err);
-    cJSON *json = cJSON_CreateObject(), *ours = cJSON_AddArrayToObject(json, "droplets");
-    for (size_t i = 0; status == 0 && i < all.count; i++) {
-        const Droplet *d = &all.items[i];
-        if (!d->ours)
-            continue;
-        if (!as_json && !ours->child)
-            printf("%-24s %-7s %-22s %-6s %-15s %7s %9s\n", "NAME", "STATUS", "SIZE", "REGION", "ADDRESS", "$/HOUR",
-                   "$ SO FAR");
-        if (!as_json)
-            printf("%-24s %-7s %-22s %-6s %-15s %7.2f %9.2f\n", d->name, d->status, d->size, d->region, d->address,
-                   d->dollars_per_hour, dollars_so_far(d));
-        cJSON_AddItemToArray(ours, droplet_to_json(d));
-    }
-    if (status == 0 && as_json)
-        json_print(json);
-    else if (status == 0 && !ours->child)
-        puts("This account has no droplets that autoresearch made.");
-    cJSON_Delete(json);
-    free(all.items);
     return status;
 }

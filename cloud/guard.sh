@@ -2,7 +2,7 @@
 # Deletes the droplet that it runs on, at its deadline or once it has been idle, with no help from the user's computer.
 # The lab lies on a volume, which outlives the droplet, so nothing has to be rescued first.
 #
-# Usage: guard.sh start|attach. cloud-init puts it in a folder beside remote.sh, with `token` and `order`. That has a
+# Usage: guard.sh start|attach|check. cloud-init puts it in a folder beside remote.sh, with `token` and `order`. That has a
 # line each for the API's address, the droplet's name, and the seconds that it may live and be idle.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -16,9 +16,9 @@ say() {
 # Without the volume the links lead nowhere, so no result can land on the droplet's own disk.
 attach() {
     mkdir -p volume job
-    ln -sfn volume/lab lab
-    ln -sf volume/machine.txt machine.txt
-    ln -sf ../volume/job.log job/log
+    [[ -L lab ]] || ln -s volume/lab lab
+    [[ -L machine.txt ]] || ln -s volume/machine.txt machine.txt
+    [[ -L job/log ]] || ln -sf ../volume/job.log job/log
     local tries=60
     until mountpoint -q volume || mount -o noatime LABEL=autoresearch volume; do
         ((--tries)) || return 1
@@ -50,10 +50,10 @@ is_running() {
     [[ -f job/lock ]] && ! flock --nonblock --shared job/lock true
 }
 
-# An upload counts as use, and so does each call of remote.sh.
+# An upload or a build counts as use while it writes, and so does each call of remote.sh.
 is_idle() {
     ! is_running || touch guard/used
-    [[ -z $(find guard/used cache -newermt "@$(($(date +%s) - idle_seconds))" -print -quit 2>/dev/null) ]]
+    [[ -z $(find guard/used cache source -newermt "@$(($(date +%s) - idle_seconds))" -print -quit 2>/dev/null) ]]
 }
 
 # A job that was cut short leaves no exit status.
@@ -69,8 +69,9 @@ wind_down() {
 }
 
 watch() {
-    exec 8>guard/lock
-    flock --wait 1 8 || return 0
+    exec 8>>guard/lock
+    flock --nonblock 8 || return 0
+    echo $$ >guard/lock
     [[ -s guard/deadline ]] || echo $(($(date +%s) + life_seconds)) >guard/deadline
     touch guard/used
     local reason='' left id pid waited
@@ -105,5 +106,6 @@ watch() {
 case $1 in
 start) setsid --fork bash guard/guard.sh watch >>guard/log 2>&1 </dev/null ;;
 attach) attach ;;
+check) call GET "droplets/$(find_own_id)" >/dev/null ;;
 watch) failures=0 && watch ;;
 esac

@@ -119,6 +119,12 @@ int ocean_sizes(cJSON **out, const Ocean *ocean, Error *err)
     return read_pages(*out, ocean, "sizes", "", err);
 }
 
+int ocean_regions(cJSON **out, const Ocean *ocean, Error *err)
+{
+    *out = cJSON_CreateArray();
+    return read_pages(*out, ocean, "regions", "", err);
+}
+
 // Keeps only what is safe in a terminal, a path and ssh's arguments.
 static void copy_word(char *out, size_t size, const char *text)
 {
@@ -128,10 +134,26 @@ static void copy_word(char *out, size_t size, const char *text)
     snprintf(out, size, "%.*s", (int)length, text);
 }
 
+static int64_t read_id(const cJSON *json)
+{
+    return cJSON_IsNumber(json) && json->valuedouble > 0 && json->valuedouble < 0x1p53 ? (int64_t)json->valuedouble : 0;
+}
+
+static bool has_our_tag(const cJSON *json)
+{
+    const cJSON *tag, *tags = json_get(json, "tags");
+    cJSON_ArrayForEach(tag, tags)
+    {
+        if (cJSON_IsString(tag) && strcmp(tag->valuestring, OUR_TAG) == 0)
+            return true;
+    }
+    return false;
+}
+
 static Droplet read_droplet(const cJSON *json)
 {
-    double id = json_number(json, "id", 0);
-    Droplet droplet = {.id = id > 0 && id < 0x1p53 ? (int64_t)id : 0,
+    Droplet droplet = {.id = read_id(json_get(json, "id")),
+                       .ours = has_our_tag(json),
                        .dollars_per_hour = json_number(json_get(json, "size"), "price_hourly", 0)};
     copy_word(droplet.name, sizeof droplet.name, json_string(json, "name", ""));
     copy_word(droplet.status, sizeof droplet.status, json_string(json, "status", ""));
@@ -140,15 +162,11 @@ static Droplet read_droplet(const cJSON *json)
     struct tm created = {0};
     if (strptime(json_string(json, "created_at", ""), "%Y-%m-%dT%H:%M:%S", &created))
         droplet.created_at = (double)timegm(&created);
-    const cJSON *item, *networks = json_get(json_get(json, "networks"), "v4"), *tags = json_get(json, "tags");
+    const cJSON *item, *networks = json_get(json_get(json, "networks"), "v4");
     cJSON_ArrayForEach(item, networks)
     {
         if (!droplet.address[0] && strcmp(json_string(item, "type", ""), "public") == 0)
             copy_word(droplet.address, sizeof droplet.address, json_string(item, "ip_address", ""));
-    }
-    cJSON_ArrayForEach(item, tags)
-    {
-        droplet.ours |= cJSON_IsString(item) && strcmp(item->valuestring, OUR_TAG) == 0;
     }
     return droplet;
 }
@@ -197,14 +215,21 @@ int ocean_delete(const Ocean *ocean, int64_t id, Error *err)
     return status;
 }
 
+static CreateResult failed_creation(const Reply *reply)
+{
+    if (reply->status == 422)
+        return CREATE_UNAVAILABLE;
+    return reply->status / 100 == 4 && reply->status != 408 ? CREATE_REFUSED : CREATE_UNKNOWN;
+}
+
 CreateResult ocean_create(Droplet *out, const Ocean *ocean, const DropletRequest *request, Error *err)
 {
     cJSON *body = cJSON_CreateObject();
     cJSON_AddStringToObject(body, "name", request->name);
     cJSON_AddStringToObject(body, "size", request->size);
     cJSON_AddStringToObject(body, "image", request->image);
-    if (request->region)
-        cJSON_AddStringToObject(body, "region", request->region);
+    cJSON_AddStringToObject(body, "region", request->region);
+    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "volumes"), cJSON_CreateString(request->volume_id));
     cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "ssh_keys"), cJSON_CreateString(request->key_fingerprint));
     cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "tags"), cJSON_CreateString(OUR_TAG));
     cJSON_AddStringToObject(body, "user_data", request->user_data);
@@ -217,9 +242,64 @@ CreateResult ocean_create(Droplet *out, const Ocean *ocean, const DropletRequest
         return CREATE_DONE;
     if (status == 0)
         error_set(err, "DigitalOcean's reply describes no droplet");
-    if (reply.status == 422)
-        return CREATE_UNAVAILABLE;
-    return reply.status / 100 == 4 && reply.status != 408 ? CREATE_REFUSED : CREATE_UNKNOWN;
+    return failed_creation(&reply);
+}
+
+static Volume read_volume(const cJSON *json)
+{
+    const cJSON *gib = json_get(json, "size_gigabytes");
+    Volume volume = {.gib = cJSON_IsNumber(gib) ? gib->valueint : 0,
+                     .droplet_id = read_id(cJSON_GetArrayItem(json_get(json, "droplet_ids"), 0)),
+                     .ours = has_our_tag(json)};
+    copy_word(volume.id, sizeof volume.id, json_string(json, "id", ""));
+    copy_word(volume.name, sizeof volume.name, json_string(json, "name", ""));
+    copy_word(volume.region, sizeof volume.region, json_string(json_get(json, "region"), "slug", ""));
+    return volume;
+}
+
+int ocean_list_volumes(Volumes *out, const Ocean *ocean, Error *err)
+{
+    *out = (Volumes){0};
+    cJSON *all = cJSON_CreateArray(), *item;
+    int status = read_pages(all, ocean, "volumes", "", err);
+    cJSON_ArrayForEach(item, all)
+    {
+        out->items = array_grow(out->items, out->count, sizeof *out->items);
+        out->items[out->count++] = read_volume(item);
+    }
+    cJSON_Delete(all);
+    return status;
+}
+
+CreateResult ocean_create_volume(Volume *volume, const Ocean *ocean, Error *err)
+{
+    cJSON *body = cJSON_CreateObject();
+    cJSON_AddStringToObject(body, "name", volume->name);
+    cJSON_AddStringToObject(body, "region", volume->region);
+    cJSON_AddNumberToObject(body, "size_gigabytes", volume->gib);
+    cJSON_AddStringToObject(body, "filesystem_type", "ext4");
+    cJSON_AddStringToObject(body, "filesystem_label", "autoresearch");
+    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "tags"), cJSON_CreateString(OUR_TAG));
+    Reply reply;
+    int status = post(&reply, ocean, "volumes", body, err);
+    copy_word(volume->id, sizeof volume->id, json_string(json_get(reply.body, "volume"), "id", ""));
+    cJSON_Delete(reply.body);
+    cJSON_Delete(body);
+    if (status == 0 && volume->id[0])
+        return CREATE_DONE;
+    if (status == 0)
+        error_set(err, "DigitalOcean's reply describes no volume");
+    return failed_creation(&reply);
+}
+
+int ocean_delete_volume(const Ocean *ocean, const char *id, Error *err)
+{
+    char *path = xformat("volumes/%s", id);
+    Reply reply;
+    int status = call(&reply, ocean, "DELETE", path, NULL, err);
+    cJSON_Delete(reply.body);
+    free(path);
+    return reply.status == 404 ? 0 : status;
 }
 
 int ocean_add_key(const Ocean *ocean, const char *fingerprint, const char *public_key, Error *err)
@@ -251,4 +331,13 @@ int ocean_check_narrow(const Ocean *ocean, Error *err)
                     "scope droplet:delete and those that it requires",
                     ocean->variable);
     return reply.status == 403 ? 0 : -1;
+}
+
+// No call lists a token's scopes. So this asks to delete a droplet that it has just seen not to exist.
+int ocean_check_may_delete(const Ocean *ocean, Error *err)
+{
+    Droplet oldest;
+    if (ocean_get(&oldest, ocean, 1, err) < 0)
+        return -1;
+    return oldest.id ? 0 : ocean_delete(ocean, 1, err);
 }

@@ -27,9 +27,21 @@ typedef struct {
 } Droplets;
 
 typedef struct {
-    const char *name, *size, *image;
-    const char *region; // or NULL for any
-    const char *key_fingerprint, *user_data;
+    char id[40]; // empty: there is no such volume
+    char name[72], region[16];
+    int gib;
+    int64_t droplet_id; // that it is attached to, or 0
+    bool ours;          // it has the tag that ocean_create_volume gives
+} Volume;
+
+typedef struct {
+    Volume *items;
+    size_t count;
+} Volumes;
+
+typedef struct {
+    const char *name, *size, *image, *region;
+    const char *key_fingerprint, *user_data, *volume_id;
 } DropletRequest;
 
 typedef enum {
@@ -43,6 +55,8 @@ typedef enum {
 int ocean_open(Ocean *out, const char *variable, Error *err);
 // The array of all sizes, which the caller releases, also on failure.
 int ocean_sizes(cJSON **out, const Ocean *ocean, Error *err);
+// The same for the regions.
+int ocean_regions(cJSON **out, const Ocean *ocean, Error *err);
 // The account's droplets, with and without GPUs. The caller frees out->items, also on failure.
 int ocean_list(Droplets *out, const Ocean *ocean, Error *err);
 int ocean_get(Droplet *out, const Ocean *ocean, int64_t id, Error *err);
@@ -50,7 +64,14 @@ int ocean_get(Droplet *out, const Ocean *ocean, int64_t id, Error *err);
 CreateResult ocean_create(Droplet *out, const Ocean *ocean, const DropletRequest *request, Error *err);
 // A droplet that is already gone is fine.
 int ocean_delete(const Ocean *ocean, int64_t id, Error *err);
+// The caller frees out->items, also on failure.
+int ocean_list_volumes(Volumes *out, const Ocean *ocean, Error *err);
+// Makes a volume with the name, region and size in *volume, formatted with the label that cloud/guard.sh mounts.
+CreateResult ocean_create_volume(Volume *volume, const Ocean *ocean, Error *err);
+int ocean_delete_volume(const Ocean *ocean, const char *id, Error *err);
 // Adds a public key to the account, unless it has one with that MD5 fingerprint.
 int ocean_add_key(const Ocean *ocean, const char *fingerprint, const char *public_key, Error *err);
 // Fails unless the token is valid and is denied the account's ssh keys, as one that can only delete droplets is.
 int ocean_check_narrow(const Ocean *ocean, Error *err);
+// Fails unless the token may read and delete droplets. It deletes none.
+int ocean_check_may_delete(const Ocean *ocean, Error *err);

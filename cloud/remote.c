@@ -135,7 +135,7 @@ static int persist(Buffer *out, const Remote *remote, Attempt *attempt, Error *e
                    remote->patience_seconds / 60);
         if (!give_up_at)
             give_up_at = clock_now() + remote->patience_seconds;
-        if (clock_now() >= give_up_at)
+        if (clock_now() >= give_up_at || (remote->is_gone && remote->is_gone(remote->context)))
             break;
         process_free(&process);
         clock_sleep(pause);
@@ -241,10 +241,13 @@ int remote_send(int *changed_files, const Remote *remote, const char *here, cons
     return status;
 }
 
-int remote_fetch(const Remote *remote, const char *there, const char *here, Error *err)
+int remote_fetch(const Remote *remote, const char *there, const char *here, const char *like, Error *err)
 {
     Attempt attempt = {.argv = rsync_words(remote), .name = "rsync"};
     words_add(&attempt.argv, "--times");
+    words_add(&attempt.argv, "--delete");
+    if (like)
+        words_addf(&attempt.argv, "--link-dest=%s", like);
     // git here would obey the hooks and settings in it.
     words_add(&attempt.argv, "--exclude=.git");
     words_addf(&attempt.argv, "%s:" REMOTE_DIR "/%s/", remote->destination, there);

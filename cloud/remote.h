@@ -14,6 +14,8 @@ typedef struct {
     Words options;           // ssh's, as NAME=VALUE; the first of a name wins
     double patience_seconds; // how long a lost connection is tried again
     bool booting;            // a wrong host key or a refused login may then be passing faults too
+    bool (*is_gone)(void *context); // or NULL; asked before a lost connection is tried again
+    void *context;
 } Remote;
 
 int remote_set_destination(Remote *remote, const char *destination, Error *err);
@@ -26,7 +28,8 @@ int remote_call(Buffer *out, const Remote *remote, const char *const *words, Err
 // rsync, which sends only changes. `there` is relative to REMOTE_DIR. `options` ends with NULL.
 int remote_send(int *changed_files, const Remote *remote, const char *here, const char *there,
                 const char *const *options, Error *err);
-int remote_fetch(const Remote *remote, const char *there, const char *here, Error *err);
+// Makes `here` a copy of `there`. Files that the folder `like` has too are linked, not sent.
+int remote_fetch(const Remote *remote, const char *there, const char *here, const char *like, Error *err);
 void remote_free(Remote *remote);
 
 // Runs a program on this computer, in `dir` or else the current folder, and fails unless it succeeds. `out` may be

@@ -3,11 +3,13 @@
 # Every verb is safe to repeat, since a lost connection hides whether it was carried out.
 #
 # Beside this script: source/ (the program), lab/, cache/, job/ (words, environment, log, exit, lock), snapshot/.
+# A droplet has guard/ too, and there lab, job/log and machine.txt are links into volume/.
 set -euo pipefail
 cd "$(dirname "$0")"
 here=$PWD
 program=$here/source/build/autoresearch
 export AUTORESEARCH_CACHE=$here/cache
+[[ ! -d guard ]] || touch guard/used || true
 
 die() {
     echo "$*" >&2
@@ -24,14 +26,19 @@ detach() {
     printf '%s\0' "$1" | setsid --fork bash "$here/remote.sh" >>"$2" 2>&1
 }
 
-install_rsync() {
+install_tool() {
     local as_root=(env DEBIAN_FRONTEND=noninteractive)
     ((EUID == 0)) || as_root=(sudo -n "${as_root[@]}")
     "${as_root[@]}" apt-get update -qq || true
-    "${as_root[@]}" apt-get install -y -qq -o DPkg::Lock::Timeout=600 rsync || die "rsync is missing here; install it"
+    "${as_root[@]}" apt-get install -y -qq -o DPkg::Lock::Timeout=600 "$1" || die "$1 is missing here; install it"
+}
+
+attach_volume() {
+    [[ ! -d guard ]] || bash guard/guard.sh attach >&2 || die "the droplet's volume cannot be mounted"
 }
 
 do_hello() {
+    attach_volume
     mkdir -p job lab cache/datasets
     touch job/log job/lock
     [[ -s id ]] || od -An -N3 -tx1 /dev/urandom | tr -d ' ' >id
@@ -40,12 +47,17 @@ do_hello() {
 
 do_ready() {
     if [[ -d /run/cloud-init ]]; then timeout 900 cloud-init status --wait >/dev/null || true; fi
-    command -v rsync >/dev/null || install_rsync >&2
+    for tool in rsync git; do command -v $tool >/dev/null || install_tool $tool >&2; done
 }
 
 do_setup() {
     flock setup.lock source/scripts/setup 2>&1
-    [[ -d lab/.git ]] || "$program" init lab >/dev/null
+    [[ -d lab/.git ]] || "$program" init lab/ >/dev/null
+    (describe_machine) >machine.txt 2>&1
+}
+
+do_manifest() {
+    [[ ! -f $1/manifest.json ]] || cat "$1/manifest.json"
 }
 
 is_running() {
@@ -79,6 +91,7 @@ do_environment() {
 
 # The job inherits the lock, so the kernel says whether it is alive.
 do_start() {
+    [[ ! -f guard/ending ]] || die "the droplet is deleting itself"
     exec 9<job/lock
     if ! flock --wait 2 9; then
         is_this_job "$@" || die "another job is running; \`autoresearch cloud stop\` ends it"
@@ -105,7 +118,7 @@ do_work() {
 
 do_resume() {
     local words
-    [[ $(job_state) == lost ]] || return 0
+    [[ $(job_state) == lost && -x $program ]] || return 0
     mapfile -d '' words <job/words
     do_start "${words[@]}"
 }
@@ -116,7 +129,7 @@ do_follow() {
     flock --wait "$2" --shared job/lock true || true
     local state size from=$1
     state=$(job_state)
-    size=$(stat -c %s job/log)
+    size=$(stat -L -c %s job/log)
     ((from >= 0)) || from=$((size - $(tail -n 40 job/log | wc -c)))
     ((from >= size - 1000000)) || from=$((size - 1000000))
     echo "$size $state"
@@ -161,10 +174,10 @@ do_snapshot() {
     [[ -d lab/results ]] || return 0
     mkdir -p snapshot
     rsync -rt --checksum --delete lab/results snapshot/ || (($? == 24)) # 24: a file of the running job vanished
-    cp -r lab/train lab/program.md job/log snapshot/
-    mv snapshot/log snapshot/job.log
-    (describe_machine) >snapshot/machine.txt 2>&1
-    git -C lab bundle create --quiet ../snapshot/lab.bundle --all
+    cp -r lab/train lab/program.md snapshot/
+    cp job/log snapshot/job.log
+    [[ ! -f machine.txt ]] || cp machine.txt snapshot/
+    git -C lab bundle create --quiet "$here/snapshot/lab.bundle" --all
     rm -f snapshot/SHA256SUMS
     (cd snapshot && checksums .) >SHA256SUMS
     mv SHA256SUMS snapshot/
@@ -177,37 +190,23 @@ do_collected() {
 
 # Fails if destroying the machine would lose something.
 do_check_collected() {
+    attach_volume
     ! is_running || die "its job is still running; wait, or end it with \`autoresearch cloud stop\`"
     [[ ! -d lab/results || $(results_digest lab) == "$(cat collected 2>/dev/null)" ]] ||
         die "it has results that were not collected; run \`autoresearch cloud collect\`"
 }
 
-# do_arm DEADLINE URL TOKEN
-do_arm() {
-    store self-destruct "$@"
-    detach countdown self-destruct.log
-}
-
-do_countdown() {
-    exec 8>self-destruct.lock
-    flock --nonblock 8 || return 0
-    local order left status
-    while [[ -f self-destruct ]]; do
-        mapfile -d '' order <self-destruct
-        left=$((order[0] - $(date +%s)))
-        if ((left <= 0)); then
-            status=$(printf 'Authorization: Bearer %s\n' "${order[2]}" |
-                curl -sS --max-time 60 -X DELETE -H @- -o /dev/null -w '%{http_code}' --url "${order[1]}") || true
-            echo "$(date -u): the request to delete this droplet got status $status"
-            [[ $status != 204 && $status != 404 ]] || return 0
-            left=30
-        fi
-        sleep $((left < 30 ? left : 30))
-    done
+# do_deadline ID SECONDS
+do_deadline() {
+    [[ ! -f guard/ending ]] || die "the droplet is deleting itself"
+    echo "$1" >guard/id.new && mv guard/id.new guard/id
+    bash guard/guard.sh check || die "the droplet could not delete itself, as it cannot ask DigitalOcean's API"
+    echo $(($(date +%s) + $2)) >guard/deadline.new && mv guard/deadline.new guard/deadline
+    bash guard/guard.sh start
 }
 
 do_boot() {
-    [[ ! -f self-destruct ]] || detach countdown self-destruct.log
+    attach_volume
     do_resume
 }
 

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "cloud/collect.h"
-#include "data/manifest.h"
+#include "data/versions.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,6 +83,33 @@ static int push_lab(int *changed, const Remote *remote, const RemoteJob *job, Er
     return status;
 }
 
+// The machine may have extended its copy, or hold another. That stays as an earlier version, for the tags that use it.
+static int keep_version_there(const Remote *remote, const char *there, const char *dir, Error *err)
+{
+    Buffer text = {0};
+    Manifest theirs = {0}, ours = {0};
+    char *scratch = NULL;
+    int status = remote_call(&text, remote, (const char *[]){"manifest", there, NULL}, err), sent = 0;
+    if (status < 0 || !text.size)
+        goto done;
+    status = -1;
+    if (dir_make_temporary(&scratch, err) < 0 || stage(scratch, MANIFEST_FILE, text.data, err) < 0 ||
+        manifest_load(&theirs, scratch, MANIFEST_FILE, err) < 0 || manifest_load(&ours, dir, MANIFEST_FILE, err) < 0)
+        goto done;
+    if (strcmp(manifest_hash(&theirs).hex, manifest_hash(&ours).hex) == 0)
+        status = 0;
+    else if (version_save(&theirs, scratch, err) == 0)
+        status = remote_send(&sent, remote, scratch, there, (const char *[]){NULL}, err);
+done:
+    if (scratch)
+        path_remove(scratch, &(Error){0});
+    free(scratch);
+    manifest_free(&ours);
+    manifest_free(&theirs);
+    buffer_free(&text);
+    return status;
+}
+
 static int push_dataset(int *changed, const Remote *remote, const char *name, Error *err)
 {
     char *dir = NULL;
@@ -90,8 +117,10 @@ static int push_dataset(int *changed, const Remote *remote, const char *name, Er
         return -1;
     char *there = xformat("cache/datasets%s", strrchr(dir, '/'));
     printf("Sending the dataset %s.\n", name);
+    int status = keep_version_there(remote, there, dir, err);
     // The manifest must not arrive before its shards.
-    int status = remote_send(changed, remote, dir, there, (const char *[]){"--delay-updates", "--compress", NULL}, err);
+    if (status == 0)
+        status = remote_send(changed, remote, dir, there, (const char *[]){"--delay-updates", "--compress", NULL}, err);
     free(there);
     free(dir);
     return status;

@@ -10,7 +10,8 @@ typedef struct {
     Words environment; // NAME=VALUE, keys included
     Words datasets;    // prepared here, and so sent; the machine prepares any others itself
     Source source;
-    char *brief; // program.md
+    char *brief;  // program.md
+    double hours; // that it takes at most; 0 if its options do not say
 } RemoteJob;
 
 typedef enum { JOB_NONE, JOB_BUSY, JOB_RUNNING, JOB_LOST, JOB_SUCCEEDED, JOB_FAILED } JobState;

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "cloud/remote.h"
 
 #include <fcntl.h>
@@ -51,6 +52,11 @@ static int read_record(Rental *rental, const char *path, Error *err)
     rental->requested_at = json_number(json, "requested_at", 0);
     rental->id = (int64_t)json_number(json, "id", 0);
     rental->reached = json_bool(json, "reached", true);
+    snprintf(rental->volume, sizeof rental->volume, "%s", json_string(json, "volume", ""));
+    rental->fetching = json_bool(json, "fetching", false);
+    rental->deadline = json_number(json, "deadline", 0);
+    rental->deadline_chosen = json_bool(json, "deadline_chosen", false);
+    rental->idle_hours = json_number(json, "idle_hours", 0);
     cJSON_Delete(json);
     if (version != RENTAL_VERSION)
         return fail(err, "%s has version %g, and this program reads version %d", path, version, RENTAL_VERSION);
@@ -100,6 +106,11 @@ int rental_save(const Rental *rental, Error *err)
     cJSON_AddNumberToObject(json, "id", (double)rental->id);
     cJSON_AddStringToObject(json, "address", rental->address);
     cJSON_AddBoolToObject(json, "reached", rental->reached);
+    cJSON_AddStringToObject(json, "volume", rental->volume);
+    cJSON_AddBoolToObject(json, "fetching", rental->fetching);
+    cJSON_AddNumberToObject(json, "deadline", rental->deadline);
+    cJSON_AddBoolToObject(json, "deadline_chosen", rental->deadline_chosen);
+    cJSON_AddNumberToObject(json, "idle_hours", rental->idle_hours);
     char *path = record_path(rental);
     int status = json_save(path, json, err);
     free(path);
@@ -115,12 +126,13 @@ int rental_forget(Rental *rental, Error *err)
     return status < 0 ? -1 : rental_load(rental, rental->name, err);
 }
 
-bool rental_names(const Rental *rental, const Droplet *droplet)
+bool rental_names(const Rental *rental, const char *droplet_name)
 {
-    size_t length = strlen(rental->name);
-    const char *rest = droplet->name + length;
-    return strncmp(droplet->name, rental->name, length) == 0 &&
-           (!rest[0] || (rest[0] == '-' && strlen(rest) == RENTAL_SUFFIX_LENGTH));
+    if (!text_starts_with(droplet_name, rental->name))
+        return false;
+    const char *rest = droplet_name + strlen(rental->name);
+    return !rest[0] ||
+           (rest[0] == '-' && strlen(rest) == RENTAL_SUFFIX_LENGTH && !rest[1 + strspn(rest + 1, "0123456789abcdef")]);
 }
 
 static int make_key_pair(const char *path, Error *err)
@@ -157,33 +169,16 @@ int rental_register_identity(char fingerprint[48], const Ocean *ocean, Error *er
     return status;
 }
 
-// JSON is YAML too. The script runs at every boot, and brings back the job and the self-destruct timer.
-static void write_cloud_config(Buffer *out, const char *private_key, const char *public_key)
-{
-    cJSON *config = cJSON_CreateObject(), *script = cJSON_CreateObject();
-    cJSON *keys = cJSON_AddObjectToObject(config, "ssh_keys");
-    cJSON_AddStringToObject(keys, "ed25519_private", private_key);
-    cJSON_AddStringToObject(keys, "ed25519_public", public_key);
-    cJSON_AddStringToObject(script, "path", "/var/lib/cloud/scripts/per-boot/autoresearch");
-    cJSON_AddStringToObject(script, "permissions", "0755");
-    cJSON_AddStringToObject(script, "content",
-                            "#!/bin/sh\nexport HOME=${HOME:-/root}\ncd\n[ ! -f " REMOTE_SCRIPT " ] || "
-                            "printf 'boot\\0' | bash " REMOTE_SCRIPT "\n");
-    cJSON_AddItemToArray(cJSON_AddArrayToObject(config, "write_files"), script);
-    buffer_puts(out, "#cloud-config\n");
-    json_append(out, config);
-    buffer_putc(out, '\n');
-    cJSON_Delete(config);
-}
-
-static int make_host_key(Buffer *user_data, const Rental *rental, const char *scratch, Error *err)
+static int make_host_key(cJSON *config, const Rental *rental, const char *scratch, Error *err)
 {
     char *path = xformat("%s/host", scratch), *known_hosts = rental_known_hosts(rental);
     Buffer private_key = {0}, public_key = {0}, line = {0};
     int status = -1;
     if (make_key_pair(path, err) == 0 && file_read(&private_key, path, SMALL_FILE_BYTES, err) == 0 &&
         read_public_key(&public_key, path, err) == 0) {
-        write_cloud_config(user_data, buffer_text(&private_key), buffer_text(&public_key));
+        cJSON *keys = cJSON_AddObjectToObject(config, "ssh_keys");
+        cJSON_AddStringToObject(keys, "ed25519_private", buffer_text(&private_key));
+        cJSON_AddStringToObject(keys, "ed25519_public", buffer_text(&public_key));
         buffer_printf(&line, "%s %s\n", rental->droplet_name, buffer_text(&public_key));
         status = file_replace(known_hosts, line.data, line.size, 0600, err);
     }
@@ -195,7 +190,7 @@ static int make_host_key(Buffer *user_data, const Rental *rental, const char *sc
     return status;
 }
 
-int rental_begin(Rental *rental, Buffer *user_data, const Ocean *ocean, Error *err)
+int rental_begin(Rental *rental, cJSON *config, const Ocean *ocean, Error *err)
 {
     uint32_t suffix = 0;
     if (getrandom(&suffix, sizeof suffix, 0) < 0)
@@ -208,7 +203,7 @@ int rental_begin(Rental *rental, Buffer *user_data, const Ocean *ocean, Error *e
     if (dir_make_temporary(&scratch, err) < 0)
         return -1;
     Error ignored;
-    int status = make_host_key(user_data, rental, scratch, err);
+    int status = make_host_key(config, rental, scratch, err);
     path_remove(scratch, &ignored);
     free(scratch);
     return status;

@@ -7,6 +7,7 @@
 
 #include <limits.h>
 
+#define VOLUME_PREFIX "results-" // and then the name of the droplet that it was made for
 enum { RENTAL_NAME_MAX = 48, RENTAL_SUFFIX_LENGTH = 7 };
 
 typedef struct {
@@ -19,19 +20,23 @@ typedef struct {
     int64_t id;        // 0 until it has been seen
     char address[16];
     bool reached; // it has answered over ssh, so it may hold results
+    char volume[72];
+    bool fetching; // the volume is an earlier droplet's, and this one is only to read it
+    double deadline, idle_hours;
+    bool deadline_chosen; // by the user
 } Rental;
 
 // Checks the name and reads its record, if there is one.
 int rental_load(Rental *out, const char *name, Error *err);
 // Keeps other commands from changing the rental until the returned descriptor is closed, and reads the record again.
 int rental_lock(Rental *rental, Error *err);
-// Starts a record in memory, with a new droplet name and a new host key. `user_data` receives the cloud-init
-// configuration that gives the droplet that key, so even the first connection is checked.
-int rental_begin(Rental *rental, Buffer *user_data, const Ocean *ocean, Error *err);
+// Starts a record in memory, with a new droplet name and a new host key. That key is added to `config`, the droplet's
+// cloud-init configuration, so even the first connection is checked.
+int rental_begin(Rental *rental, cJSON *config, const Ocean *ocean, Error *err);
 int rental_save(const Rental *rental, Error *err);
 int rental_forget(Rental *rental, Error *err);
-// True if the droplet bears this rental's name with any suffix, or has it as its whole name.
-bool rental_names(const Rental *rental, const Droplet *droplet);
+// True for this rental's name, with any suffix or none.
+bool rental_names(const Rental *rental, const char *droplet_name);
 
 // The files that ssh needs. The caller frees the paths.
 char *rental_known_hosts(const Rental *rental);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,7 +16,7 @@ static bool is_usable_gpu(const cJSON *size)
     return text_starts_with(gpu_model(size), "nvidia") && json_bool(size, "available", true);
 }
 
-const char *size_region(const cJSON *size, int index)
+static const char *size_region(const cJSON *size, int index)
 {
     return cJSON_GetStringValue(cJSON_GetArrayItem(json_get(size, "regions"), index));
 }
@@ -26,13 +27,47 @@ static void append_regions(Buffer *out, const cJSON *size)
         buffer_printf(out, "%s%s", i ? ", " : "", size_region(size, i));
 }
 
+static bool lists(const cJSON *json, const char *key, const char *word)
+{
+    const cJSON *item, *items = json_get(json, key);
+    cJSON_ArrayForEach(item, items)
+    {
+        if (cJSON_IsString(item) && strcmp(item->valuestring, word) == 0)
+            return true;
+    }
+    return false;
+}
+
+void size_add_regions(Words *out, const cJSON *size, const cJSON *regions)
+{
+    for (int i = 0; size_region(size, i); i++)
+        words_add(out, size_region(size, i));
+    const cJSON *region;
+    cJSON_ArrayForEach(region, regions)
+    {
+        if (!size_region(size, 0) && json_bool(region, "available", true) && lists(region, "features", "storage"))
+            words_add(out, json_string(region, "slug", ""));
+    }
+}
+
+int size_find_cheapest(const cJSON **out, const cJSON *sizes, const char *region, int disk_gib, Error *err)
+{
+    const cJSON *size;
+    *out = NULL;
+    cJSON_ArrayForEach(size, sizes)
+    {
+        if (!gpu_model(size)[0] && json_bool(size, "available", true) && lists(size, "regions", region) &&
+            json_number(size, "disk", 0) >= disk_gib &&
+            json_number(size, "price_hourly", INFINITY) < json_number(*out, "price_hourly", INFINITY))
+            *out = size;
+    }
+    return *out ? 0 : fail(err, "%s has no size without a GPU and with a disk of %d GB; give --size", region, disk_gib);
+}
+
 static int check_region(const cJSON *size, const char *region, Error *err)
 {
-    if (!region || !size_region(size, 0))
+    if (!region || !size_region(size, 0) || lists(size, "regions", region))
         return 0;
-    for (int i = 0; size_region(size, i); i++)
-        if (strcmp(size_region(size, i), region) == 0)
-            return 0;
     Buffer regions = {0};
     append_regions(&regions, size);
     error_set(err, "--region: %s is not offered in '%s'; use %s", json_string(size, "slug", ""), region, regions.data);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/process.h"
 
 #define DEFAULT_SIZE "gpu-h100x1-80gb"
 
@@ -9,7 +10,9 @@
 int size_find(const cJSON **out, const cJSON *sizes, const char *slug, const char *region, Error *err);
 // An image that has the driver which the size needs.
 const char *size_image(const cJSON *size);
-// Region number `index` of the size, or NULL. The list may be empty even for a size that can be rented.
-const char *size_region(const cJSON *size, int index);
+// The cheapest size without a GPU that `region` has, with a disk of at least `disk_gib`.
+int size_find_cheapest(const cJSON **out, const cJSON *sizes, const char *region, int disk_gib, Error *err);
+// Adds the regions to try: the size's own or, as it may list none and still be rented, all of `regions` with volumes.
+void size_add_regions(Words *out, const cJSON *size, const cJSON *regions);
 // A table of the sizes with NVIDIA's GPUs.
 void sizes_print(const cJSON *sizes);

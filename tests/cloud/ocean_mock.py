@@ -6,29 +6,34 @@ import json
 import re
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 TOKEN, DELETE_TOKEN, OTHER_FULL_TOKEN = "dop_v1_made_up_main", "dop_v1_made_up_delete", "dop_v1_made_up_other"
+READ_TOKEN, OTHER_DELETE_TOKEN = "dop_v1_made_up_read", "dop_v1_made_up_other_delete"
 PAGE_SIZE = 2
 Json = dict[str, Any]
 Reply = tuple[int, Json]
 
 
-def size(slug: str, price: float, regions: list[str], model: str = "", count: int = 1) -> Json:
+def size(slug: str, price: float, regions: list[str], model: str = "", count: int = 1, disk: int = 720) -> Json:
     gpu = {"gpu_info": {"count": count, "model": model}} if model else {}
-    return {"slug": slug, "price_hourly": price, "regions": regions, "available": True} | gpu
+    return {"slug": slug, "price_hourly": price, "regions": regions, "available": True, "disk": disk} | gpu
 
 
 SIZES = [
-    size("s-1vcpu-1gb", 0.01, ["nyc2"]),
+    size("s-1vcpu-1gb", 0.01, ["nyc2"], disk=25),
+    size("s-4vcpu-8gb", 0.07, ["nyc2", "tor1"], disk=160),
+    size("s-2vcpu-4gb", 0.04, ["nyc2", "tor1"], disk=80),
     size("gpu-mi300x1-192gb", 1.99, ["atl1"], "amd_mi300x"),
     size("gpu-4000adax1-20gb", 0.76, [], "nvidia_rtx4000_ada"),
     size("gpu-h100x8-640gb", 23.92, ["nyc2"], "nvidia_h100", 8),
     size("gpu-h100x1-80gb", 3.39, ["nyc2", "tor1"], "nvidia_h100"),
 ]
+REGIONS = [{"slug": "nyc1", "features": []}, {"slug": "tor1", "features": ["storage"]}]
 
 
 def error(status: int, message: str) -> Reply:
@@ -39,6 +44,8 @@ class OceanMock:
     def __init__(self, on_active: Callable[[Json, list[str]], None]) -> None:
         """`on_active` gets a droplet's request and the public keys that it named, once it has booted."""
         self.on_active = on_active
+        self.on_delete: Callable[[], None] = lambda: None
+        self.volumes: dict[str, Json] = {}
         self.droplets: dict[int, Json] = {}
         self.requests: dict[int, Json] = {}  # of every droplet ever made
         self.keys: dict[str, str] = {}
@@ -69,6 +76,7 @@ class OceanMock:
             "region": {"slug": region},
             "tags": tags,
             "networks": {"v4": []},
+            "image": {"id": 195932981},
             "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600 * hours_old)),
         }
         return self.droplets[number]
@@ -82,6 +90,7 @@ class OceanMock:
     def list_droplets(self, query: dict[str, str]) -> Reply:
         gpus = query.get("type") == "gpus"
         items = [d for d in self.droplets.values() if ("gpu_info" in d["size"]) == gpus]
+        items = [d for d in items if d["name"] == query.get("name", d["name"])]
         if gpus and self.requests and self.hidden_listings and query.get("page", "1") == "1":
             self.hidden_listings -= 1
             items = []
@@ -94,11 +103,16 @@ class OceanMock:
             return error(422, "Invalid key identifiers for Droplet creation.")
         if body.get("region") in self.full_regions:
             return error(422, "Size is not available in this region.")
+        volumes = [self.volumes[number] for number in body["volumes"]]
+        if any(volume["droplet_ids"] or volume["region"]["slug"] != body["region"] for volume in volumes):
+            return error(422, "The volume cannot be attached.")
         fault, self.create_fault = self.create_fault, ""
         if fault == "dropped":
             return None
         droplet = self.add(body["name"], body["size"], [], region=body.get("region", "tor1"))
         self.requests[droplet["id"]] = body
+        for volume in volumes:
+            volume["droplet_ids"] = [droplet["id"]]
         return {"": (202, {"droplet": droplet}), "lost": None, "502": error(502, "Bad gateway")}[fault]
 
     def poll(self, droplet: Json) -> Reply:
@@ -109,6 +123,33 @@ class OceanMock:
             droplet |= {"status": "active", "tags": request["tags"], "networks": {"v4": addresses}}
             self.on_active(request, [self.keys[fingerprint] for fingerprint in request["ssh_keys"]])
         return 200, {"droplet": droplet}
+
+    def add_volume(
+        self, name: str, tags: list[str], region: str = "tor1", size_gigabytes: int = 50, **rest: str
+    ) -> Json:
+        volume = {"id": str(uuid.uuid4()), "name": name, "tags": tags, "region": {"slug": region}, "droplet_ids": None}
+        self.volumes[str(volume["id"])] = volume | {"size_gigabytes": size_gigabytes} | rest
+        return self.volumes[str(volume["id"])]
+
+    def answer_volumes(self, method: str, number: str, query: dict[str, str], body: Json) -> Reply:
+        if method == "GET":
+            return self.page("volumes", list(self.volumes.values()), query)
+        if method == "POST":
+            if not re.fullmatch(r"[a-z][a-z0-9-]{0,63}", body["name"]):
+                return error(400, "Invalid volume name.")
+            return 201, {"volume": self.add_volume(**body)}
+        if self.volumes[number]["droplet_ids"]:
+            return error(409, "An attached volume cannot be deleted.")
+        del self.volumes[number]
+        return 204, {}
+
+    def delete(self, number: int) -> Reply:
+        del self.droplets[number]
+        for volume in self.volumes.values():
+            if volume["droplet_ids"] == [number]:
+                volume["droplet_ids"] = []
+                self.on_delete()
+        return 204, {}
 
     def answer_keys(self, method: str, fingerprint: str, body: Json) -> Reply:
         if method == "POST":
@@ -123,26 +164,31 @@ class OceanMock:
         url = urlsplit(target)
         path, query = url.path.removeprefix("/v2/"), dict(parse_qsl(url.query))
         self.calls.append((method, path, token))
-        if token not in (TOKEN, DELETE_TOKEN, OTHER_FULL_TOKEN):
+        narrow = token in (DELETE_TOKEN, READ_TOKEN, OTHER_DELETE_TOKEN)
+        if not narrow and token not in (TOKEN, OTHER_FULL_TOKEN):
             return error(401, "Unable to authenticate you")
-        if token == DELETE_TOKEN and (method == "POST" or path.startswith("account")):
+        allowed = ["GET"] if token == READ_TOKEN else ["GET", "DELETE"]
+        if narrow and (method not in allowed or not path.startswith("droplets")):
             return error(403, "You are not authorized to perform this operation")
         if method in self.rate_limited:
             self.rate_limited.remove(method)
             return error(429, "API Rate limit exceeded.")
         if path.startswith("account/keys"):
             return self.answer_keys(method, path.removeprefix("account/keys").lstrip("/"), body)
+        if path.startswith("volumes"):
+            return self.answer_volumes(method, path.removeprefix("volumes/"), query, body)
+        if path == "regions":
+            return self.page("regions", REGIONS, query)
         if path == "sizes":
             return self.page("sizes", SIZES, query)
         if path == "droplets":
             return self.create(body) if method == "POST" else self.list_droplets(query)
         droplet = self.droplets.get(int(path.removeprefix("droplets/")))
-        if not droplet or token == OTHER_FULL_TOKEN:
+        if not droplet or token in (OTHER_FULL_TOKEN, OTHER_DELETE_TOKEN):
             return error(404, "The resource you were accessing could not be found.")
         if method == "DELETE":
-            del self.droplets[droplet["id"]]
-            return 204, {}
-        return self.poll(droplet)
+            return self.delete(droplet["id"])
+        return (200, {"droplet": droplet}) if narrow else self.poll(droplet)
 
 
 class Handler(BaseHTTPRequestHandler):

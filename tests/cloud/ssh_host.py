@@ -69,4 +69,3 @@ class SshHost:
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
         self.pull_cable()
-        (self.work / "self-destruct").unlink(missing_ok=True)

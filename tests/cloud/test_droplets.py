@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.cloud.ocean_mock import DELETE_TOKEN, OTHER_FULL_TOKEN, TOKEN
+from tests.cloud.ocean_mock import OTHER_FULL_TOKEN, TOKEN
 
 
 def test_create_shows_the_price_and_needs_agreement(cloud):
@@ -21,14 +21,13 @@ def test_create_shows_the_price_and_needs_agreement(cloud):
         (["--size", "gpu-mi300x1-192gb"], "not NVIDIA's"),
         (["--region", "atl1"], "not offered in 'atl1'; use nyc2, tor1"),
         (["--region", "nyc2"], "422: Size is not available in this region"),
-        (["--self-destruct", "1"], "DIGITALOCEAN_DELETE_TOKEN is not set"),
     ],
 )
 def test_a_refused_order_rents_nothing(cloud, words, message):
     cloud.api.full_regions = {"nyc2"}
     done = cloud("create", "--yes", *words, status=1)
     assert message in done.stderr and "billing" not in done.stderr
-    assert not cloud.api.requests
+    assert not cloud.api.requests and not cloud.api.volumes
 
 
 @pytest.mark.parametrize(
@@ -39,6 +38,7 @@ def test_a_refused_order_rents_nothing(cloud, words, message):
         (["night", "--yes", "--", "--max", "3", "--set", "DEPHT=3"], 2, "DEPHT"),
         (["night", "--yes", "--", "--max", "3", "--tag", "a;b"], 2, "a;b"),
         (["night", "--yes", "--", "--max", "3", "--dataset", "climbmax"], 1, "climbmax"),
+        (["night", "--yes", "--", "--max", "3", "--no-sandbox"], 2, "read the droplet's token"),
         (["create", "--name", "../x"], 2, "lower-case letters"),
         (["destroy", "--host", "box"], 2, "takes no --host"),
         (["destroy", "box"], 2, "--name"),
@@ -90,8 +90,8 @@ def test_create_is_repeatable_after_a_gateway_error(cloud):
     assert "another token" in cloud("destroy", env={"DIGITALOCEAN_ACCESS_TOKEN": OTHER_FULL_TOKEN}, status=1).stderr
     cloud.host.pull_cable()
     assert "was not destroyed" in cloud("destroy", status=1).stderr
-    cloud("destroy", "--force")
-    assert not cloud.api.droplets
+    assert "$5.00 a month" in cloud("destroy", "--force").stdout
+    assert not cloud.api.droplets and len(cloud.api.volumes) == 1
 
 
 def test_a_lost_request_is_repeated_only_once_it_has_surely_failed(cloud):
@@ -110,21 +110,27 @@ def test_a_lost_request_is_repeated_only_once_it_has_surely_failed(cloud):
     assert cloud.api.calls.count(("POST", "droplets", TOKEN)) == 1
     age_request(700)
     cloud("create", "--yes")
-    assert len(cloud.api.droplets) == 1
+    assert len(cloud.api.droplets) == len(cloud.api.volumes) == 1
 
 
-def test_self_destruct_uses_only_a_narrow_token(cloud):
-    order = ["create", "--yes", "--self-destruct", 0.001]
-    for token, message in (TOKEN, "main token"), (OTHER_FULL_TOKEN, "can do more"), ("expired", "401"):
-        assert message in cloud(*order, env={"DIGITALOCEAN_DELETE_TOKEN": token}, status=1).stderr
-    assert not cloud.api.requests
+def test_a_size_that_lists_no_region_goes_where_there_are_volumes(cloud):
+    cloud("create", "--yes", "--size", "gpu-4000adax1-20gb", "--name", "4" * 48)
+    assert [request["region"] for request in cloud.api.requests.values()] == ["tor1"]
 
-    assert "are lost" in cloud(*order, env={"DIGITALOCEAN_DELETE_TOKEN": DELETE_TOKEN}).stdout
-    assert (cloud.host.work / "self-destruct").stat().st_mode & 0o777 == 0o600
-    deadline = time.monotonic() + 120
-    while cloud.api.droplets and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert [token for method, _, token in cloud.api.calls if method == "DELETE"] == [DELETE_TOKEN]
-    assert "dop_v1" not in json.dumps(cloud.api.requests)
-    assert "no longer exists" in cloud("create", "--yes", status=1).stderr
-    assert len(cloud.api.requests) == 1
+
+def test_volumes_are_listed_and_only_ours_are_discarded(cloud):
+    cloud.api.add_volume("results-autoresearch-00000a", ["database"])
+    assert "left a volume" in cloud("discard", "--force", status=1).stderr
+    ours = cloud.api.add_volume("results-autoresearch-00000b", ["autoresearch-c"], size_gigabytes=120)
+    cloud.api.add_volume("results-autoresearch-00000c", ["autoresearch-c"])["droplet_ids"] = [7]
+    listed = json.loads(cloud("list", "--json").stdout)["volumes"]
+    assert [(v["name"], v["dollars_per_month"]) for v in listed] == [
+        ("autoresearch-00000b", 12),
+        ("autoresearch-00000c", 5),
+    ]
+    assert "12.00  waits" in cloud("list").stdout and "$12.00 a month" in cloud("create", status=1).stdout
+    assert "give one in full" in cloud("discard", "--force", status=1).stderr
+    assert "is using" in cloud("discard", "--name", "autoresearch-00000c", "--force", status=1).stderr
+    assert "only copy" in cloud("discard", "--name", "autoresearch-00000b", status=1).stderr
+    cloud("discard", "--name", "autoresearch-00000b", "--force")
+    assert len(cloud.api.volumes) == 2 and ours["id"] not in cloud.api.volumes

@@ -2,17 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
-from tests.cloud.ocean_mock import TOKEN
+from tests.cloud.ocean_mock import DELETE_TOKEN, TOKEN
 from tests.cloud.ssh_host import make_key
-from tests.support.files import write_script
 from tests.support.llm_server import KEY, LlmServer, proposal
-from tests.support.small_job import SMALL_RUN
+from tests.support.small_job import SMALL_RUN, write_corpus
 
 JOB = ["--", *SMALL_RUN, "--tag", "night", "--max", 2]
 
@@ -78,7 +79,7 @@ def test_night_comes_through_every_fault_of_the_api_and_a_dropped_connection(clo
     assert night.returncode == 0, output
     assert output.index("$3.39 an hour") < output.index("Destroyed")
     assert [request["region"] for request in api.requests.values()] == ["tor1"]
-    assert not api.droplets and not api.rate_limited
+    assert not api.droplets and not api.volumes and not api.rate_limited
     assert "Try only rates." in llm.prompts[0]
     mirror = assert_collected(cloud, lab, 2)
     assert "a higher rate" in (mirror / "results/small/results.tsv").read_text()
@@ -89,6 +90,9 @@ def test_night_comes_through_every_fault_of_the_api_and_a_dropped_connection(clo
     (key_file,) = holders(cloud.host.home, KEY)
     assert key_file.stat().st_mode & 0o777 == 0o600
     assert not holders(cloud.host.home, TOKEN) and not holders(lab, KEY) and KEY not in output
+    (token_file,) = holders(cloud.host.home, DELETE_TOKEN)
+    assert token_file.stat().st_mode & 0o777 == 0o600 and "dop_v1" not in output
+    assert not any(holders(folder, "dop_v1") + holders(folder, KEY) for folder in (lab, cloud.folder / "volumes"))
 
 
 def test_the_same_command_picks_up_after_ctrl_c_and_a_reboot(cloud, lab):
@@ -107,8 +111,8 @@ def test_the_same_command_picks_up_after_ctrl_c_and_a_reboot(cloud, lab):
         subprocess.run(["flock", cloud.host.work / "job/lock", "true"], check=True)
         assert "not collected" in cloud("destroy", status=1).stderr
         llm.asked.clear()
-        at_boot = cloud.config["write_files"][0]["content"]
-        subprocess.run(["sh", "-c", at_boot], env=cloud.program.env | {"HOME": str(cloud.host.home)}, check=True)
+        (cloud.host.work / "volume").unlink()
+        cloud.run_boot_script()
         assert llm.asked.wait(120)
         llm.released.set()
         assert "Carrying on" in cloud("night", *JOB, env=llm.anthropic_env).stdout
@@ -120,13 +124,14 @@ def test_a_failed_setup_leaves_no_droplet(cloud, lab):
     (cloud.source / "scripts/setup").write_text("#!/bin/sh\nprintf 'no \\033[2Jcompiler\\n'; exit 1\n")
     done = cloud("night", "--yes", *JOB, status=1)
     assert "compiler" in done.stdout and "\033" not in done.stdout and "setup failed" in done.stderr
-    assert cloud.api.requests and not cloud.api.droplets
+    assert cloud.api.requests and not cloud.api.droplets and not cloud.api.volumes
 
 
-def test_a_droplet_that_never_boots_is_given_back(cloud, lab):
+@pytest.mark.parametrize("words", [["night", "--yes", *JOB], ["create", "--yes"]])
+def test_a_droplet_that_never_boots_is_given_back(cloud, lab, words):
     cloud.api.on_active = lambda *_: next(iter(cloud.api.droplets.values())).update(status="off")
-    assert "powered off" in cloud("night", "--yes", *JOB, status=1).stderr
-    assert cloud.api.requests and not cloud.api.droplets
+    assert "powered off" in cloud(*words, status=1).stderr
+    assert cloud.api.requests and not cloud.api.droplets and not cloud.api.volumes
 
 
 def test_a_suite_runs_too(cloud, lab):
@@ -153,15 +158,29 @@ def test_any_ssh_host_step_by_step(cloud, lab, tmp_path):
     assert "lab sent: 1" in cloud("push", *JOB).stdout
 
     cloud("collect")
-    checkpoint = assert_collected(cloud, lab, 2) / "results/small/tags/night/best.safetensors"
-    checkpoint.write_bytes(b"")
-    fake = tmp_path / "bin/rsync"
-    write_script(fake, "")
-    assert "best.safetensors: FAILED" in cloud("collect", status=1).stderr
-    fake.unlink()
-    cloud("collect")
     assert_collected(cloud, lab, 2)
     assert not cloud.api.calls
+
+
+def test_a_tag_on_the_machine_keeps_its_data_when_another_version_is_sent(cloud, lab, tmp_path):
+    cloud("create", "--yes")
+    cloud("push", *JOB)
+    there = cloud.host.work / "cache/datasets/small"
+    first = json.loads((there / "manifest.json").read_text())
+    shutil.rmtree(Path(cloud.program.env["AUTORESEARCH_CACHE"]) / "datasets/small")
+    cloud.program(*write_corpus(tmp_path / "again"), "--vocab", 300)
+    cloud("push", *JOB)
+    assert json.loads((there / "manifest.json").read_text()) != first
+    assert [json.loads(path.read_text()) for path in there.glob("version-*")] == [first]
+
+
+def test_the_cap_on_the_llm_is_shown_first_and_only_its_key_travels(cloud, lab):
+    with LlmServer(then=proposal("a higher rate", MATRIX_LR=0.05)) as llm:
+        env = llm.anthropic_env | {"OPENAI_API_KEY": "sk-made-up-unused"}
+        assert "capped at $20.00" in cloud("night", *JOB, env=env, status=1).stderr
+        done = cloud("night", "--yes", *JOB, "--max-dollars", 3, env=env)
+    assert "capped at $3.00" in done.stderr and b"--max-dollars=3\0" in (cloud.host.work / "job/words").read_bytes()
+    assert b"unused" not in (cloud.host.work / "job/environment").read_bytes()
 
 
 @pytest.mark.long
