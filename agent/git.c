@@ -128,17 +128,23 @@ const char *repo_folder(const Repo *repo)
     return git_repository_commondir(repo->git);
 }
 
-// Waits, and forgets the packs that were known. Returns false once the tries are used up.
-static bool try_again(Repo *repo, int *tries, int most)
+// So that a pack which has been removed is no longer read through its old descriptor.
+static void reopen(Repo *repo)
 {
-    if (++*tries >= most)
-        return false;
-    clock_sleep(PAUSE_SECONDS * (*tries > 1));
     git_repository *fresh = NULL;
     if (git_repository_open(&fresh, git_repository_path(repo->git)) == 0) {
         git_repository_free(repo->git);
         repo->git = fresh;
     }
+}
+
+// Returns false once the tries are used up.
+static bool try_again(Repo *repo, int *tries, int most)
+{
+    if (++*tries >= most)
+        return false;
+    clock_sleep(PAUSE_SECONDS * (*tries > 1));
+    reopen(repo);
     return true;
 }
 
@@ -335,6 +341,8 @@ int repo_diff(Buffer *out, Repo *repo, CommitId commit, Error *err)
     for (int tries = 0; write_diff(out, repo, commit, err) < 0;) {
         if (!try_again(repo, &tries, READ_TRIES))
             return -1;
+        if (strcmp(commit.hex, repo->latest.id.hex) == 0)
+            write_commit(repo, &repo->latest, err);
     }
     return 0;
 }
@@ -356,14 +364,18 @@ static int write_pack(Repo *repo, const Recipe *recipe, Error *err)
 }
 
 // A `git gc --prune=now` that began before a new commit had its ref may still remove its loose objects, but will not
-// touch a pack that is made after. Any gc that begins later sees the ref.
+// touch a pack that is made after. Any gc that begins later sees the ref. It may take the index of a pack that is half in
+// place for garbage, so the result is read back.
 static int secure_latest(Repo *repo, Error *err)
 {
     char *lock = xformat("%sgc.pid", repo_folder(repo));
     bool collecting = path_exists(lock);
     free(lock);
+    if (collecting && write_pack(repo, &repo->latest, err) < 0)
+        return -1;
+    reopen(repo);
     SourceForms forms = {0};
-    int status = collecting ? write_pack(repo, &repo->latest, err) : read_forms(&forms, repo, repo->latest.id.hex, err);
+    int status = read_forms(&forms, repo, repo->latest.id.hex, err);
     source_forms_free(&forms);
     return status;
 }
