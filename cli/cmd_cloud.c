@@ -30,7 +30,7 @@ static const Option options[] = {
     {"image", OPTION_TEXT, "SLUG", "its image (default: one with the driver that the size needs)", 0, 0},
     {"yes", OPTION_FLAG, NULL, "agree to the hourly price without being asked", 0, 0},
     {"self-destruct", OPTION_NUMBER, "HOURS",
-     "the droplet deletes itself this long after its creation (default: the job's --max-hours and 2, or else 24)", 1e-4,
+     "the droplet deletes itself this long after its creation (default: the job's --max-hours plus 2, or 24)", 1e-4,
      1e4},
     {"idle-hours", OPTION_NUMBER, "HOURS", "or after this long without a job or a command (default: 1)", 1e-4, 1e4},
     {"volume-gib", OPTION_INT, "N", "the size of the volume that holds its results (default: 50)", 1, 16384},
