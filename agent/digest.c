@@ -75,9 +75,9 @@ static void append_in_full(Buffer *out, const Trial *trial)
                       trial->tokens_per_second, trial->memory_gb, trial->params_millions);
     append_curve(out, &trial->curve);
     // The judge's remark holds the figures of its time.
-    if (trial->stale || (trial->status == TRIAL_KEPT && !trial->compared))
-        buffer_puts(out, trial->stale ? "; earlier" : "");
-    else if (*trial->note)
+    if (trial->stale)
+        buffer_puts(out, "; earlier");
+    else if (*trial->note && (trial->compared || trial->status != TRIAL_KEPT))
         buffer_printf(out, "; %s", trial->note);
     buffer_putc(out, '\n');
 }

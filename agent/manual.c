@@ -1,5 +1,6 @@
 #include "agent/manual.h"
 
+#include "agent/conditions.h"
 #include "agent/git.h"
 #include "agent/layout.h"
 #include "agent/numbering.h"
@@ -35,23 +36,55 @@ static CommitId commit_source(const Source *source, const char *dataset, const E
     return commit;
 }
 
+// The last manual run with a score, or NULL.
+static const Experiment *previous_run(const Journal *journal)
+{
+    for (int i = journal->row_count - 1; i >= 0; i--) {
+        if (journal->experiments[journal->rows[i]].status == STATUS_MANUAL)
+            return &journal->experiments[journal->rows[i]];
+    }
+    return NULL;
+}
+
+// Whoever trains by hand compares by eye, so the row and the terminal say where that stops being fair.
+static void note_change(Buffer *notes, const Journal *journal, const Experiment *experiment, const Training *training)
+{
+    const Experiment *previous = previous_run(journal);
+    Buffer what = {0}, printable = {0};
+    if (previous)
+        conditions_describe_difference(&what, conditions_of(journal, previous, experiment_result(previous)),
+                                       conditions_of(journal, experiment, training));
+    if (what.size) {
+        text_append_printable(&printable, what.data, false);
+        buffer_printf(notes, "; does not compare with exp%d: %s changed", previous->number, printable.data);
+        fprintf(stderr,
+                "This score does not compare with exp%d's, as %s changed. Train your best again to compare with it.\n",
+                previous->number, printable.data);
+    }
+    buffer_free(&printable);
+    buffer_free(&what);
+}
+
 static int append_run(Journal *journal, const Source *source, const TrainSummary *summary, const char *description,
                       Error *err)
 {
     Training training = training_from_summary(summary);
-    Buffer protocol = {0};
-    protocol_describe(&protocol, &summary->protocol);
+    Buffer notes = {0};
+    protocol_describe(&notes, &summary->protocol);
     Experiment experiment = {
         .number = numbering_next(journal, ""),
+        .tag = -1,
         .parent = -1,
         .status = training.outcome == OUTCOME_OK ? STATUS_MANUAL : STATUS_CRASH,
         .description = description,
-        .notes = training.outcome == OUTCOME_OK ? protocol.data : training.cause,
         .plan_hash = summary->plan_hash,
         .dataset_hash = summary->dataset_hash,
         .protocol = (Protocol *)&summary->protocol,
         .size = {.params = summary->num_params},
     };
+    if (training.outcome == OUTCOME_OK)
+        note_change(&notes, journal, &experiment, &training);
+    experiment.notes = training.outcome == OUTCOME_OK ? notes.data : training.cause;
     experiment.commit = training.commit = commit_source(source, strrchr(journal->dir, '/') + 1, &experiment);
 
     ResultsTable table = {0};
@@ -61,7 +94,7 @@ static int append_run(Journal *journal, const Source *source, const TrainSummary
                   results_table_write(&table, journal, err) < 0;
     if (table.aside)
         fprintf(stderr, RESULTS_ASIDE_NOTICE "\n", journal->dir);
-    buffer_free(&protocol);
+    buffer_free(&notes);
     return failed ? -1 : experiment.number;
 }
 

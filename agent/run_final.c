@@ -6,7 +6,7 @@
 #include "agent/records.h"
 
 enum { FIRST_FINAL_SEED = 1000000 }; // above those of the search, which go by the job's number
-enum { MOST_CANCELLED = 3, MOST_STALE = 4 };
+enum { MOST_LOST = 4 };
 
 // A check that was made under other conditions is made again.
 static bool final_is_done(const Run *run)
@@ -38,7 +38,8 @@ static int64_t final_seed(const Run *run, int index)
 // The baseline's or the winner's trainings on one seed, under the present conditions.
 typedef struct {
     const Training *last; // that was not cancelled, or NULL
-    int tries, cancelled, stale;
+    int tries;
+    int lost; // in this run: cancelled, or made under other conditions
     bool running;
 } Half;
 
@@ -50,10 +51,8 @@ static Half find_half(const Run *run, Present present, int number, int64_t seed)
         const Training *training = &experiment->trainings[i];
         if (training->purpose != PURPOSE_FINAL || training->seed != seed)
             continue;
-        if (!present_includes(present, training)) {
-            half.stale += training->job >= run->first_job;
-        } else if (training->outcome == OUTCOME_CANCELLED) {
-            half.cancelled++;
+        if (training->outcome == OUTCOME_CANCELLED || !present_includes(present, training)) {
+            half.lost += training->job >= run->first_job;
         } else {
             half.tries++;
             half.last = training;
@@ -68,14 +67,13 @@ static Half find_half(const Run *run, Present present, int number, int64_t seed)
 
 static bool has_begun(Half half)
 {
-    return half.running || half.tries + half.cancelled > 0;
+    return half.running || half.tries > 0;
 }
 
 // A failure stands. Only what says nothing of the plan is tried again: a kill from outside, or a slow card.
 static bool wants_training(Half half)
 {
-    bool open = !half.last || (half.last->slow && half.tries == 1);
-    return open && half.cancelled < MOST_CANCELLED && half.stale < MOST_STALE;
+    return !half.last || (half.last->slow && half.tries == 1);
 }
 
 static FinalPair pair_of(Half baseline, Half winner)
@@ -114,7 +112,12 @@ int final_advance(Run *run, Error *err)
         for (int j = 0; j < 2; j++) {
             bool wanted = !halves[j].running && wants_training(halves[j]);
             complete &= !wanted && !halves[j].running;
-            int slot = wanted ? jobs_free_slot(run, halves[j].cancelled > 0) : -1;
+            if (wanted && halves[j].lost >= MOST_LOST)
+                return fail(err,
+                            "the final check has no result, as exp%d's training on one seed was cut short or ran under "
+                            "other conditions %d times; the same command goes on with it",
+                            numbers[j], MOST_LOST);
+            int slot = wanted ? jobs_free_slot(run, halves[j].lost > 0) : -1;
             if (slot >= 0 && jobs_start(run, slot, numbers[j], PURPOSE_FINAL, seed, err) < 0)
                 return -1;
         }

@@ -329,11 +329,12 @@ int jobs_measure_best(Run *run, Error *err)
     int slot = jobs_free_slot(run, run->best_tries > 0);
     if (slot < 0 || jobs_count(run, best->number, PURPOSE_SCORE) > 0)
         return 1;
-    if (run->best_tries++ == MOST_BEST_TRIES)
+    if (run->best_tries >= MOST_BEST_TRIES)
         return fail(err,
                     "exp%d, the best so far, does not train with this card, build and promoted kernels, so there is "
                     "nothing to compare with: %s",
                     best->number, best->trainings[best->training_count - 1].cause);
+    run->best_tries++;
     activity_say(&run->activity, "exp%d: training the best again", best->number);
     return jobs_start(run, slot, best->number, PURPOSE_SCORE, 0, err) < 0 ? -1 : 1;
 }

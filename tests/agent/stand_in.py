@@ -8,7 +8,7 @@ one item for each training of the commit, as in `do=crash,score`; the last item 
     do      score, crash, diverge, overrun, hang, killed, or pause: score, with a curve that ends at 70%
     curve   is added to a falling loss curve
     gate    a file in $HOME to wait for
-    wait, rate, build, promotions, kernels, plan, noisy_log
+    wait, rate, build, promotions, kernels, plan, epoch, noisy_log
 """
 
 import json
@@ -62,7 +62,11 @@ def main() -> None:
     print("stand-in at work\n" * int(orders.get("noisy_log", 1)), end="", flush=True)
     if orders.get("do") == "crash" or os.path.exists(f"{HOME}/broken-slot-{slot}"):
         sys.exit("CUDA error: the card fell off the bus")
-    conditions = {"chip": start["chip"], "build": orders.get("build", "stand-in"), "promotions": orders.get("promotions", "")}
+    conditions = {
+        "chip": start["chip"],
+        "build": orders.get("build", "stand-in"),
+        "promotions": orders.get("promotions", ""),
+    }
     with open(events, "a") as file:
         print(json.dumps({"event": "conditions"} | conditions), file=file)
     if "curve" in orders:
@@ -85,6 +89,7 @@ def main() -> None:
         "total_seconds": float(orders.get("wait", 0)) + 0.1,
         "tokens_per_second": float(orders.get("rate", 1000)),
         "num_steps": 10,
+        "epoch": int(orders.get("epoch", 1)),
         **conditions,
         "promoted_kernels": orders.get("kernels", ""),
         "plan_hash": orders.get("plan", own["plan_hash"]),

@@ -150,8 +150,9 @@ static void simulate_final(const FinalScenario *scenario)
         for (int i = 0; i < scenario->proposals; i++)
             try_experiment(&night, night.truth[tag->best] - gains[random_below(&seeds, 5) == 0], scenario->rule);
         double truth = night.truth[tag->baseline] - night.truth[tag->best];
-        for (int i = 0; i < CHECKS && tag->best != tag->baseline; i++, count++) {
+        for (int i = 0; i < CHECKS && tag->best != tag->baseline; i++) {
             FinalResult final = check_winner(&night, tag, scenario->final_noise * noise);
+            count++;
             covered += final.low <= truth && truth <= final.high;
             too_high += final.low > truth;
             reach += (final.high - final.low) / 2 / noise;

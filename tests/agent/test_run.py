@@ -34,7 +34,7 @@ def test_real_trainings_give_a_keep_and_a_revert(lab):
     lab.check_branch()
     assert lab.git("log", "-2", "--format=%s", "autoresearch/text") == "exp1: let the head learn\nBase of text"
     assert lab.git("log", "-1", "--format=%s", "refs/autoresearch/text/exp2") == "exp2: freeze the head"
-    assert "AUTO" not in lab.git("show", "autoresearch/text:train/config.h").split("\n", 1)[1]
+    assert "DEVICE_BATCH_SIZE AUTO" in lab.git("show", "autoresearch/text:train/config.h")
     assert lab.git("status", "--porcelain") == ""
 
     folder = lab.results / "experiments/exp1"
@@ -57,9 +57,13 @@ def test_real_trainings_give_a_keep_and_a_revert(lab):
 def test_without_an_llm_the_optimiser_searches(lab):
     lab.fix_shape()
     done = lab.run("--max", 3, real=True)
-    assert "optimiser" in done.stdout and done.stdout.count("repeated text") == 1
+    assert "optimiser" in done.stdout and "repeated text" not in done.stdout
     assert [row["proposer"] for row in lab.rows()] == ["", "optimiser", "optimiser"]
     assert all(record["changes"] for record in lab.records("experiment")[1:])
+
+
+def test_repeated_text_is_warned_of_once(lab):
+    assert lab.run("--max", 3, "--judge", "strict", env={"EVERYONE": "epoch=2"}).stdout.count("repeated text") == 1
 
 
 def test_close_wins_are_confirmed_before_the_branch_moves(lab):

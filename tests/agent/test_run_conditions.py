@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.agent.lab import ideas, is_alive, wait_until
+from tests.agent.lab import TINY, ideas, is_alive, wait_until
 from tests.support.llm_server import LlmServer, proposal
 from tests.trainer.test_sandbox import hide_landlock
 
@@ -56,11 +56,11 @@ def test_after_a_resume_elsewhere_no_old_figure_is_used(lab, key):
     with LlmServer([proposal("gain=0.2", SOFTCAP=20)]) as server:
         done = lab.run("--max", 4, "--judge", "strict", env=server.anthropic_env)
     assert [(call["exp"], call["seed"]) for call in lab.calls()[begun : begun + 1]] == [(1, 42)]
-    assert "1.376600" in server.prompts[0]
+    assert "1.376600" in server.prompts[0] and "fitted to 1 trials" in server.prompts[0]
     assert not any(old in server.prompts[0] for old in ("0.876600", "0.908700", "1.000000", "+0.0321", "-0.1234"))
     assert lab.statuses()[-1] == "keep" and lab.records("verdict")[-1]["gain"] == pytest.approx(0.7)
     assert lab.status()["baseline_bpb"] is None and "(baseline 1.0" not in done.stdout
-    assert lab.status()["noise"] is None or len(lab.calls(1)) > 3
+    assert lab.status()["noise"] is None
 
 
 def test_a_best_that_no_longer_trains_ends_the_run_and_can_be_resumed(lab):
@@ -107,6 +107,16 @@ def test_a_tag_keeps_its_data_when_the_dataset_is_replaced(lab):
     lab.run("--max", 1, "--tag", "new", real=True)
     old, resumed, new = (record["dataset_hash"] for record in lab.records("start"))
     assert old == resumed != new
+
+
+def test_a_manual_run_says_when_it_does_not_compare_with_the_last(lab):
+    def train(*options):
+        return lab.program("train", *TINY, *options).stderr
+
+    assert "compare" not in train("--steps", 2) + train("--steps", 2, "--set", "SOFTCAP=20", "--seed", 7)
+    rewrite_journal(lab, lambda record: record.update(dataset_hash="0" * 64, promotions="abc"))
+    changes = "the dataset's content, the protocol and the promoted kernels changed"
+    assert f"exp1's, as {changes}" in train("--steps", 3) and changes in lab.rows()[-1]["notes"]
 
 
 def test_a_run_in_a_subfolder_is_the_labs(lab):

@@ -32,6 +32,12 @@ def test_a_final_training_that_is_killed_from_outside_is_run_again(lab):
         assert "3 seeds): confirmed" in lab.run(*FINAL, env=server.anthropic_env).stdout
 
 
+def test_kills_from_outside_leave_the_final_check_open(lab):
+    with LlmServer(ideas("gain=0.2 do=score,killed,killed,killed,killed,score")) as server:
+        assert "no result" in lab.run(*FINAL, env=server.anthropic_env, status=1).stderr
+    assert not lab.records("final") and "3 seeds): confirmed" in lab.run(*FINAL).stdout
+
+
 def test_the_final_check_uses_the_nights_noise(lab):
     """The final seeds agree exactly, on a gain far below the noise that the baseline's seeds showed."""
     with LlmServer(ideas("gain=0.001 luck=-0.5,0")) as server:
