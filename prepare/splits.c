@@ -15,6 +15,7 @@ enum {
     FEWEST_CANDIDATES = 64,
     CANDIDATES_PER_WANTED = 8,
     CHANGED_WORD_LETTERS = 40, // the gap that one leaves between shared shingles
+    SMALL_LOT_SHARE = 64,
     FEW_HOLDERS = 8, // text with no more holders is never boilerplate, unless they are a third of the corpus
 };
 
@@ -290,7 +291,7 @@ done:
 
 int guard_open(Guard *out, const Corpus *corpus, Documents scored, Error *err)
 {
-    *out = (Guard){.scored = scored.count};
+    *out = (Guard){.scored = scored.count, .scored_bytes = documents_bytes(scored)};
     if (overlap_new(&out->overlap, corpus, scored, err) < 0 || overlap_count(out->overlap, corpus, scored, err) < 0)
         return -1;
     overlap_settle(out->overlap);
@@ -298,11 +299,17 @@ int guard_open(Guard *out, const Corpus *corpus, Documents scored, Error *err)
 }
 
 // Boilerplate is told anew among each lot of documents, as a later file may have a licence that the first had not.
+// That takes time in proportion to the scored text, so a much smaller lot goes by the scored documents alone.
 static int claim_among(Guard *guard, const Corpus *corpus, Documents documents, Error *err)
 {
-    memcpy(guard->kept.items, documents.items, documents.count * sizeof *documents.items);
-    documents_sort(guard->kept);
-    Documents distinct = distinct_of(guard->kept);
+    bool small = SMALL_LOT_SHARE * documents_bytes(documents) < guard->scored_bytes;
+    if (small && guard->claimed_alone)
+        return 0;
+    guard->claimed_alone = small;
+    Documents sorted = {guard->kept.items, small ? 0 : documents.count};
+    memcpy(sorted.items, documents.items, sorted.count * sizeof *sorted.items);
+    documents_sort(sorted);
+    Documents distinct = distinct_of(sorted);
     overlap_uncount(guard->overlap);
     overlap_release_all(guard->overlap);
     int status = overlap_count(guard->overlap, corpus, distinct, err);

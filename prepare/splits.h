@@ -23,6 +23,8 @@ int splits_make(Splits *out, const Corpus *corpus, Documents sorted, size_t want
 typedef struct {
     Overlap *overlap;
     size_t scored;
+    int64_t scored_bytes;
+    bool claimed_alone; // the claims go by the scored documents and no others
     Documents kept;
 } Guard;
 

@@ -122,7 +122,8 @@ def hub(autoresearch):
 def test_a_repositorys_copies_stay_in_one_split(autoresearch, hub):
     (header,) = texts(1, 30, seed=5)
     ordered = [f"{header} {text}" for text in sorted(versions(BASE, 3))]
-    hub.publish("some/text", {"a.jsonl": as_jsonl(ordered[::2]).encode(), "b.jsonl": as_jsonl(ordered[1::2]).encode()})
+    lots = [ordered[::2], ordered[1::2], [edited(text, 7) for text in BASE], *([text[:300]] for text in BASE[:20])]
+    hub.publish("some/text", {f"{i:02}.jsonl": as_jsonl(lot).encode() for i, lot in enumerate(lots)})
     dataset = prepared(autoresearch, "hf:some/text", "--vocab", 300)
     assert_apart(dataset, 30, header)
     assert len(dataset.documents("train")) > 500 and dataset.texts("val") != sorted(dataset.texts("val"))
