@@ -337,7 +337,7 @@ def test_a_training_takes_the_shards_that_it_needs(autoresearch, hub):
     autoresearch("train", *BRIEF)
     after = Prepared(before["path"])
     assert 2 < len(after.shards("train")) < 40 and after.manifest["shards"][:4] == manifest["shards"]
-    assert sum(map(len, after.documents("train"))) * 2 / 3 >= 4 * 2048  # a step, and room to grow
+    assert sum(map(len, after.documents("train"))) * 2 / 3 >= 4 * 1024  # a step on the CPU, which may grow fourfold
     hub.requests.clear()
     autoresearch("train", *BRIEF)
     autoresearch("train", *BRIEF, "--dataset-version", before["hash"])
@@ -347,3 +347,17 @@ def test_a_training_takes_the_shards_that_it_needs(autoresearch, hub):
 def test_the_originals_ten_shards_do_for_the_default_without_a_hub(autoresearch):
     keep_as_the_original_does(autoresearch, {name: MANY[name] for name in names(*range(10), 6542)})
     assert len(prepared(autoresearch).shards("train")) == 10
+
+
+def test_only_a_new_tag_takes_more_shards(autoresearch, hub):
+    hub.publish(CLIMBMIX, MANY)
+    autoresearch("prepare", *TWO)
+    autoresearch("init", ".")
+    night = ("run", *BRIEF[:-1], "--llm", "none", "--max", 1, "--final-seeds", 0)
+    autoresearch(*night, env={"HF_ENDPOINT": "http://127.0.0.1:9"})
+    hub.requests.clear()
+    autoresearch(*night)
+    assert not hub.requests
+    autoresearch(*night, "--tag", "new")
+    assert names(2) <= hub.fetched()
+    assert "resuming the tag" in autoresearch(*night).stdout
