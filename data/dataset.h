@@ -35,7 +35,8 @@ bool dataset_exists(const char *name);
 
 // On success the caller releases *out with dataset_close. A missing, truncated or altered shard fails here.
 int dataset_open(Dataset **out, const char *name, Error *err);
-// The same for the version, current or earlier, whose DatasetInfo.hash starts with `hash`. NULL or "" is the current one.
+// The same for the version, current or earlier, whose DatasetInfo.hash starts with `hash`. NULL or "" is the current
+// one.
 int dataset_open_version(Dataset **out, const char *name, const char *hash, Error *err);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 const Tokenizer *dataset_tokenizer(const Dataset *dataset);

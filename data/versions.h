@@ -1,5 +1,6 @@
-// What a dataset was before it was replaced or extended. Each earlier manifest stays in the folder as version-HASH.json,
-// with the files that it lists, so that a tag or a checkpoint can go on with the data that it began with.
+// What a dataset was before it was replaced or extended. Each earlier manifest stays in the folder as
+// version-HASH.json, with the files that it lists, so that a tag or a checkpoint can go on with the data that it began
+// with.
 #pragma once
 
 #include "data/manifest.h"

@@ -26,6 +26,9 @@ typedef struct {
 typedef struct {
     Buffer text, letters, hits;
     uint64_t *seen; // a bit for each slot, clear between documents
+    // The shingles of one block that pass the filter, and their places:
+    uint64_t hashes[BLOCK];
+    size_t passed[BLOCK];
 } __attribute__((aligned(64))) Searcher;
 
 struct Overlap {
@@ -163,11 +166,12 @@ static size_t search(Searcher *searcher, const Overlap *overlap)
     if (!searcher->seen)
         searcher->seen = xcalloc(overlap->capacity / 64 + 1, sizeof *searcher->seen);
     buffer_resize(&searcher->hits, 0);
+    uint64_t *hashes = searcher->hashes;
+    size_t *passed = searcher->passed;
     size_t places = letters->size < SHINGLE_LETTERS ? 0 : letters->size - SHINGLE_LETTERS + 1;
     for (size_t first = 0; first < places; first += BLOCK) {
         // Without a branch on the filter, its cache misses overlap.
-        uint64_t hashes[BLOCK];
-        size_t passed[BLOCK], count = 0;
+        size_t count = 0;
         for (size_t at = first; at < places && at < first + BLOCK; at++) {
             uint64_t hash = hashes[count] = shingle_hash(letters->data + at), bits = filter_bits(hash);
             passed[count] = at;

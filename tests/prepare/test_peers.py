@@ -39,9 +39,12 @@ def test_random_strings_until_pairs_run_out(autoresearch, alphabet):
 def test_long_documents_and_long_pieces(autoresearch):
     """Training reads 10,000 code points of a document, and encoding all of it."""
     chance = random.Random(5)
-    texts = documents(300) + [f"{i}" + "я " * 4990 + "tailword " * 50 for i in range(8)]
+    texts = documents(300) + [
+        f"{i}" + f"{letter} " * 4990 + f"tail{letter}word " * 50 for i, letter in enumerate("ябвгдежз")
+    ]
     texts += ["".join(chance.choices("ab你", k=length)) for length in (80, 150, 160, 255, 256, 3000)]
-    texts += ["x" + letter * length for letter in "a =" for length in (253, 254, 255, 256, 1001)]
+    for letter, length in zip("cdefg", (253, 254, 255, 256, 1001), strict=True):
+        texts += [f"{length}{i}x" + repeated * length for i, repeated in enumerate(letter + " =")]
     assert_agrees(autoresearch, texts, 700)
 
 

@@ -51,7 +51,9 @@ def test_a_checkpoint_keeps_its_version_until_that_is_forgotten(autoresearch, da
     assert [(v["hash"], v["own_bytes"]) for v in listed(autoresearch)["earlier_versions"]] == [(old, size)]
     assert autoresearch.json("eval", "m.safetensors")["val_bpb"] == score
 
-    assert "current version" in autoresearch("prepare", "mine", "--forget", listed(autoresearch)["hash"], status=1).stderr
+    assert (
+        "current version" in autoresearch("prepare", "mine", "--forget", listed(autoresearch)["hash"], status=1).stderr
+    )
     autoresearch("prepare", "mine", "--forget", old[:8])
     assert not listed(autoresearch)["earlier_versions"] and len(contents(dataset)) == 6
     assert old[:12] in autoresearch("eval", "m.safetensors", status=1).stderr
