@@ -178,6 +178,8 @@ static int send_prompt(LlmReply *reply, Proposer *proposer, const Turn *turn, co
     buffer_puts(&user, buffer_text(&turn->repairs));
     int status = llm_ask(reply, proposer->llm, &(LlmRequest){turn->system.data, user.data, proposal_schema}, err);
     buffer_free(&user);
+    if (reply->prompt_cut && proposer->history_bytes > SMALLEST_HISTORY_BYTES)
+        proposer->history_bytes /= 2;
     if (reply->prompt_cut && !proposer->warned_of_cut) {
         proposer->warned_of_cut = true;
         say(proposer,
