@@ -110,11 +110,6 @@ int key_find_given(char **out, const char *service, Error *err)
     return given && clean_key(out, given, err) < 0 ? fail_within(err, "%s", key_variable(service)) : 0;
 }
 
-int key_find(char **out, const char *service, Error *err)
-{
-    return env_text(key_variable(service)) ? key_find_given(out, service, err) : key_find_stored(out, service, err);
-}
-
 int key_find_stored(char **out, const char *service_or_slot, Error *err)
 {
     *out = NULL;

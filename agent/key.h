@@ -21,11 +21,9 @@ char *key_slot(const HttpHost *host);
 // The API host of the vendor whose form the key has, or NULL.
 const char *key_issuer(const char *key);
 
-// From the variable, from the file, or from the first of the two. *out is NULL if there is no key; otherwise the caller
-// frees it.
+// From the variable, and from the file. *out is NULL if there is no key; otherwise the caller frees it.
 int key_find_given(char **out, const char *service, Error *err);
 int key_find_stored(char **out, const char *service_or_slot, Error *err);
-int key_find(char **out, const char *service, Error *err);
 // Drops what pasting adds: white space, quotes, or NAME= in front.
 int key_store(const char *service_or_slot, const char *text, Error *err);
 // NULL means all of them. *removed says whether there was anything to remove.

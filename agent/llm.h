@@ -85,7 +85,6 @@ LlmUsage llm_spent(const Llm *llm); // LlmOptions.spent and every request since
 bool llm_paid(const Llm *llm);
 bool llm_runs_here(const Llm *llm); // the model computes on this machine
 bool llm_capped(const Llm *llm);
-bool llm_priced(const Llm *llm);
 // Says what the cap is and at what prices it is counted. llm_check comes first, as it may learn them.
 void llm_say_cap(const Llm *llm);
 

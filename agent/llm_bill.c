@@ -32,12 +32,6 @@ bool llm_paid(const Llm *llm)
     return price.input > 0 || price.output > 0 || llm->reports_cost;
 }
 
-bool llm_priced(const Llm *llm)
-{
-    LlmPrice price;
-    return llm_price(&price, llm) != PRICE_ASSUMED;
-}
-
 bool llm_capped(const Llm *llm)
 {
     return llm_paid(llm) && llm->spent.dollars >= llm->max_dollars;

@@ -101,7 +101,6 @@ int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Er
             status = take_reply(search, &question, parent, &reply, err);
         else if (bear_failure(&question, search->llm, &reply, &why) < 0)
             status = fail(err, "%s", why.message);
-        llm_usage_add(&search->usage, &reply.usage);
         llm_reply_free(&reply);
         buffer_free(&user);
     }

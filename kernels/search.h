@@ -10,10 +10,9 @@ typedef struct {
     const Venue *venue;
     const char *against, *hint; // each may be NULL
     bool use_tools;
-    int turns;                     // for each task
-    double max_dollars, max_hours; // over all tasks; 0 for no cap
-    double started;                // by clock_now
-    LlmUsage usage;                // so far
+    int turns;        // for each task
+    double max_hours; // over all tasks; 0 for no cap
+    double started;   // by clock_now
 } KernelSearch;
 
 // Judges a kernel file's text, which it takes over. *record, which the caller releases, is not yet in the archive.
