@@ -130,7 +130,8 @@ int best_model_settle(const Journal *journal, const Tag *tag, Error *err)
     char *reason = tag_path(journal->dir, tag->name, NO_BEST_MODEL_FILE);
     Digest found;
     char *waiting = tag->best < 0 ? NULL : shown_model_path(journal, &journal->experiments[tag->best]);
-    bool in_the_way = is_another_model(&found, path, journal, tag) || (waiting && path_exists(waiting) && path_exists(path));
+    bool in_the_way =
+        is_another_model(&found, path, journal, tag) || (waiting && path_exists(waiting) && path_exists(path));
     free(waiting);
     int status = in_the_way ? set_aside(path, found, journal, tag, err) : 0;
     if (status == 0 && tag->best >= 0)

@@ -364,8 +364,8 @@ static int write_pack(Repo *repo, const Recipe *recipe, Error *err)
 }
 
 // A `git gc --prune=now` that began before a new commit had its ref may still remove its loose objects, but will not
-// touch a pack that is made after. Any gc that begins later sees the ref. It may take the index of a pack that is half in
-// place for garbage, so the result is read back.
+// touch a pack that is made after. Any gc that begins later sees the ref. It may take the index of a pack that is half
+// in place for garbage, so the result is read back.
 static int secure_latest(Repo *repo, Error *err)
 {
     char *lock = xformat("%sgc.pid", repo_folder(repo));

@@ -22,7 +22,7 @@ int repo_read_source(Source *out, Repo *repo, const char *rev, Error *err);
 int source_load_rev(Source *out, const char *dir, const char *rev, Error *err);
 // Also as it is written.
 int repo_read_forms(SourceForms *out, Repo *repo, const char *rev, Error *err);
-int repo_read_message(Buffer *out, Repo *repo, CommitId commit, Error *err);
+int repo_read_message(Buffer *out, Repo *repo, CommitId id, Error *err);
 bool repo_descends_from(Repo *repo, CommitId commit, CommitId ancestor);
 
 // Writes a commit that is `parent` with this source. An empty `parent` starts a history. Give it a ref before writing

@@ -130,7 +130,8 @@ static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
 
 int results_table_write(ResultsTable *table, const Journal *journal, Error *err)
 {
-    int status = table->file.st_size > 0 && !table->aside && append_rows(table, journal) ? 0 : write_whole(table, journal, err);
+    int status =
+        table->file.st_size > 0 && !table->aside && append_rows(table, journal) ? 0 : write_whole(table, journal, err);
     table->rows = journal->row_count;
     return status;
 }

@@ -4,13 +4,14 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.agent.lab import STAND_IN, TINY, ideas, wait_until
+from tests.agent.lab import STAND_IN, TINY, ideas, is_alive, wait_until
 from tests.support.llm_server import LlmServer, proposal
 
 
@@ -141,7 +142,9 @@ def test_a_proposal_leaves_the_other_settings_as_they_were_written(lab):
     lab.git("restore", "--source", "autoresearch/text", "train/")
     assert config.read_text() == written.replace("DEPTH AUTO", "DEPTH 3   ").replace("SOFTCAP 15.0", "SOFTCAP 20.0")
     assert [len(record.get("changes", [])) for record in lab.records("experiment")] == [0, 1, 1]
-    assert re.search(r"^Auto-value: HEAD_DIM=\d+$", lab.git("log", "-1", "autoresearch/text", "--format=%B"), re.MULTILINE)
+    assert re.search(
+        r"^Auto-value: HEAD_DIM=\d+$", lab.git("log", "-1", "autoresearch/text", "--format=%B"), re.MULTILINE
+    )
 
     lab.program(*words, "--max", 1, "--tag", "next", "--rev", "autoresearch/text")
     assert lab.git("diff", "autoresearch/text", "autoresearch/next") == ""
@@ -172,9 +175,16 @@ def test_a_full_disk_is_waited_out_and_blamed_on_no_proposal(lab, small_disk):
     with LlmServer(ideas("gain=0.1 gate=go")) as server:
         run = lab.start("--max", 2, env=server.anthropic_env)
         trainer = wait_until(lambda: lab.calls(1))[0]["pid"]
+        run.send_signal(signal.SIGSTOP)  # or its heartbeat could free a block for the trainer
+        wait_until(lambda: list(lab.results.glob("tags/text/jobs/*/events.jsonl")))
+        (events,) = lab.results.glob("tags/text/jobs/*/events.jsonl")
+        wait_until(events.read_text)
+        events.write_text(events.read_text().ljust(os.statvfs(events).f_bsize, "\n"))  # the summary needs a new block
         fill(small_disk)
         lab.open_gate("go")
-        wait_until(lambda: "waiting up to" in output(lab) and not os.path.exists(f"/proc/{trainer}"))
+        wait_until(lambda: not is_alive(trainer))
+        run.send_signal(signal.SIGCONT)
+        wait_until(lambda: "waiting up to" in output(lab))
         (small_disk / "filler").unlink()
         assert run.wait() == 0
     assert lab.statuses() == ["baseline", "keep"] and len(lab.calls(1)) == 2
