@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "train/plan.h"
+#include "plan/plan.h"
 
 #include <stdlib.h>
 #include <string.h>

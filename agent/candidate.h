@@ -2,9 +2,9 @@
 // None of that uses the GPU.
 #pragma once
 
-#include "agent/journal.h"
 #include "agent/proposal.h"
-#include "train/compile.h"
+#include "plan/compile.h"
+#include "records/journal.h"
 
 #include <stdatomic.h>
 

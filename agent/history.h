@@ -1,7 +1,7 @@
 // What the proposers know of one tag's finished experiments. The loop fills it, from the journal on a resume.
 #pragma once
 
-#include "agent/early_stop.h"
+#include "agent/judge/early_stop.h"
 #include "agent/proposal.h"
 
 typedef enum {

@@ -1,7 +1,7 @@
 #include "agent/history_refresh.h"
 
-#include "agent/conditions.h"
-#include "agent/result_curve.h"
+#include "records/conditions.h"
+#include "records/result_curve.h"
 
 // A crash has no figure that could be out of date.
 static void refresh_trial(Trial *trial, const Journal *journal, Present present)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/history.h"
-#include "agent/journal.h"
+#include "records/journal.h"
 
 // Gives each trial the figures of its training under the tag's present conditions, or marks it stale if it has none.
 // Like history_add, it needs the history to itself.

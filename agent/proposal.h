@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "train/source.h"
+#include "plan/source.h"
 
 typedef struct {
     char *name, *value;

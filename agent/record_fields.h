@@ -1,7 +1,7 @@
 // The keys of the journal's records, shared by records.c, which writes them, and record_fold.c, which reads them.
 #pragma once
 
-#include "agent/journal.h"
+#include "records/journal.h"
 
 // One table for each struct drives both writing and reading. Zero, false and "" are not written.
 typedef enum { FIELD_TEXT, FIELD_COMMIT, FIELD_DIGEST, FIELD_INT, FIELD_INT64, FIELD_DOUBLE, FIELD_BOOL } FieldType;

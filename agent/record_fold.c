@@ -1,5 +1,5 @@
 // What each record does to a Journal.
-#include "agent/records.h"
+#include "records/records.h"
 
 #include "agent/record_fields.h"
 #include "base/memory.h"

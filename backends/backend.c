@@ -43,7 +43,7 @@ BackendTraits backend_traits(BackendKind kind)
     return traits;
 }
 
-Digest backend_products_digest(void)
+Digest backend_matmuls_digest(void)
 {
     size_t library = 0;
 #ifdef AUTORESEARCH_HAVE_CUDA

@@ -44,7 +44,7 @@ typedef struct {
 typedef struct Backend Backend;
 
 // Where CUDA has a choice of kernels: one of our own for Hopper, or a library's.
-typedef enum { ROUTE_HOPPER_PRODUCT, ROUTE_HOPPER_FP8, ROUTE_HOPPER_ATTENTION, ROUTE_LIBRARY, ROUTE_COUNT } Route;
+typedef enum { ROUTE_HOPPER_MATMUL, ROUTE_HOPPER_FP8, ROUTE_HOPPER_ATTENTION, ROUTE_LIBRARY, ROUTE_COUNT } Route;
 
 // What planning memory needs to know, with no device.
 typedef struct {
@@ -58,9 +58,9 @@ struct Backend {
     const char *name;
     BackendTraits traits;
     BackendOptions options;
-    bool lacks_fp8;             // products in it
+    bool lacks_fp8;             // matmuls in it
     void *stream;               // CUDA's, for the promoted kernels; NULL on the CPU
-    struct StandIns *stand_ins; // those kernels (kernels/stand_ins.h)
+    struct StandIns *stand_ins; // those kernels (backends/cuda/jit/promotions.h)
     // Set by the engine while results do not matter: the backend may time alternatives, running a kernel many times.
     bool rehearsing;
     // Set by a kernel that had to take a slower way, to a constant text that says which. The profiler clears it.
@@ -110,5 +110,5 @@ enum { EVERYTHING = -1 };
 // On success the caller releases *out with its `close`. AUTORESEARCH_PORTABLE=1 forces options.portable.
 int backend_open(Backend **out, BackendKind kind, BackendOptions options, Error *err);
 BackendTraits backend_traits(BackendKind kind);
-// Names the CUDA backend's products by their source, its compiler and flags, and cuBLASLt. It needs no card.
-Digest backend_products_digest(void);
+// Names the CUDA backend's matmuls by their source, its compiler and flags, and cuBLASLt. It needs no card.
+Digest backend_matmuls_digest(void);

@@ -30,8 +30,8 @@ EITHER_SIDE static inline Fp8Scale fp8_scale(Fp8Format format, float reach)
     return scale;
 }
 
-// Of a product's FP8 result, which must be known before any of it is: a dot product is at most its lengths' product.
-EITHER_SIDE static inline Fp8Scale fp8_result_scale(const ProductArgs *p)
+// Of a matmul's FP8 result, which must be known before any of it is: a dot product is at most its lengths' product.
+EITHER_SIDE static inline Fp8Scale fp8_result_scale(const MatmulArgs *p)
 {
     float reach = p->a8.scale->reach * p->b8.scale->reach;
     return fp8_scale(p->c8.format,

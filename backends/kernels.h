@@ -48,8 +48,8 @@ typedef enum {
 } Epilogue;
 
 // c[m,n] = epilogue(scale * a[m,k] b[k,n] + add_scale * add[m,n]), for each of `batch` packed matrices.
-// A product with an epilogue has scale 1, no add, no batch and no fp32 result.
-// With FP8 operands, b is transposed, the scales are 1, there is no batch, and a product is one of:
+// A matmul with an epilogue has scale 1, no add, no batch and no fp32 result.
+// With FP8 operands, b is transposed, the scales are 1, there is no batch, and a matmul is one of:
 //   a times E4M3 weights, into activations, with or without `add`;
 //   E4M3 a times E4M3 weights with EPILOGUE_RELU2, into E4M3;
 //   E5M2 a times E4M3 weights with EPILOGUE_RELU2_BACKWARD of E4M3 `activated`, into E5M2;
@@ -67,8 +67,8 @@ typedef struct {
     const void *activated; // [m,n]
     HeadLayout heads;
     Fp8 a8, b8, c8, activated8;
-    bool c_transposed; // stored as [n,m]; only for the last kind of FP8 product
-} ProductArgs;
+    bool c_transposed; // stored as [n,m]; only for the last kind of FP8 matmul
+} MatmulArgs;
 
 // Causal attention within each row of layout.seq tokens. Query head h uses key-value head h / (heads / kv_heads).
 typedef struct {
@@ -267,7 +267,7 @@ typedef struct {
     void *working; // on the CPU, the same memory as average
 } AverageArgs;
 
-// Muon on `count` matrices of one shape, either side of the Newton-Schulz products.
+// Muon on `count` matrices of one shape, either side of the Newton-Schulz matmuls.
 //   muon_begin:  M = beta1 M + (1 - beta1) G;  X = (1 - beta1) G + beta1 M;  x = X / (1.02 |X| + 1e-6), padding 0
 //   muon_end:    V = beta2 V + (1 - beta2) mean(x^2), of each row if rows >= cols, else of each column
 //                Y = x / sqrt(max(V, 1e-10));  Y *= |x| / max(|Y|, 1e-10)
@@ -291,7 +291,7 @@ typedef struct {
 
 // X(name, type of its arguments)
 #define BACKEND_KERNELS(X)               \
-    X(product, ProductArgs)              \
+    X(matmul, MatmulArgs)                \
     X(quantise, QuantiseArgs)            \
     X(attention_forward, AttentionArgs)  \
     X(attention_backward, AttentionArgs) \

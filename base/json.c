@@ -23,47 +23,6 @@ int json_parse(cJSON **out, const char *text, size_t size, Error *err)
     return 0;
 }
 
-// cJSON's hooks get no context.
-static _Thread_local JsonPool *current_pool;
-
-static void *allocate(size_t size)
-{
-    JsonPool *pool = current_pool;
-    size_t rounded = (size + 15) & ~(size_t)15;
-    if (!pool || rounded == 0 || rounded > pool->size - pool->used)
-        return malloc(size);
-    pool->used += rounded;
-    return pool->bytes + pool->used - rounded;
-}
-
-static void release(void *block)
-{
-    if (!current_pool || (uintptr_t)block - (uintptr_t)current_pool->bytes >= current_pool->size)
-        free(block);
-}
-
-__attribute__((constructor)) static void set_hooks(void)
-{
-    cJSON_InitHooks(&(cJSON_Hooks){allocate, release});
-}
-
-cJSON *json_parse_in(JsonPool *pool, const char *text, size_t size)
-{
-    cJSON *value = NULL;
-    Error ignored;
-    current_pool = pool;
-    json_parse(&value, text, size, &ignored);
-    current_pool = NULL;
-    return value;
-}
-
-void json_delete_in(JsonPool *pool, cJSON *value)
-{
-    current_pool = pool;
-    cJSON_Delete(value);
-    current_pool = NULL;
-}
-
 int json_load(cJSON **out, const char *path, size_t max_bytes, Error *err)
 {
     Buffer text = {0};

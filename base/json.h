@@ -18,15 +18,6 @@ void json_append(Buffer *out, const cJSON *value);
 // Prints the value and a newline on standard output.
 void json_print(const cJSON *value);
 
-// Memory for many short-lived values, which saves allocating each member and key. What does not fit is allocated.
-typedef struct {
-    char *bytes;
-    size_t size, used; // set `used` to 0 once all its values are deleted
-} JsonPool;
-// NULL if the text is not one JSON value. Release the result with json_delete_in.
-cJSON *json_parse_in(JsonPool *pool, const char *text, size_t size);
-void json_delete_in(JsonPool *pool, cJSON *value);
-
 const cJSON *json_get(const cJSON *object, const char *key);
 const char *json_string(const cJSON *object, const char *key, const char *fallback);
 double json_number(const cJSON *object, const char *key, double fallback);

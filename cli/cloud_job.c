@@ -1,7 +1,6 @@
 #include "cli/cloud_job.h"
 
-#include "agent/layout.h"
-#include "agent/prompt.h"
+#include "agent/propose/prompt.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/llm_options.h"
@@ -9,6 +8,7 @@
 #include "cli/train_options.h"
 #include "prepare/catalogue.h"
 #include "prepare/prepare.h"
+#include "records/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>

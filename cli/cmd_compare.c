@@ -1,8 +1,8 @@
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "cli/night_options.h"
+#include "records/layout.h"
 #include "report/compare.h"
 
 #include <stdio.h>

@@ -6,8 +6,8 @@
 #include "cli/run_options.h"
 #include "cli/subcommand.h"
 #include "cli/train_options.h"
-#include "report/dashboard.h"
-#include "report/screen.h"
+#include "report/terminal/dashboard.h"
+#include "report/terminal/screen.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
-#include "agent/prompt.h"
+#include "agent/propose/prompt.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/command.h"
-#include "train/source.h"
+#include "plan/source.h"
 
 #include <git2.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
-#include "agent/key.h"
 #include "base/charset.h"
 #include "base/file.h"
 #include "cli/llm_options.h"
+#include "llm/key.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "cli/night_options.h"
-#include "report/report.h"
+#include "report/html/report.h"
 #include "report/status.h"
 
 #include <stdio.h>

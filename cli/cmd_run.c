@@ -1,7 +1,4 @@
-#include "agent/git.h"
-#include "agent/journal.h"
-#include "agent/layout.h"
-#include "agent/run.h"
+#include "agent/loop/run.h"
 #include "base/daemon.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -11,7 +8,10 @@
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
 #include "prepare/supply.h"
-#include "report/report.h"
+#include "records/git.h"
+#include "records/journal.h"
+#include "records/layout.h"
+#include "report/html/report.h"
 
 #include <stdlib.h>
 #include <string.h>

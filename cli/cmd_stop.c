@@ -1,8 +1,8 @@
-#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/command.h"
+#include "records/layout.h"
 
 #include <glob.h>
 #include <stdio.h>

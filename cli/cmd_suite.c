@@ -1,5 +1,3 @@
-#include "agent/git.h"
-#include "agent/layout.h"
 #include "base/daemon.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -9,7 +7,9 @@
 #include "cli/train_options.h"
 #include "prepare/catalogue.h"
 #include "prepare/prepare.h"
-#include "report/heartbeat.h"
+#include "records/git.h"
+#include "records/layout.h"
+#include "report/night/heartbeat.h"
 #include "report/suite.h"
 
 #include <signal.h>

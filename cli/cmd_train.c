@@ -1,10 +1,10 @@
-#include "agent/manual.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "cli/ranks.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
 #include "prepare/supply.h"
+#include "records/manual.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>

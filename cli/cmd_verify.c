@@ -66,7 +66,7 @@ const Command cmd_verify = {
     .max_operands = 1,
     .details = "Runs the built-in model on the case's weights and tokens. Each error is |got - want| / |want| of the\n"
                "worst tensor. The bounds are those of fp32 on the CPU, and of bf16 on a card.\n",
-    .examples = "autoresearch verify tests/trainer/case.safetensors   # on this machine's card, or its CPU\n"
+    .examples = "autoresearch verify tests/train/case.safetensors   # on this machine's card, or its CPU\n"
                 "autoresearch verify case.safetensors --backend cpu --json\n",
     .options = {options},
     .run = run,

@@ -1,8 +1,8 @@
 // The options that choose an LLM.
 #pragma once
 
-#include "agent/llm.h"
 #include "cli/command.h"
+#include "llm/llm.h"
 
 extern const Option llm_options[];
 

@@ -1,9 +1,9 @@
 #include "cli/night_options.h"
 
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "report/night.h"
+#include "report/night/night.h"
 
 extern const Option night_options[]; // --dataset --tag
 

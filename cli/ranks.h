@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cli/command.h"
+#include "train/ranks/team.h"
 #include "train/summary.h"
-#include "train/team.h"
 
 typedef struct {
     Seat seat;

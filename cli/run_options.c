@@ -1,6 +1,6 @@
 #include "cli/run_options.h"
 
-#include "agent/run.h"
+#include "agent/loop/run.h"
 
 const Option run_options[] = {
     {"tag", OPTION_TEXT, "TAG", "the name of this line of experiments and of its branch (default: the dataset's)", 0,

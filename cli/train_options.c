@@ -1,7 +1,7 @@
 #include "cli/train_options.h"
 
-#include "agent/git.h"
 #include "base/file.h"
+#include "records/git.h"
 
 #include <stdio.h>
 #include <stdlib.h>

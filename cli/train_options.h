@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "train/compile.h"
+#include "plan/compile.h"
 #include "train/protocol.h"
 
 // --dataset --preset --set --budget --steps --seq --eval-tokens --seed --backend --rev --no-sandbox

@@ -1,9 +1,9 @@
 #include "cloud/collect.h"
 
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "cloud/mirror.h"
+#include "records/layout.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cloud/remote.h"
-#include "train/source.h"
+#include "plan/source.h"
 
 // Owns everything that it points to. Start as {0}; release with remote_job_free.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "train/arena.h"
+#include "engine/arena.h"
 
 #include "base/memory.h"
 

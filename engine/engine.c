@@ -1,9 +1,9 @@
-#include "train/engine.h"
+#include "engine/engine.h"
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "train/optimiser.h"
-#include "train/walk.h"
+#include "engine/optimiser.h"
+#include "engine/walk.h"
 
 #include <assert.h>
 #include <stdlib.h>

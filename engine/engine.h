@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "train/plan.h"
+#include "plan/plan.h"
 
 typedef struct {
     uint64_t seed;

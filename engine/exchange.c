@@ -1,4 +1,4 @@
-#include "train/exchange.h"
+#include "engine/exchange.h"
 
 #include "base/memory.h"
 

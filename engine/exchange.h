@@ -4,8 +4,8 @@
 // A Reduction needs peers; without them the other calls do nothing.
 #pragma once
 
-#include "train/optimiser.h"
-#include "train/touched.h"
+#include "engine/optimiser.h"
+#include "engine/touched.h"
 
 int exchange_ranks(const Backend *backend);
 

@@ -1,8 +1,8 @@
-#include "train/inputs.h"
+#include "engine/inputs.h"
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "train/params.h"
+#include "engine/params.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // What a micro-batch's kernels read besides weights: its tokens, made ready on the host, and the rope tables.
 #pragma once
 
-#include "train/arena.h"
-#include "train/engine.h"
+#include "engine/arena.h"
+#include "engine/engine.h"
 
 // The row of a table that each position reads, and the positions sorted by that, which lets the table's gradient be
 // summed with no contention and in a fixed order.

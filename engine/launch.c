@@ -1,4 +1,4 @@
-#include "train/launch.h"
+#include "engine/launch.h"
 
 #include "base/memory.h"
 
@@ -35,17 +35,17 @@ void launch_done(Launcher *launcher, Cost cost)
     backend->slow_path = NULL;
 }
 
-void launch_product(Launcher *launcher, const char *label, ProductArgs product)
+void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
 {
-    product.batch = product.batch ? product.batch : 1;
-    product.scale = product.scale != 0 ? product.scale : 1;
+    matmul.batch = matmul.batch ? matmul.batch : 1;
+    matmul.scale = matmul.scale != 0 ? matmul.scale : 1;
     double each = launcher->backend ? (double)launcher->backend->traits.activation_bytes : 0;
-    double m = (double)product.m, n = (double)product.n, k = (double)product.k;
-    double result_each = product.c_fp32 ? 4 : product.c8.format ? 1 : each;
-    double result = m * n * result_each * (product.add || product.activated ? 2 : 1);
-    bool fp8 = product.a8.format != FP8_NONE;
-    Cost cost = {label, 2 * m * n * k * product.batch, ((m + n) * k * (fp8 ? 1 : each) + result) * product.batch, fp8};
-    LAUNCH(launcher, product, product, cost);
+    double m = (double)matmul.m, n = (double)matmul.n, k = (double)matmul.k;
+    double result_each = matmul.c_fp32 ? 4 : matmul.c8.format ? 1 : each;
+    double result = m * n * result_each * (matmul.add || matmul.activated ? 2 : 1);
+    bool fp8 = matmul.a8.format != FP8_NONE;
+    Cost cost = {label, 2 * m * n * k * matmul.batch, ((m + n) * k * (fp8 ? 1 : each) + result) * matmul.batch, fp8};
+    LAUNCH(launcher, matmul, matmul, cost);
 }
 
 void launch_profile_begin(Launcher *launcher, Profile *profile, int first_event, double share)

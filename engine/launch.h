@@ -1,7 +1,7 @@
 // The one way that kernels are launched, so that each can be counted while planning and timed while profiling.
 #pragma once
 
-#include "train/engine.h"
+#include "engine/engine.h"
 
 typedef struct {
     const char *label;
@@ -28,7 +28,7 @@ typedef struct {
 
 void launch_done(Launcher *launcher, Cost cost);
 // Fills in a batch and a scale of 0 as 1, and works out the cost.
-void launch_product(Launcher *launcher, const char *label, ProductArgs product);
+void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul);
 
 // Launches between these two are added to the profile. The second waits for them.
 void launch_profile_begin(Launcher *launcher, Profile *profile, int first_event, double share);

@@ -1,7 +1,7 @@
-#include "train/optimiser.h"
+#include "engine/optimiser.h"
 
 #include "base/memory.h"
-#include "train/exchange.h"
+#include "engine/exchange.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -110,15 +110,15 @@ static void newton_schulz(Launcher *launcher, const MuonArgs *args, const MuonWo
     int rows = args->padded_rows, cols = args->padded_cols;
     bool tall = args->rows > args->cols;
     int side = tall ? cols : rows;
-    launch_product(launcher, "muon products",
-                   (ProductArgs){side, side, tall ? rows : cols, args->count, .a = w->x, .a_transposed = tall,
-                                 .b = w->x, .b_transposed = !tall, .c = w->a});
-    launch_product(launcher, "muon products",
-                   (ProductArgs){side, side, side, args->count, .a = w->a, .b = w->a, .c = w->b, .add = w->a,
-                                 .scale = abc[2] != 0 ? (float)abc[2] : 1e-30F, .add_scale = (float)abc[1]});
-    launch_product(launcher, "muon products",
-                   (ProductArgs){rows, cols, side, args->count, .a = tall ? w->x : w->b, .b = tall ? w->b : w->x,
-                                 .c = w->next_x, .add = w->x, .add_scale = (float)abc[0]});
+    launch_matmul(launcher, "muon matmuls",
+                  (MatmulArgs){side, side, tall ? rows : cols, args->count, .a = w->x, .a_transposed = tall, .b = w->x,
+                               .b_transposed = !tall, .c = w->a});
+    launch_matmul(launcher, "muon matmuls",
+                  (MatmulArgs){side, side, side, args->count, .a = w->a, .b = w->a, .c = w->b, .add = w->a,
+                               .scale = abc[2] != 0 ? (float)abc[2] : 1e-30F, .add_scale = (float)abc[1]});
+    launch_matmul(launcher, "muon matmuls",
+                  (MatmulArgs){rows, cols, side, args->count, .a = tall ? w->x : w->b, .b = tall ? w->b : w->x,
+                               .c = w->next_x, .add = w->x, .add_scale = (float)abc[0]});
 }
 
 static void muon_update(const Optimiser *optimiser, Launcher *launcher, const MuonBatch *batch, void *workspace)

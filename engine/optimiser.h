@@ -2,8 +2,8 @@
 // matrices that share a group and a shape.
 #pragma once
 
-#include "train/launch.h"
-#include "train/params.h"
+#include "engine/launch.h"
+#include "engine/params.h"
 
 typedef struct {
     int group, first; // `first` indexes Optimiser.states

@@ -1,4 +1,4 @@
-#include "train/params.h"
+#include "engine/params.h"
 
 #include "base/memory.h"
 #include "base/random.h"

@@ -1,8 +1,8 @@
 // Where the parameters, their gradients and their optimiser state lie on the device.
 #pragma once
 
-#include "train/arena.h"
-#include "train/engine.h"
+#include "engine/arena.h"
+#include "engine/engine.h"
 
 typedef struct {
     const Plan *plan;

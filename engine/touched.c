@@ -1,4 +1,4 @@
-#include "train/touched.h"
+#include "engine/touched.h"
 
 #include "base/memory.h"
 

@@ -2,7 +2,7 @@
 // know this from the tokens, before the device runs. Without peers it keeps nothing.
 #pragma once
 
-#include "train/inputs.h"
+#include "engine/inputs.h"
 
 typedef struct {
     uint64_t *bits;          // host: one for each row; NULL for another kind of parameter

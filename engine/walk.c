@@ -1,4 +1,4 @@
-#include "train/walk.h"
+#include "engine/walk.h"
 
 #include "base/memory.h"
 
@@ -73,32 +73,32 @@ Matrix matrix_of(const Walk *w, int param)
     return (Matrix){param, w->plan->params[param].rows, w->plan->params[param].cols};
 }
 
-ProductArgs product_forward(Walk *w, Matrix matrix, Buf x, Buf y, Buf add)
+MatmulArgs matmul_forward(Walk *w, Matrix matrix, Buf x, Buf y, Buf add)
 {
     const void *weight = w->params->states[matrix.param].working;
-    return (ProductArgs){w->tokens,     matrix.rows,       matrix.cols,
-                         .a = at(w, x), .b = weight,       .b_transposed = true,
-                         .c = at(w, y), .add = at(w, add), .add_scale = 1};
+    return (MatmulArgs){w->tokens,     matrix.rows,       matrix.cols,
+                        .a = at(w, x), .b = weight,       .b_transposed = true,
+                        .c = at(w, y), .add = at(w, add), .add_scale = 1};
 }
 
-ProductArgs product_input_gradient(Walk *w, Matrix matrix, Buf dy, Gradient dx)
+MatmulArgs matmul_input_gradient(Walk *w, Matrix matrix, Buf dy, Gradient dx)
 {
     const void *weight = w->params->states[matrix.param].working;
-    return (ProductArgs){w->tokens,
-                         matrix.cols,
-                         matrix.rows,
-                         .a = at(w, dy),
-                         .b = weight,
-                         .c = at(w, dx.sum),
-                         .add = at(w, dx.so_far),
-                         .add_scale = 1};
+    return (MatmulArgs){w->tokens,
+                        matrix.cols,
+                        matrix.rows,
+                        .a = at(w, dy),
+                        .b = weight,
+                        .c = at(w, dx.sum),
+                        .add = at(w, dx.so_far),
+                        .add_scale = 1};
 }
 
-ProductArgs product_weight_gradient(Walk *w, Matrix matrix, Buf dy, Buf x)
+MatmulArgs matmul_weight_gradient(Walk *w, Matrix matrix, Buf dy, Buf x)
 {
     float *gradient = w->params->states[matrix.param].gradient;
-    return (ProductArgs){matrix.rows,   matrix.cols,   w->tokens,      .a = at(w, dy),  .a_transposed = true,
-                         .b = at(w, x), .c = gradient, .c_fp32 = true, .add = gradient, .add_scale = 1};
+    return (MatmulArgs){matrix.rows,   matrix.cols,   w->tokens,      .a = at(w, dy),  .a_transposed = true,
+                        .b = at(w, x), .c = gradient, .c_fp32 = true, .add = gradient, .add_scale = 1};
 }
 
 void pass_gradient(Walk *w, int node, Buf part)

@@ -5,10 +5,10 @@
 // A gradient buffer is never changed once another op can see it, so a residual path just shares it.
 #pragma once
 
-#include "train/exchange.h"
-#include "train/inputs.h"
-#include "train/launch.h"
-#include "train/params.h"
+#include "engine/exchange.h"
+#include "engine/inputs.h"
+#include "engine/launch.h"
+#include "engine/params.h"
 
 typedef int Buf; // an arena id; 0 is none
 
@@ -72,12 +72,12 @@ Buf own_gradient(Walk *w, int node);
 // The cost of moving this many activation elements for each token.
 Cost row_cost(const Walk *w, const char *label, int64_t elements);
 
-// The three products of y = x W^T, where W is `rows` rows from the start of a parameter.
+// The three matmuls of y = x W^T, where W is `rows` rows from the start of a parameter.
 typedef struct {
     int param, rows, cols;
 } Matrix;
 Matrix matrix_of(const Walk *w, int param);
 // Each gives the arguments, for the caller to add an epilogue to and launch.
-ProductArgs product_forward(Walk *w, Matrix matrix, Buf x, Buf y, Buf add);
-ProductArgs product_input_gradient(Walk *w, Matrix matrix, Buf dy, Gradient dx);
-ProductArgs product_weight_gradient(Walk *w, Matrix matrix, Buf dy, Buf x);
+MatmulArgs matmul_forward(Walk *w, Matrix matrix, Buf x, Buf y, Buf add);
+MatmulArgs matmul_input_gradient(Walk *w, Matrix matrix, Buf dy, Gradient dx);
+MatmulArgs matmul_weight_gradient(Walk *w, Matrix matrix, Buf dy, Buf x);

@@ -1,5 +1,5 @@
 // Which key a host gets. A key goes only to a host that its form, the environment or `key set` ties it to.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/file.h"
 #include "base/memory.h"

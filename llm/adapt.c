@@ -1,5 +1,5 @@
 // Servers and models differ in what they take. Their list says some of it, and their objections say the rest.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/text.h"
 

@@ -1,6 +1,6 @@
 // The Anthropic Messages API. Requests hold only what every current model accepts: no temperature, no forced tool and
 // no prefill.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include <string.h>
 

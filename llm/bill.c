@@ -1,5 +1,5 @@
 // Counts every request against the cap. Where the service does not say what one used, the count errs on the high side.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/clock.h"
 

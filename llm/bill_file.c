@@ -1,4 +1,4 @@
-#include "agent/llm_bill_file.h"
+#include "llm/bill_file.h"
 
 #include "base/json.h"
 

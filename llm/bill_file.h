@@ -1,7 +1,7 @@
 // A tag's spending on its LLM, written before each request so that a kill cannot lose one (docs/formats.md).
 #pragma once
 
-#include "agent/llm.h"
+#include "llm/llm.h"
 
 #define BILL_FILE "bill.json" // in a tag's folder
 

@@ -1,5 +1,5 @@
 // The check at start-up: what the server's list says of the model, and whether a request passes.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,6 +1,6 @@
 // Tells the errors that pass from those that last. The status alone is not enough: a spent quota comes as 429, an
 // empty balance as 400, and OpenRouter reports some errors inside a 200.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include <stdlib.h>
 #include <string.h>

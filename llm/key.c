@@ -1,4 +1,4 @@
-#include "agent/key.h"
+#include "llm/key.h"
 
 #include "base/file.h"
 #include "base/json.h"

@@ -1,5 +1,5 @@
 // Requests and their retries.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/clock.h"
 #include "base/text.h"

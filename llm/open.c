@@ -1,5 +1,5 @@
 // Which service, address, model and key: from the options, then the environment, then the key file and the defaults.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/file.h"
 #include "base/memory.h"

@@ -1,5 +1,5 @@
 // OpenAI-style chat completions, as served by OpenAI, OpenRouter, Ollama, llama.cpp and vLLM.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include <math.h>
 #include <string.h>

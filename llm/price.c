@@ -1,5 +1,5 @@
 // What tokens cost. A price that nobody gave is never 0, unless the model is known to run on this machine.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/memory.h"
 #include "base/text.h"

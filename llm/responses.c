@@ -1,5 +1,5 @@
 // OpenAI's Responses API, which some of its models have in place of chat completions.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include <string.h>
 

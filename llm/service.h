@@ -5,10 +5,10 @@
 //     llm_check.c      the check at start-up            llm_price.c, llm_bill.c   prices, counting and the cap
 #pragma once
 
-#include "agent/key.h"
-#include "agent/llm.h"
 #include "base/http.h"
 #include "base/json.h"
+#include "llm/key.h"
+#include "llm/llm.h"
 
 // Hosted models spend most of a reply on thinking. A server of one's own counts the cap against a small context.
 enum { HOSTED_REPLY_TOKENS = 20000, OWN_REPLY_TOKENS = 8192 };

@@ -1,5 +1,5 @@
 // One exchange over HTTP: the address, the headers, and a response that is JSON or a stream of server-sent events.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "train/plan_check.h"
+#include "plan/check.h"
 
 #include "base/memory.h"
 
@@ -100,7 +100,7 @@ static int check_table(const Checker *c, const char *role, int id, int cols)
     return check_shape(c, role, id, is_ngram_table(c->plan, id) ? ANY : c->plan->vocab, cols);
 }
 
-// Matrices that one product reads as one. The head would not do, as it is stored with padding.
+// Matrices that one matmul reads as one. The head would not do, as it is stored with padding.
 static int check_joined(const Checker *c, int first, int count)
 {
     int head = c->plan->nodes[c->plan->node_count].weight;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/plan.h"
+#include "plan/plan.h"
 
 // The rules that tie a parsed plan's parts together. A plan that passes can be run with no further checks.
 int plan_check(const Plan *plan, Error *err);

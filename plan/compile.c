@@ -1,11 +1,11 @@
-#include "train/compile.h"
+#include "plan/compile.h"
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "train/explicit_zero.h"
+#include "plan/explicit_zero.h"
 
 #include <fcntl.h>
 #include <signal.h>

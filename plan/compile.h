@@ -3,8 +3,8 @@
 
 #include "backends/hardware.h"
 #include "base/process.h"
-#include "train/plan.h"
-#include "train/source.h"
+#include "plan/plan.h"
+#include "plan/source.h"
 
 typedef enum {
     SANDBOX_REQUIRED,     // code that an LLM wrote: refused where the kernel cannot confine it

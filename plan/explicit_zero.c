@@ -1,4 +1,4 @@
-#include "train/explicit_zero.h"
+#include "plan/explicit_zero.h"
 
 #include "base/buffer.h"
 #include "base/memory.h"

@@ -2,7 +2,7 @@
 // changes neither the meaning nor the hash of a stored plan.
 #include "base/json.h"
 #include "base/memory.h"
-#include "train/plan_check.h"
+#include "plan/check.h"
 
 #include <math.h>
 #include <stdlib.h>

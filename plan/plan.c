@@ -1,5 +1,5 @@
 // Questions about a validated plan.
-#include "train/plan.h"
+#include "plan/plan.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-// A validated plan: the whole of what an experiment's source can say. See train/dsl/ops.h for the meanings.
+// A validated plan: the whole of what an experiment's source can say. See plan/dsl/ops.h for the meanings.
 // Schedules, groups, parameters and nodes have ids from 1, and sit at that index; id 0 is "none".
 #pragma once
 
@@ -112,7 +112,7 @@ void plan_free(Plan *plan);
 int plan_find_param(const Plan *plan, const char *name); // 0 if there is none
 bool plan_averages(const Plan *plan, int param);
 int64_t plan_parameters(const Plan *plan);
-// As the original counts them for MFU: 6 for each weight of a product, and 12 * width * window for attention.
+// As the original counts them for MFU: 6 for each weight of a matmul, and 12 * width * window for attention.
 double plan_flops_per_token(const Plan *plan);
 // A schedule's value; `progress` runs from 0 to 1. Schedule 0 is always 1.
 double plan_schedule_at(const Plan *plan, int schedule, int64_t step, double progress);

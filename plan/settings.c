@@ -1,5 +1,5 @@
 // Reads and rewrites the settings in config.h's text.
-#include "train/source.h"
+#include "plan/source.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "train/source.h"
+#include "plan/source.h"
 
 #include "base/charset.h"
 #include "base/file.h"

@@ -16,7 +16,7 @@ typedef struct {
     char *config, *model;
 } Source;
 
-extern const char ops_text[]; // train/dsl/ops.h
+extern const char ops_text[]; // plan/dsl/ops.h
 
 Source source_builtin(void);
 Source source_copy(const Source *source);

@@ -2,9 +2,9 @@
 // only build_finish writes the manifest that makes the dataset ready.
 #pragma once
 
-#include "prepare/bpe.h"
-#include "prepare/files.h"
+#include "prepare/bpe/bpe.h"
 #include "prepare/prepare.h"
+#include "prepare/readers/files.h"
 #include "prepare/shard_writer.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // The datasets that have names.
 #pragma once
 
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
 #define SAMPLE_DATASET "sample"
 #define CONVERTED_REVISION "refs/convert/parquet" // the hub's own Parquet copy of a dataset

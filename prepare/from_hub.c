@@ -4,7 +4,7 @@
 #include "prepare/build.h"
 
 #include "base/memory.h"
-#include "prepare/download.h"
+#include "prepare/hub/download.h"
 #include "prepare/hub_source.h"
 #include "prepare/scored_text.h"
 #include "prepare/splits.h"

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "prepare/build.h"
-#include "prepare/download.h"
+#include "prepare/hub/download.h"
 #include "prepare/splits.h"
 
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #include "base/process.h"
 #include "data/manifest.h"
 #include "prepare/catalogue.h"
-#include "prepare/hub.h"
+#include "prepare/hub/hub.h"
 #include "prepare/prepare.h"
 
 enum {

@@ -4,7 +4,7 @@
 // the whole of each. A search looks up every shingle, so it does not matter where a text begins or was cut.
 #pragma once
 
-#include "prepare/corpus.h"
+#include "prepare/readers/corpus.h"
 
 // A shared run of this many letters, about 25 words, is copied text and no mere turn of phrase.
 enum { PASSAGE_LETTERS = 100 };

@@ -3,7 +3,7 @@
 
 #include "base/progress.h"
 #include "data/manifest.h"
-#include "prepare/corpus.h"
+#include "prepare/readers/corpus.h"
 
 typedef struct ShardWriter ShardWriter;
 

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "prepare/lock.h"
+#include "prepare/hub/lock.h"
 
 #include <dirent.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "agent/activity.h"
+#include "records/activity.h"
 
 #include "base/clock.h"
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-#include "agent/auto_values.h"
+#include "records/auto_values.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "train/source.h"
+#include "plan/source.h"
 
 // A source in both forms. Release with source_forms_free; {0} is fine.
 typedef struct {

@@ -1,10 +1,10 @@
-#include "agent/best_model.h"
+#include "records/best_model.h"
 
-#include "agent/git.h"
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/git.h"
+#include "records/layout.h"
 #include "train/checkpoint.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 // in its place that says why.
 #pragma once
 
-#include "agent/journal.h"
+#include "records/journal.h"
 
 // Where the model that a job saved waits for its experiment's verdict. The caller frees the path.
 char *best_model_candidate_path(const char *dir, int number, int job);

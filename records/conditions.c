@@ -1,4 +1,4 @@
-#include "agent/conditions.h"
+#include "records/conditions.h"
 
 #include "base/memory.h"
 

@@ -1,8 +1,8 @@
 // What a score depends on besides the source and the seed. Scores compare only under the same conditions.
 #pragma once
 
-#include "agent/journal.h"
 #include "base/buffer.h"
+#include "records/journal.h"
 
 // It points into the journal, and lasts until that is next refreshed or written.
 typedef struct {

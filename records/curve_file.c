@@ -1,7 +1,7 @@
-#include "agent/curve_file.h"
+#include "records/curve_file.h"
 
-#include "agent/layout.h"
 #include "base/file.h"
+#include "records/layout.h"
 
 #include <math.h>
 #include <stdlib.h>

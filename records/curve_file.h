@@ -1,7 +1,7 @@
 // An experiment's loss curve, in a bounded number of points, and its file (docs/formats.md).
 #pragma once
 
-#include "agent/early_stop.h"
+#include "agent/judge/early_stop.h"
 
 #include <stdint.h>
 

@@ -1,10 +1,10 @@
-#include "agent/git.h"
+#include "records/git.h"
 
-#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/layout.h"
 
 #include <git2.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 // working tree or HEAD. One thread uses a Repo at a time.
 #pragma once
 
-#include "agent/auto_values.h"
-#include "agent/journal.h"
+#include "records/auto_values.h"
+#include "records/journal.h"
 
 typedef struct Repo Repo;
 

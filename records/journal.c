@@ -1,11 +1,11 @@
-#include "agent/journal.h"
+#include "records/journal.h"
 
-#include "agent/journal_line.h"
-#include "agent/layout.h"
-#include "agent/records.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "records/journal_line.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <assert.h>
 #include <errno.h>

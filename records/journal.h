@@ -185,7 +185,7 @@ int journal_open(Journal *out, const char *dir, Error *err);
 int journal_refresh(Journal *journal, Error *err);
 void journal_close(Journal *journal);
 
-// Writers lock, which also refreshes; append records (agent/records.h); and unlock.
+// Writers lock, which also refreshes; append records (records/records.h); and unlock.
 int journal_lock(Journal *journal, Error *err);
 // Writes, syncs and folds in one record, which it releases.
 int journal_append(Journal *journal, cJSON *record, Error *err);

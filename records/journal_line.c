@@ -1,4 +1,4 @@
-#include "agent/journal_line.h"
+#include "records/journal_line.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,11 +1,11 @@
-#include "agent/layout.h"
+#include "records/layout.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/dataset.h"
-#include "train/source.h"
+#include "plan/source.h"
 
 #include <ctype.h>
 #include <errno.h>

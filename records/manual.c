@@ -1,13 +1,13 @@
-#include "agent/manual.h"
+#include "records/manual.h"
 
-#include "agent/conditions.h"
-#include "agent/git.h"
-#include "agent/layout.h"
-#include "agent/numbering.h"
-#include "agent/records.h"
-#include "agent/results_table.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/conditions.h"
+#include "records/git.h"
+#include "records/layout.h"
+#include "records/numbering.h"
+#include "records/records.h"
+#include "records/results_table.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The record of a training that was started by hand.
 #pragma once
 
-#include "train/source.h"
+#include "plan/source.h"
 #include "train/summary.h"
 
 // Adds it to the journal and results.tsv of summary->protocol.dataset, under the current folder. In a repository it

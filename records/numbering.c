@@ -1,9 +1,9 @@
-#include "agent/numbering.h"
+#include "records/numbering.h"
 
-#include "agent/git.h"
-#include "agent/layout.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/git.h"
+#include "records/layout.h"
 
 #include <dirent.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // The number of a new experiment. The journal may have lost its last lines, and other worktrees share the refs.
 #pragma once
 
-#include "agent/journal.h"
+#include "records/journal.h"
 
 // One more than the highest that the journal, the folders of its experiments, or the refs of `tag` ("" for none) and
 // of the dataset's manual runs have used. The journal must be locked.

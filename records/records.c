@@ -1,4 +1,4 @@
-#include "agent/records.h"
+#include "records/records.h"
 
 #include "agent/record_fields.h"
 #include "base/clock.h"

@@ -2,7 +2,7 @@
 // journal_append releases what they return.
 #pragma once
 
-#include "agent/journal.h"
+#include "records/journal.h"
 
 // Takes the fields of `tag` from `name` to `max`.
 cJSON *record_start(const Tag *tag);

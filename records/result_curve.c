@@ -1,7 +1,7 @@
-#include "agent/result_curve.h"
+#include "records/result_curve.h"
 
-#include "agent/curve_file.h"
-#include "agent/layout.h"
+#include "records/curve_file.h"
+#include "records/layout.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
-#include "agent/results_table.h"
+#include "records/results_table.h"
 
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/layout.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

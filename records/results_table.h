@@ -1,8 +1,8 @@
 // results.tsv, written from the journal (docs/formats.md).
 #pragma once
 
-#include "agent/journal.h"
-#include "agent/layout.h"
+#include "records/journal.h"
+#include "records/layout.h"
 
 #include <sys/stat.h>
 

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "base/text.h"
-#include "report/format.h"
-#include "report/scores.h"
+#include "report/night/format.h"
+#include "report/night/scores.h"
 #include "report/status.h"
 #include "report/text_table.h"
 

@@ -1,8 +1,8 @@
 // Several nights side by side.
 #pragma once
 
-#include "report/influence.h"
-#include "report/page.h"
+#include "report/html/page.h"
+#include "report/night/influence.h"
 
 typedef enum { BY_RUN, BY_DATASET, BY_TAG, BY_CARD, BY_MODEL } Grouping;
 

@@ -1,8 +1,8 @@
 #include "report/compare.h"
 
 #include "base/memory.h"
-#include "report/figures.h"
-#include "report/format.h"
+#include "report/html/figures.h"
+#include "report/night/format.h"
 
 #include <math.h>
 #include <stdlib.h>

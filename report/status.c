@@ -1,10 +1,10 @@
 #include "report/status.h"
 
-#include "agent/final_check.h"
+#include "agent/judge/final_check.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "report/format.h"
-#include "report/heartbeat.h"
+#include "report/night/format.h"
+#include "report/night/heartbeat.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The short answer: how each night stands.
 #pragma once
 
-#include "report/night.h"
+#include "report/night/night.h"
 
 typedef struct {
     int columns;

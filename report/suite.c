@@ -1,10 +1,10 @@
 #include "report/suite.h"
 
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "records/layout.h"
 #include "report/compare.h"
-#include "report/format.h"
+#include "report/night/format.h"
 #include "report/status.h"
 #include "report/text_table.h"
 

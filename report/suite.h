@@ -2,7 +2,7 @@
 // It lives in results/.suites/tags/TAG/suite.json (docs/reports.md).
 #pragma once
 
-#include "report/night.h"
+#include "report/night/night.h"
 
 // It is laid out like a dataset's folder, so a suite is claimed as a tag is. The caller frees the path.
 char *suites_dir(void);

@@ -1,7 +1,7 @@
 #include "report/text_table.h"
 
 #include "base/memory.h"
-#include "report/format.h"
+#include "report/night/format.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "base/file.h"
+#include "plan/source.h"
 #include "train/budget.h"
 #include "train/instance.h"
 #include "train/safetensors.h"
-#include "train/source.h"
 
 // Where a run stands, beside its tensors.
 typedef struct {

@@ -1,6 +1,6 @@
 #include "train/instance.h"
 
-#include "kernels/stand_ins.h"
+#include "backends/cuda/jit/promotions.h"
 
 int instance_open(Instance *out, const Plan *plan, const Hardware *hardware, InstanceOptions options, Error *err)
 {

@@ -1,10 +1,10 @@
 // A plan set up on a device: the backend and the engine, opened and closed together.
 #pragma once
 
+#include "backends/cuda/jit/promoted.h"
 #include "backends/hardware.h"
-#include "kernels/promoted.h"
-#include "train/engine.h"
-#include "train/team.h"
+#include "engine/engine.h"
+#include "train/ranks/team.h"
 
 typedef struct {
     const Plan *plan;

@@ -1,5 +1,5 @@
 // Fits a source to the hardware: the values of AUTO, the CPU's search ranges, and whether the plan's memory is there.
-#include "train/compile.h"
+#include "plan/compile.h"
 
 #include "base/memory.h"
 #include "train/instance.h"

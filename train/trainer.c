@@ -1,8 +1,8 @@
 #include "train/trainer.h"
 
+#include "backends/cuda/jit/promotions.h"
 #include "base/clock.h"
 #include "base/memory.h"
-#include "kernels/stand_ins.h"
 #include "train/card_watch.h"
 #include "train/evaluate.h"
 #include "train/profile.h"

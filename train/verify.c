@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "base/text.h"
-#include "train/compile.h"
+#include "plan/compile.h"
 #include "train/instance.h"
 #include "train/safetensors.h"
 

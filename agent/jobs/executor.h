@@ -1,7 +1,7 @@
-// Where a job's trainer runs. For agent/job.c alone.
+// Where a job's trainer runs. For agent/jobs/job.c alone.
 #pragma once
 
-#include "agent/job.h"
+#include "agent/jobs/job.h"
 
 struct Executor {
     // `command` is the whole command line. On failure job.c ends the job with the message.

@@ -1,5 +1,5 @@
 // The trainer as a child process, which dies with this one.
-#include "agent/executor.h"
+#include "agent/jobs/executor.h"
 
 #include "base/memory.h"
 

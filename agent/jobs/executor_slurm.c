@@ -1,6 +1,6 @@
 // The trainer as a Slurm batch job, on a node that sees the same files. A job is known by a name that follows from its
 // folder and ticket, not by its id, so neither a lost reply nor a restart can lose or double it.
-#include "agent/executor.h"
+#include "agent/jobs/executor.h"
 
 #include "base/clock.h"
 #include "base/file.h"

@@ -1,6 +1,6 @@
-#include "agent/job.h"
+#include "agent/jobs/job.h"
 
-#include "agent/executor.h"
+#include "agent/jobs/executor.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"

@@ -2,9 +2,9 @@
 // was killed finds the result when it comes back.
 #pragma once
 
-#include "agent/curve_file.h"
-#include "agent/journal.h"
 #include "base/process.h"
+#include "records/curve_file.h"
+#include "records/journal.h"
 
 #define JOBS_DIR "jobs" // in a tag's folder; it holds a folder for each job
 #define JOB_EVENTS_FILE "events.jsonl"

@@ -1,4 +1,4 @@
-#include "agent/early_stop.h"
+#include "agent/judge/early_stop.h"
 
 #include <math.h>
 

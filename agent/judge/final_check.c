@@ -1,4 +1,4 @@
-#include "agent/final_check.h"
+#include "agent/judge/final_check.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
 // What the final check's scores come to (docs/running.md).
 #pragma once
 
-#include "agent/journal.h"
-#include "agent/judge.h"
+#include "agent/judge/judge.h"
 #include "base/buffer.h"
+#include "records/journal.h"
 
 // Baseline and winner on one seed. 0 stands for no score.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "agent/judge.h"
+#include "agent/judge/judge.h"
 
 #include <math.h>
 #include <stdio.h>

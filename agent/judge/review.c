@@ -1,4 +1,4 @@
-#include "agent/review.h"
+#include "agent/judge/review.h"
 
 #include <math.h>
 #include <stdio.h>

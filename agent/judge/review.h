@@ -2,8 +2,8 @@
 // exactly where a killed one was.
 #pragma once
 
-#include "agent/conditions.h"
-#include "agent/judge.h"
+#include "agent/judge/judge.h"
+#include "records/conditions.h"
 
 typedef struct {
     JudgeRule judge;

@@ -1,4 +1,4 @@
-#include "agent/patience.h"
+#include "agent/loop/patience.h"
 
 enum { CALM_SECONDS = 30 };
 

@@ -2,10 +2,10 @@
 // It works in the current folder, which is the lab. A process has one run open at a time.
 #pragma once
 
-#include "agent/job.h"
-#include "agent/judge.h"
-#include "agent/llm.h"
-#include "train/compile.h"
+#include "agent/jobs/job.h"
+#include "agent/judge/judge.h"
+#include "llm/llm.h"
+#include "plan/compile.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 // Faults of the machine, told apart from those of a proposal.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
 #include "base/file.h"
-#include "train/plan.h"
+#include "plan/plan.h"
 
 int faults_check_room(const Run *run, Error *err)
 {

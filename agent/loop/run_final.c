@@ -1,9 +1,9 @@
 // The final check. The search chose its winner by scores on the validation rows, so that score flatters it. Baseline
 // and winner are trained again on seeds, and scored on rows, that had no part in the choice.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/final_check.h"
-#include "agent/records.h"
+#include "agent/judge/final_check.h"
+#include "records/records.h"
 
 enum { FIRST_FINAL_SEED = 1000000 }; // above those of the search, which go by the job's number
 enum { MOST_LOST = 4 };

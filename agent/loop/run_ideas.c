@@ -1,15 +1,15 @@
 // The proposer works on a thread of its own, so that the next experiment is ready when a training ends. While the
 // thread is busy it alone touches `request`, and nothing changes the history.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
 #include "agent/history_refresh.h"
-#include "agent/layout.h"
-#include "agent/llm_bill_file.h"
-#include "agent/proposer.h"
-#include "agent/records.h"
+#include "agent/propose/proposer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "llm/bill_file.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <math.h>
 #include <stdlib.h>

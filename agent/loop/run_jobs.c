@@ -1,10 +1,10 @@
 // Slots, and the trainings in them.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/layout.h"
-#include "agent/result_curve.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "records/layout.h"
+#include "records/result_curve.h"
 
 #include <dirent.h>
 #include <inttypes.h>

@@ -1,13 +1,13 @@
 // The scheduler. Each pass asks the journal what every open experiment needs, gives that to a free slot, and fills the
 // slots that are left with new experiments. One slot is the plain loop.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/best_model.h"
-#include "agent/final_check.h"
-#include "agent/layout.h"
-#include "agent/records.h"
+#include "agent/judge/final_check.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "records/best_model.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <math.h>
 #include <stdlib.h>

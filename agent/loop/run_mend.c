@@ -1,10 +1,10 @@
 // A commit says most of what the journal's line about it said, so a damaged line is written again from it.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/layout.h"
-#include "agent/records.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <stdlib.h>
 #include <string.h>

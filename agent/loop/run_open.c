@@ -1,13 +1,13 @@
 // Everything before the first training: the claim on the tag, the checks, and the base or the place to resume from.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/layout.h"
-#include "agent/records.h"
 #include "base/clock.h"
 #include "base/confine.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "train/plan.h"
+#include "plan/plan.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,16 +1,16 @@
 // What a run writes down. A commit reaches the disk before the journal names it, and everything else follows from the
 // journal, so record_catch_up can finish whatever a kill cut short.
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/best_model.h"
-#include "agent/layout.h"
-#include "agent/numbering.h"
-#include "agent/records.h"
-#include "agent/results_table.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/best_model.h"
+#include "records/layout.h"
+#include "records/numbering.h"
+#include "records/records.h"
+#include "records/results_table.h"
 
 #include <glob.h>
 #include <inttypes.h>

@@ -6,14 +6,14 @@
 //     run_mend.c     damaged journal lines
 #pragma once
 
-#include "agent/activity.h"
 #include "agent/candidate.h"
-#include "agent/git.h"
 #include "agent/history.h"
-#include "agent/patience.h"
-#include "agent/results_table.h"
-#include "agent/review.h"
-#include "agent/run.h"
+#include "agent/judge/review.h"
+#include "agent/loop/patience.h"
+#include "agent/loop/run.h"
+#include "records/activity.h"
+#include "records/git.h"
+#include "records/results_table.h"
 
 #define PROFILE_FILE "profile.txt" // in an experiment's folder
 

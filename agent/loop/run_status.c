@@ -1,11 +1,11 @@
 // The heartbeat, which is also the summary at the end (docs/formats.md).
-#include "agent/run_state.h"
+#include "agent/loop/run_state.h"
 
-#include "agent/best_model.h"
-#include "agent/layout.h"
-#include "agent/records.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "records/best_model.h"
+#include "records/layout.h"
+#include "records/records.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "agent/digest.h"
+#include "agent/propose/digest.h"
 
 #include "base/memory.h"
 #include "base/text.h"

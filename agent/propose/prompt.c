@@ -1,12 +1,12 @@
-#include "agent/prompt.h"
+#include "agent/propose/prompt.h"
 
-#include "agent/digest.h"
-#include "agent/search.h"
+#include "agent/propose/digest.h"
+#include "agent/tune/tuner.h"
 #include "base/text.h"
 
 #include <string.h>
 
-extern const char prompt_task_text[]; // agent/prompt.md
+extern const char prompt_task_text[]; // agent/propose/prompt.md
 
 enum { CONTEXT_BYTES = 4096, REPLY_SHOWN_BYTES = 8192 };
 

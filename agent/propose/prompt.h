@@ -1,7 +1,7 @@
 // What the LLM is told.
 #pragma once
 
-#include "agent/proposer.h"
+#include "agent/propose/proposer.h"
 
 extern const char program_text[]; // the built-in program.md
 

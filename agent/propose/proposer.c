@@ -1,7 +1,7 @@
-#include "agent/proposer.h"
+#include "agent/propose/proposer.h"
 
-#include "agent/prompt.h"
-#include "agent/search.h"
+#include "agent/propose/prompt.h"
+#include "agent/tune/tuner.h"
 #include "base/charset.h"
 #include "base/clock.h"
 #include "base/file.h"

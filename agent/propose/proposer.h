@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/history.h"
-#include "agent/llm.h"
+#include "llm/llm.h"
 
 // What is known when a proposal is asked for. Nothing in it may change until proposer_next returns.
 typedef struct {

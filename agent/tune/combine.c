@@ -1,5 +1,5 @@
 // Two changes that each gain less than the noise are both reverted, yet together they may clear it.
-#include "agent/search.h"
+#include "agent/tune/tuner.h"
 
 #include "base/memory.h"
 #include "base/text.h"

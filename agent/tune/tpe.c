@@ -2,7 +2,7 @@
 // a hundred trials for some forty settings, and starts from a recipe that is already good. So there is no random
 // opening, and a candidate is not drawn whole: it is a good trial with some of its coordinates drawn again, many at
 // first and few later.
-#include "agent/tpe.h"
+#include "agent/tune/tpe.h"
 
 #include "base/memory.h"
 

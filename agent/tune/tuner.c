@@ -1,7 +1,7 @@
 // Maps settings and trials to the unit cube and back.
-#include "agent/search.h"
+#include "agent/tune/tuner.h"
 
-#include "agent/tpe.h"
+#include "agent/tune/tpe.h"
 #include "base/memory.h"
 #include "base/text.h"
 

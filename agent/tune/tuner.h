@@ -2,7 +2,7 @@
 // included, so a resumed run carries on where it was.
 #pragma once
 
-#include "agent/proposer.h"
+#include "agent/propose/proposer.h"
 #include "base/random.h"
 
 // New values within the ranges of config.h, for the best source. Fails if nothing has a range.

@@ -1,4 +1,4 @@
-// FP8 on the CPU, as the reference for the card's. It is slower than fp32: a product widens its operands first.
+// FP8 on the CPU, as the reference for the card's. It is slower than fp32: a matmul widens its operands first.
 #include "backends/cpu/fp8.h"
 
 #include "backends/cpu/kernels.h"
@@ -68,13 +68,13 @@ void cpu_quantise(Backend *self, const QuantiseArgs *args)
             transposed[col * args->rows + row] = y[row * args->cols + col];
 }
 
-void cpu_product_fp8(Backend *self, const ProductArgs *args)
+void cpu_matmul_fp8(Backend *self, const MatmulArgs *args)
 {
     int64_t count = args->m * args->n;
     float *a = widened(args->a, args->a8, args->m * args->k), *b = widened(args->b, args->b8, args->n * args->k);
     float *activated = args->activated ? widened(args->activated, args->activated8, count) : NULL;
     float *c = args->c8.format ? xcalloc(count, sizeof *c) : NULL;
-    ProductArgs wide = *args;
+    MatmulArgs wide = *args;
     wide.a8.format = FP8_NONE;
     wide.a = a;
     wide.b = b;
@@ -88,7 +88,7 @@ void cpu_product_fp8(Backend *self, const ProductArgs *args)
         wide.a_transposed = !args->b_transposed;
         wide.b_transposed = !args->a_transposed;
     }
-    cpu_product(self, &wide);
+    cpu_matmul(self, &wide);
     if (c) {
         *args->c8.scale = fp8_result_scale(args);
         cpu_to_fp8(args->c, args->c8, c, count);

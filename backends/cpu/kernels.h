@@ -12,7 +12,7 @@ BACKEND_KERNELS(CPU_KERNEL)
 void cpu_heads_forward(const HeadLayout *layout, int64_t tokens, float *qkv);
 void cpu_heads_backward(const HeadLayout *layout, int64_t tokens, const float *qkv, float *dqkv);
 
-void cpu_product_fp8(Backend *self, const ProductArgs *args);
+void cpu_matmul_fp8(Backend *self, const MatmulArgs *args);
 void cpu_to_fp8(uint8_t *out, Fp8 fp8, const float *values, int64_t count);
 
 static inline int qkv_width(const HeadLayout *layout)

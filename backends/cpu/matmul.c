@@ -1,4 +1,4 @@
-// Matrix products, as tiles of the result: each is one single-threaded BLAS call, and then the epilogue.
+// Matrix matmuls, as tiles of the result: each is one single-threaded BLAS call, and then the epilogue.
 #include "backends/cpu/kernels.h"
 #include "base/memory.h"
 
@@ -28,7 +28,7 @@ VECTORISED static void relu2_backward(int n, float *dx, const float *dy, const f
         dx[i] = dy[i] * 2 * sqrtf(y[i]);
 }
 
-static void multiply_tile(const ProductArgs *p, Tile tile, float *sums)
+static void multiply_tile(const MatmulArgs *p, Tile tile, float *sums)
 {
     const float *a = row_of(p->a, tile.matrix, p->m * p->k) + tile.row * (p->a_transposed ? 1 : p->k);
     const float *b = row_of(p->b, tile.matrix, p->k * p->n) + tile.col * (p->b_transposed ? p->k : 1);
@@ -37,7 +37,7 @@ static void multiply_tile(const ProductArgs *p, Tile tile, float *sums)
                 p->b_transposed ? p->k : p->n, 0, sums, tile.cols);
 }
 
-static void store_tile(const ProductArgs *p, Tile tile, const float *sums)
+static void store_tile(const MatmulArgs *p, Tile tile, const float *sums)
 {
     for (int i = 0; i < tile.rows; i++) {
         int64_t offset = (tile.matrix * p->m + tile.row + i) * p->n + tile.col;
@@ -54,10 +54,10 @@ static void store_tile(const ProductArgs *p, Tile tile, const float *sums)
     }
 }
 
-void cpu_product(Backend *self, const ProductArgs *args)
+void cpu_matmul(Backend *self, const MatmulArgs *args)
 {
     if (args->a8.format) {
-        cpu_product_fp8(self, args);
+        cpu_matmul_fp8(self, args);
         return;
     }
     bool is_large = args->batch * howmany(args->m, LARGE_TILE) * howmany(args->n, LARGE_TILE) >= ENOUGH_TILES;

@@ -46,19 +46,19 @@ static void backward_token(const ScaleArgs *args, int64_t t)
 {
     int n = args->width, position = t % args->seq;
     int64_t source = t - position + (position + args->seq - args->shift % args->seq) % args->seq;
-    float x[n], dy[n], product[n], rstd = source_row(args, t, x);
+    float x[n], dy[n], matmul[n], rstd = source_row(args, t, x);
     vector_scale_add(n, dy, position >= args->shift, row_of(args->dy, t, n), NULL);
 
-    memcpy(product, x, sizeof x);
-    apply_gain(args, product);
+    memcpy(matmul, x, sizeof x);
+    apply_gain(args, matmul);
     for (int g = 0; args->gates && g < args->groups; g++) {
         int size = n / args->groups;
-        args->dgates[t * args->groups + g] = vector_dot(size, dy + g * size, product + g * size);
+        args->dgates[t * args->groups + g] = vector_dot(size, dy + g * size, matmul + g * size);
     }
     apply_gates(args, t, dy);
     if (args->gain) {
-        vector_multiply(n, product, dy, x);
-        vector_scale_add(n, args->dgain, 1, product, args->dgain);
+        vector_multiply(n, matmul, dy, x);
+        vector_scale_add(n, args->dgain, 1, matmul, args->dgain);
     }
     apply_gain(args, dy);
     if (args->normalise)

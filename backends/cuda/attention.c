@@ -1,7 +1,7 @@
 // Attention by our own kernels on Hopper, and otherwise through cuDNN. That finds its fused kernels by matching the
 // graph's structure, so the order and the form of these operations matter, down to a multiplication by 1.
 #include "backends/cuda/hopper/attention.h"
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 #include "backends/cuda/cudnn_graph.h"
 #include "backends/cuda/libraries.h"
 #include "base/memory.h"
@@ -132,8 +132,8 @@ static void describe_backward(const Builder *b, bool deterministic)
                 dout = bf16_at(b, DOUT, b->out);
     GraphTensor scale = graph_constant(g, b->s.scale);
 
-    GraphTensor products = apply(b, dout, CUDNN_POINTWISE_MUL, bf16_at(b, OUT, b->out));
-    GraphTensor row_dot = graph_reduce(g, fp32(b, b->per_query), CUDNN_REDUCE_TENSOR_ADD, products);
+    GraphTensor matmuls = apply(b, dout, CUDNN_POINTWISE_MUL, bf16_at(b, OUT, b->out));
+    GraphTensor row_dot = graph_reduce(g, fp32(b, b->per_query), CUDNN_REDUCE_TENSOR_ADD, matmuls);
     row_dot = graph_pointwise(g, CUDNN_POINTWISE_MUL,
                               (Operands){row_dot, graph_constant(g, 1), .out = fp32_at(b, ROW_DOT, b->per_query)});
 

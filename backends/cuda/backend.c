@@ -2,7 +2,7 @@
 #include "backends/cuda/backend.h"
 
 #include "backends/cuda/collective.h"
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/tuning.h"
 #include "backends/hardware.h"
@@ -168,7 +168,7 @@ static void close_backend(Backend *self)
         cudaEventDestroy(cuda->events[i]);
     cuda_collective_close(cuda);
     cuda_attentions_close(cuda);
-    cuda_products_close(cuda);
+    cuda_matmuls_close(cuda);
     tuning_close(cuda->tuning);
     if (cuda->stream) {
         cudaFree(cuda->workspace);

@@ -2,7 +2,7 @@
 // card needs neither the library nor the time that loading it takes.
 #pragma once
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -169,11 +169,11 @@ GraphTensor graph_matmul(Graph *g, GraphTensor out, GraphTensor a, GraphTensor b
     Desc function = begin(g, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
     set_type(g, function, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT);
     Desc operation = begin(g, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
-    attach(g, operation, CUDNN_ATTR_OPERATION_MATMUL_DESC, finish(g, function, "a product's precision"));
+    attach(g, operation, CUDNN_ATTR_OPERATION_MATMUL_DESC, finish(g, function, "a matmul's precision"));
     attach(g, operation, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.desc);
     attach(g, operation, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.desc);
     attach(g, operation, CUDNN_ATTR_OPERATION_MATMUL_CDESC, out.desc);
-    finish_operation(g, operation, "a product");
+    finish_operation(g, operation, "a matmul");
     return out;
 }
 

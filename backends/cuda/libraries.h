@@ -2,7 +2,7 @@
 // cublas_lt.Matmul is cublasLtMatmul, and so on, once its library has loaded.
 #pragma once
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 
 #include <cublasLt.h>
 #include <cudnn.h>

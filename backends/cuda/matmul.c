@@ -1,5 +1,5 @@
-// Products: our Hopper kernel or one of cuBLASLt's, whichever is fastest for the shape, epilogue included.
-#include "backends/cuda/hopper/product.h"
+// Matmuls: our Hopper kernel or one of cuBLASLt's, whichever is fastest for the shape, epilogue included.
+#include "backends/cuda/hopper/matmul.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/tuning.h"
 #include "base/memory.h"
@@ -19,11 +19,11 @@ typedef struct {
     int own, offer_count, way;
 } Shape;
 
-typedef struct Products {
+typedef struct Matmuls {
     cublasLtHandle_t handle;
     Shape *shapes;
     size_t count;
-} Products;
+} Matmuls;
 
 static bool blas_check(Cuda *cuda, cublasStatus_t status, const char *what)
 {
@@ -50,7 +50,7 @@ static cudaDataType type_of(Fp8 operand)
     return operand.format == FP8_E4M3 ? CUDA_R_8F_E4M3 : operand.format == FP8_E5M2 ? CUDA_R_8F_E5M2 : CUDA_R_16BF;
 }
 
-static void point_at_scales(const Shape *shape, const ProductArgs *p)
+static void point_at_scales(const Shape *shape, const MatmulArgs *p)
 {
     if (!p->a8.format)
         return;
@@ -59,7 +59,7 @@ static void point_at_scales(const Shape *shape, const ProductArgs *p)
     cublas_lt.MatmulDescSetAttribute(shape->desc, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &second, sizeof second);
 }
 
-static void ask_for_offers(Cuda *cuda, Shape *shape, const ProductArgs *p)
+static void ask_for_offers(Cuda *cuda, Shape *shape, const MatmulArgs *p)
 {
     cublasOperation_t first = p->b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     cublasOperation_t second = p->a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -87,7 +87,7 @@ static void ask_for_offers(Cuda *cuda, Shape *shape, const ProductArgs *p)
     for (size_t i = 0; i < COUNT_OF(alignments); i++)
         cublas_lt.MatmulPreferenceSetAttribute(wish, alignments[i], &alignment, sizeof alignment);
     cublasStatus_t status =
-        cublas_lt.MatmulAlgoGetHeuristic(cuda->products->handle, shape->desc, shape->b, shape->a, shape->c, shape->c,
+        cublas_lt.MatmulAlgoGetHeuristic(cuda->matmuls->handle, shape->desc, shape->b, shape->a, shape->c, shape->c,
                                          wish, MAX_OFFERS, shape->offers, &shape->offer_count);
     if (blas_check(cuda, status, shape->key) && shape->offer_count == 0)
         cuda_fail(cuda, "cuBLASLt has no kernel for %s", shape->key);
@@ -96,56 +96,54 @@ static void ask_for_offers(Cuda *cuda, Shape *shape, const ProductArgs *p)
 
 typedef struct {
     const Shape *shape;
-    const ProductArgs *args;
+    const MatmulArgs *args;
 } Call;
 
 static void run_way(Cuda *cuda, const void *context, int way)
 {
     const Shape *shape = ((const Call *)context)->shape;
-    const ProductArgs *p = ((const Call *)context)->args;
-    cuda->backend.launches[way >= shape->own ? ROUTE_LIBRARY
-                           : p->a8.format    ? ROUTE_HOPPER_FP8
-                                             : ROUTE_HOPPER_PRODUCT]++;
+    const MatmulArgs *p = ((const Call *)context)->args;
+    cuda->backend.launches[way >= shape->own ? ROUTE_LIBRARY : p->a8.format ? ROUTE_HOPPER_FP8 : ROUTE_HOPPER_MATMUL]++;
     if (way < shape->own) {
-        cuda_check(cuda, hopper_product(p, way, cuda->sms, cuda->stream), shape->key);
+        cuda_check(cuda, hopper_matmul(p, way, cuda->sms, cuda->stream), shape->key);
         return;
     }
     point_at_scales(shape, p);
     float beta = p->add ? p->add_scale : 0;
     blas_check(cuda,
-               cublas_lt.Matmul(cuda->products->handle, shape->desc, &p->scale, p->b, shape->b, p->a, shape->a, &beta,
+               cublas_lt.Matmul(cuda->matmuls->handle, shape->desc, &p->scale, p->b, shape->b, p->a, shape->a, &beta,
                                 p->add ? p->add : p->c, shape->c, p->c, shape->c, &shape->offers[way - shape->own].algo,
                                 cuda->workspace, WORKSPACE_BYTES, cuda->stream),
                shape->key);
     cuda_epilogue(cuda, p);
 }
 
-static const Shape *prepare(Cuda *cuda, const ProductArgs *p)
+static const Shape *prepare(Cuda *cuda, const MatmulArgs *p)
 {
-    if (!cuda->products) {
-        cuda->products = xcalloc(1, sizeof(Products));
-        blas_check(cuda, cublas_lt.Create(&cuda->products->handle), "start");
+    if (!cuda->matmuls) {
+        cuda->matmuls = xcalloc(1, sizeof(Matmuls));
+        blas_check(cuda, cublas_lt.Create(&cuda->matmuls->handle), "start");
     }
-    Products *products = cuda->products;
-    Shape shape = {.own = cuda->hopper ? hopper_product_variants(p) : 0};
+    Matmuls *matmuls = cuda->matmuls;
+    Shape shape = {.own = cuda->hopper ? hopper_matmul_variants(p) : 0};
     snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d own %d", p->batch,
              (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
              p->b_transposed ? 'T' : 'N', (const char *[]){"", " e4m3", " e5m2"}[p->a8.format],
              p->c_fp32 ? " fp32" : "", p->add ? " add" : "", p->epilogue,
              p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0, shape.own);
-    for (size_t i = 0; i < products->count; i++)
-        if (strcmp(products->shapes[i].key, shape.key) == 0)
-            return &products->shapes[i];
+    for (size_t i = 0; i < matmuls->count; i++)
+        if (strcmp(matmuls->shapes[i].key, shape.key) == 0)
+            return &matmuls->shapes[i];
     if (!cuda->failed && !p->c8.format)
         ask_for_offers(cuda, &shape, p);
     if (!cuda->failed)
         shape.way = tuning_choose(cuda, shape.key, shape.own + shape.offer_count, run_way, &(Call){&shape, p});
-    products->shapes = array_grow(products->shapes, products->count, sizeof shape);
-    products->shapes[products->count] = shape;
-    return &products->shapes[products->count++];
+    matmuls->shapes = array_grow(matmuls->shapes, matmuls->count, sizeof shape);
+    matmuls->shapes[matmuls->count] = shape;
+    return &matmuls->shapes[matmuls->count++];
 }
 
-void cuda_product(Backend *self, const ProductArgs *args)
+void cuda_matmul(Backend *self, const MatmulArgs *args)
 {
     Cuda *cuda = cuda_of(self);
     if (args->a8.format && self->lacks_fp8) {
@@ -165,21 +163,21 @@ void cuda_product(Backend *self, const ProductArgs *args)
     run_way(cuda, &(Call){shape, args}, shape->way);
 }
 
-void cuda_products_close(Cuda *cuda)
+void cuda_matmuls_close(Cuda *cuda)
 {
-    Products *products = cuda->products;
-    if (!products)
+    Matmuls *matmuls = cuda->matmuls;
+    if (!matmuls)
         return;
-    for (size_t i = 0; i < products->count; i++) {
-        if (!products->shapes[i].desc)
+    for (size_t i = 0; i < matmuls->count; i++) {
+        if (!matmuls->shapes[i].desc)
             continue;
-        cublas_lt.MatmulDescDestroy(products->shapes[i].desc);
-        cublas_lt.MatrixLayoutDestroy(products->shapes[i].a);
-        cublas_lt.MatrixLayoutDestroy(products->shapes[i].b);
-        cublas_lt.MatrixLayoutDestroy(products->shapes[i].c);
+        cublas_lt.MatmulDescDestroy(matmuls->shapes[i].desc);
+        cublas_lt.MatrixLayoutDestroy(matmuls->shapes[i].a);
+        cublas_lt.MatrixLayoutDestroy(matmuls->shapes[i].b);
+        cublas_lt.MatrixLayoutDestroy(matmuls->shapes[i].c);
     }
-    if (products->handle)
-        cublas_lt.Destroy(products->handle);
-    free(products->shapes);
-    free(products);
+    if (matmuls->handle)
+        cublas_lt.Destroy(matmuls->handle);
+    free(matmuls->shapes);
+    free(matmuls);
 }

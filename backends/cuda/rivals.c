@@ -1,10 +1,11 @@
-// What the kernel search measures against: the trainer's own kernels, cuBLAS and cuBLASLt. See kernels/library.h.
+// What the kernel search measures against: the trainer's own kernels, cuBLAS and cuBLASLt. See
+// kernel_search/task/library.h.
 #include "backends/cuda/libraries.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/statistics.h"
-#include "kernels/library.h"
+#include "kernel_search/task/library.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -28,7 +29,7 @@ static struct {
 struct LibraryCall {
     LibraryKind kind;
     bool attends;
-    ProductArgs product;
+    MatmulArgs matmul;
     AttentionArgs attention;
     void *graph; // of the trainer's kernel, once that has been rehearsed
     cudaDataType input_type, output_type;
@@ -46,7 +47,7 @@ static int check(cublasStatus_t status, Error *err)
 // cuDNN is known by its file: asking for its version would load all the rest of it.
 void library_append_identity(Buffer *out)
 {
-    buffer_puts(out, backend_products_digest().hex);
+    buffer_puts(out, backend_matmuls_digest().hex);
     Dl_info found;
     Mapping file = {0};
     if (load_cudnn(&(Cuda){0}) && dladdr((void *)cudnn.Create, &found) &&
@@ -58,7 +59,7 @@ void library_append_identity(Buffer *out)
 
 int library_run(const LibraryCall *call, Error *err)
 {
-    const ProductArgs *p = &call->product;
+    const MatmulArgs *p = &call->matmul;
     Cuda *cuda = cuda_of(shared.backend);
     if (call->kind == LIBRARY_CUBLAS)
         return check(shared.gemm(shared.blas, call->b_operation, call->a_operation, (int)p->n, (int)p->m, (int)p->k,
@@ -76,7 +77,7 @@ int library_run(const LibraryCall *call, Error *err)
     else if (call->attends)
         shared.backend->attention_forward(shared.backend, &call->attention);
     else
-        shared.backend->product(shared.backend, p);
+        shared.backend->matmul(shared.backend, p);
     return cuda->failed ? fail(err, "%s", cuda->error.message) : 0;
 }
 
@@ -152,27 +153,27 @@ static void describe_product(LibraryCall *call, const Task *task, void *const *t
 {
     const int64_t *size = task->sizes.values;
     int64_t ending = size[PRODUCT_ENDING];
-    call->product = (ProductArgs){.m = size[PRODUCT_M],
-                                  .n = size[PRODUCT_N],
-                                  .k = size[PRODUCT_K],
-                                  .batch = 1,
-                                  .a = tensors[0],
-                                  .b = tensors[1],
-                                  .a_transposed = size[PRODUCT_A_TRANSPOSED],
-                                  .b_transposed = size[PRODUCT_B_TRANSPOSED],
-                                  .c = tensors[task->input_count],
-                                  .c_fp32 = task->tensors[task->input_count].type == ELEMENT_F32,
-                                  .add = ending == ENDING_ADD ? tensors[2] : NULL,
-                                  .scale = 1,
-                                  .add_scale = ending == ENDING_ADD,
-                                  .epilogue = ending == ENDING_RELU2            ? EPILOGUE_RELU2
-                                              : ending == ENDING_RELU2_BACKWARD ? EPILOGUE_RELU2_BACKWARD
-                                                                                : EPILOGUE_NONE,
-                                  .activated = ending == ENDING_RELU2_BACKWARD ? tensors[2] : NULL};
+    call->matmul = (MatmulArgs){.m = size[PRODUCT_M],
+                                .n = size[PRODUCT_N],
+                                .k = size[PRODUCT_K],
+                                .batch = 1,
+                                .a = tensors[0],
+                                .b = tensors[1],
+                                .a_transposed = size[PRODUCT_A_TRANSPOSED],
+                                .b_transposed = size[PRODUCT_B_TRANSPOSED],
+                                .c = tensors[task->input_count],
+                                .c_fp32 = task->tensors[task->input_count].type == ELEMENT_F32,
+                                .add = ending == ENDING_ADD ? tensors[2] : NULL,
+                                .scale = 1,
+                                .add_scale = ending == ENDING_ADD,
+                                .epilogue = ending == ENDING_RELU2            ? EPILOGUE_RELU2
+                                            : ending == ENDING_RELU2_BACKWARD ? EPILOGUE_RELU2_BACKWARD
+                                                                              : EPILOGUE_NONE,
+                                .activated = ending == ENDING_RELU2_BACKWARD ? tensors[2] : NULL};
     call->input_type = task->tensors[0].type == ELEMENT_F16 ? CUDA_R_16F : CUDA_R_16BF;
-    call->output_type = call->product.c_fp32 ? CUDA_R_32F : call->input_type;
-    call->a_operation = call->product.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    call->b_operation = call->product.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    call->output_type = call->matmul.c_fp32 ? CUDA_R_32F : call->input_type;
+    call->a_operation = call->matmul.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    call->b_operation = call->matmul.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
 static void describe_attention(LibraryCall *call, const Task *task, void *const *tensors)

@@ -21,7 +21,7 @@ Tuning *tuning_open(const char *card, int sms)
     int driver = 0;
     cudaDriverGetVersion(&driver);
     char *cache = cache_dir();
-    char *setting = xformat("%s, %d SMs, driver %d, kernels %.16s", card, sms, driver, backend_products_digest().hex);
+    char *setting = xformat("%s, %d SMs, driver %d, kernels %.16s", card, sms, driver, backend_matmuls_digest().hex);
     tuning->folder = xformat("%s/tuning", cache);
     tuning->path = xformat("%s/%.16s.json", tuning->folder, sha256_of(setting, strlen(setting)).hex);
     if (json_load(&tuning->file, tuning->path, MAX_FILE_BYTES, &(Error){0}) < 0 ||

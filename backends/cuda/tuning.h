@@ -2,7 +2,7 @@
 // The cache is only a saving: if it is missing, stale or cannot be written, shapes are timed again.
 #pragma once
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 
 typedef struct Tuning Tuning;
 

@@ -1,5 +1,5 @@
 // y = activation(x) * other, where `other` may be absent: unary and mul.
-#include "train/walk.h"
+#include "engine/walk.h"
 
 static ActivateArgs activation_of(Walk *w, const PlanNode *node)
 {

@@ -1,6 +1,6 @@
-// y = attention(q, k, v) Wout^T + add_to, with q, k and v from one product, and gated tables added to v.
-#include "train/ops/gate.h"
-#include "train/ops/lookup.h"
+// y = attention(q, k, v) Wout^T + add_to, with q, k and v from one matmul, and gated tables added to v.
+#include "engine/ops/gate.h"
+#include "engine/ops/lookup.h"
 
 #include <math.h>
 
@@ -34,7 +34,7 @@ static AttentionArgs attention_of(Walk *w, const PlanNode *node, const NodeState
                            .lse = at(w, state->kept[LSE])};
 }
 
-// Forward is two products over the visible keys, and backward five.
+// Forward is two matmuls over the visible keys, and backward five.
 static Cost attention_cost(const Walk *w, const char *label, const AttentionArgs *args, bool backward)
 {
     const HeadLayout *h = &args->layout;
@@ -145,10 +145,10 @@ static void make_qkv(Walk *w, const PlanNode *node, NodeState *state, const char
     Buf *kept = state->kept;
     kept[QKV] = new_activation(w, qkv.rows);
     kept[RSTD] = node->qk_norm ? new_floats(w, node->heads + node->kv_heads) : 0;
-    ProductArgs project = product_forward(w, qkv, w->nodes[node->x].value, kept[QKV], 0);
+    MatmulArgs project = matmul_forward(w, qkv, w->nodes[node->x].value, kept[QKV], 0);
     project.epilogue = EPILOGUE_HEADS;
     project.heads = layout_of(w, node, state);
-    launch_product(w->launcher, label, project);
+    launch_matmul(w->launcher, label, project);
     if (plan_adjusts_heads(node))
         adjust_forward(w, node, state);
     for (int i = 0; i < node->value_count; i++) {
@@ -170,8 +170,8 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     AttentionArgs args = attention_of(w, node, state);
     LAUNCH(w->launcher, attention_forward, args, attention_cost(w, "attention", &args, false));
     kept[GATED_OUT] = node->gate ? out_gate_forward(w, node, state) : kept[OUT];
-    launch_product(w->launcher, "attention out",
-                   product_forward(w, out, kept[GATED_OUT], state->value, w->nodes[node->add_to].value));
+    launch_matmul(w->launcher, "attention out",
+                  matmul_forward(w, out, kept[GATED_OUT], state->value, w->nodes[node->add_to].value));
 }
 
 static void value_table_backward(Walk *w, const PlanNode *node, const NodeState *state, int value, Buf dqkv)
@@ -188,8 +188,8 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     Matrix qkv = qkv_matrix(w, node), out = matrix_of(w, node->out_weight);
     Buf dy = state->gradient, dout = new_activation(w, out.cols), dqkv = new_activation(w, qkv.rows);
-    launch_product(w->launcher, "attention out dW", product_weight_gradient(w, out, dy, state->kept[GATED_OUT]));
-    launch_product(w->launcher, "attention out dx", product_input_gradient(w, out, dy, (Gradient){.sum = dout}));
+    launch_matmul(w->launcher, "attention out dW", matmul_weight_gradient(w, out, dy, state->kept[GATED_OUT]));
+    launch_matmul(w->launcher, "attention out dx", matmul_input_gradient(w, out, dy, (Gradient){.sum = dout}));
     Buf dgates = node->gate ? new_floats(w, node->heads) : 0;
     if (node->gate)
         dout = out_gate_backward(w, node, state, dout, dgates);
@@ -209,8 +209,8 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
         adjust_backward(w, node, state, dqkv);
 
     Gradient dx = next_gradient(w, node->x);
-    launch_product(w->launcher, "qkv dW", product_weight_gradient(w, qkv, dqkv, w->nodes[node->x].value));
-    launch_product(w->launcher, "qkv dx", product_input_gradient(w, qkv, dqkv, dx));
+    launch_matmul(w->launcher, "qkv dW", matmul_weight_gradient(w, qkv, dqkv, w->nodes[node->x].value));
+    launch_matmul(w->launcher, "qkv dx", matmul_input_gradient(w, qkv, dqkv, dx));
     for (int i = 0; i < node->value_count; i++)
         value_table_backward(w, node, state, i, dqkv);
     if (node->gate)

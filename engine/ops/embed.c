@@ -1,5 +1,5 @@
 // y = the table's row for each token, or for a hash of the last few.
-#include "train/ops/lookup.h"
+#include "engine/ops/lookup.h"
 
 LookupArgs lookup_in(const Walk *w, int table)
 {

@@ -1,4 +1,4 @@
-#include "train/ops/fp8.h"
+#include "engine/ops/fp8.h"
 
 enum { SCALE_BYTES = 256 }; // keeps the bytes aligned
 
@@ -42,39 +42,39 @@ Buf quantise_weights(Walk *w, Matrix matrix)
     return quantise(w, "quantise weights", FP8_E4M3, w->params->states[matrix.param].working, matrix.rows, matrix.cols);
 }
 
-ProductArgs fp8_product(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b)
+MatmulArgs fp8_matmul(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b)
 {
-    return (ProductArgs){m,
-                         n,
-                         k,
-                         .a = fp8_bytes(w, a.buffer),
-                         .b = fp8_bytes(w, b.buffer),
-                         .b_transposed = true,
-                         .add_scale = 1,
-                         .a8 = fp8_of(w, a.buffer, a.format),
-                         .b8 = fp8_of(w, b.buffer, b.format)};
+    return (MatmulArgs){m,
+                        n,
+                        k,
+                        .a = fp8_bytes(w, a.buffer),
+                        .b = fp8_bytes(w, b.buffer),
+                        .b_transposed = true,
+                        .add_scale = 1,
+                        .a8 = fp8_of(w, a.buffer, a.format),
+                        .b8 = fp8_of(w, b.buffer, b.format)};
 }
 
 // With b's transposed copy.
-static ProductArgs turned_product(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b)
+static MatmulArgs turned_matmul(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b)
 {
-    ProductArgs product = fp8_product(w, m, n, k, a, b);
-    product.b = advance(product.b, n * k, 1);
-    return product;
+    MatmulArgs matmul = fp8_matmul(w, m, n, k, a, b);
+    matmul.b = advance(matmul.b, n * k, 1);
+    return matmul;
 }
 
-ProductArgs fp8_input_gradient(Walk *w, Matrix matrix, Buf weights, int64_t tokens, Operand dy)
+MatmulArgs fp8_input_gradient(Walk *w, Matrix matrix, Buf weights, int64_t tokens, Operand dy)
 {
-    return turned_product(w, tokens, matrix.cols, matrix.rows, dy, (Operand){weights, FP8_E4M3});
+    return turned_matmul(w, tokens, matrix.cols, matrix.rows, dy, (Operand){weights, FP8_E4M3});
 }
 
-ProductArgs fp8_weight_gradient(Walk *w, Matrix matrix, int64_t tokens, Operand first, Operand quantised)
+MatmulArgs fp8_weight_gradient(Walk *w, Matrix matrix, int64_t tokens, Operand first, Operand quantised)
 {
     bool x_first = first.format == FP8_E4M3;
-    ProductArgs product = turned_product(w, x_first ? matrix.cols : matrix.rows, x_first ? matrix.rows : matrix.cols,
-                                         tokens, first, quantised);
-    product.a_transposed = product.c_fp32 = true;
-    product.c_transposed = x_first;
-    product.add = product.c = w->params->states[matrix.param].gradient;
-    return product;
+    MatmulArgs matmul = turned_matmul(w, x_first ? matrix.cols : matrix.rows, x_first ? matrix.rows : matrix.cols,
+                                      tokens, first, quantised);
+    matmul.a_transposed = matmul.c_fp32 = true;
+    matmul.c_transposed = x_first;
+    matmul.add = matmul.c = w->params->states[matrix.param].gradient;
+    return matmul;
 }

@@ -2,7 +2,7 @@
 // Values are E4M3, and gradients E5M2. Only training passes use them, so a score is always that of the bf16 model.
 #pragma once
 
-#include "train/walk.h"
+#include "engine/walk.h"
 
 typedef struct {
     Buf buffer;
@@ -21,7 +21,7 @@ Buf quantise_rows(Walk *w, Fp8Format format, Buf x, int64_t first, int64_t rows,
 Buf quantise_weights(Walk *w, Matrix matrix);
 
 // a[m,k] b[n,k]^T, and dy W; the caller says where each goes.
-ProductArgs fp8_product(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b);
-ProductArgs fp8_input_gradient(Walk *w, Matrix matrix, Buf weights, int64_t tokens, Operand dy);
+MatmulArgs fp8_matmul(Walk *w, int64_t m, int64_t n, int64_t k, Operand a, Operand b);
+MatmulArgs fp8_input_gradient(Walk *w, Matrix matrix, Buf weights, int64_t tokens, Operand dy);
 // One of the two operands is dy and the other x. The second must come from quantise_rows.
-ProductArgs fp8_weight_gradient(Walk *w, Matrix matrix, int64_t tokens, Operand first, Operand quantised);
+MatmulArgs fp8_weight_gradient(Walk *w, Matrix matrix, int64_t tokens, Operand first, Operand quantised);

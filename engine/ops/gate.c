@@ -1,4 +1,4 @@
-#include "train/ops/gate.h"
+#include "engine/ops/gate.h"
 
 static GateArgs gate_of(Walk *w, int weight, int from, Buf gates)
 {

@@ -1,7 +1,7 @@
 // gates[tokens, the weight's rows] = 2 sigmoid(from[:the weight's columns] weight^T), for the ops that have a gate.
 #pragma once
 
-#include "train/walk.h"
+#include "engine/walk.h"
 
 // `weight` is a parameter, and `from` a node.
 Buf gates_forward(Walk *w, int weight, int from);

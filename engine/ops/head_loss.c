@@ -1,6 +1,6 @@
 // loss = cross_entropy(softcap(x Whead^T), target). Logits exist for one chunk of tokens at a time, and become their
 // own gradient in place, so when training the whole op runs in the backward pass.
-#include "train/ops/fp8.h"
+#include "engine/ops/fp8.h"
 
 // Enough tokens to fill the tensor cores for dW, which has few tiles and sums over tokens.
 enum { CHUNK_ELEMENTS = 1 << 28 };
@@ -41,40 +41,40 @@ static void launch_loss(Walk *w, const Chunk *c, Buf gradient)
     LAUNCH(w->launcher, loss, loss, cost);
 }
 
-static void launch_input_gradient(Walk *w, const Chunk *c, const char *label, ProductArgs product)
+static void launch_input_gradient(Walk *w, const Chunk *c, const char *label, MatmulArgs matmul)
 {
-    product.m = c->count;
-    product.c = at_element(w, c->dx.sum, c->first * c->head.cols);
-    product.add = at_element(w, c->dx.so_far, c->first * c->head.cols);
-    launch_product(w->launcher, label, product);
+    matmul.m = c->count;
+    matmul.c = at_element(w, c->dx.sum, c->first * c->head.cols);
+    matmul.add = at_element(w, c->dx.so_far, c->first * c->head.cols);
+    launch_matmul(w->launcher, label, matmul);
 }
 
 static void run_chunk(Walk *w, const Chunk *c)
 {
-    ProductArgs product = product_forward(w, c->head, c->x, c->logits, 0);
-    product.m = c->count;
-    product.a = at_element(w, c->x, c->first * c->head.cols);
-    launch_product(w->launcher, "head", product);
+    MatmulArgs matmul = matmul_forward(w, c->head, c->x, c->logits, 0);
+    matmul.m = c->count;
+    matmul.a = at_element(w, c->x, c->first * c->head.cols);
+    launch_matmul(w->launcher, "head", matmul);
     launch_loss(w, c, 0);
     if (!c->dx.sum)
         return;
-    launch_input_gradient(w, c, "head dx", product_input_gradient(w, c->head, c->logits, c->dx));
-    product = product_weight_gradient(w, c->head, c->logits, c->x);
-    product.k = c->count;
-    product.b = at_element(w, c->x, c->first * c->head.cols);
-    launch_product(w->launcher, "head dW", product);
+    launch_input_gradient(w, c, "head dx", matmul_input_gradient(w, c->head, c->logits, c->dx));
+    matmul = matmul_weight_gradient(w, c->head, c->logits, c->x);
+    matmul.k = c->count;
+    matmul.b = at_element(w, c->x, c->first * c->head.cols);
+    launch_matmul(w->launcher, "head dW", matmul);
 }
 
 static void run_chunk_fp8(Walk *w, const Chunk *c, Buf weights)
 {
     Operand x = {quantise_rows(w, FP8_E4M3, c->x, c->first, c->count, c->head.cols), FP8_E4M3};
     Operand dlogits = {new_fp8(w, c->count * c->head.rows), FP8_E5M2};
-    ProductArgs product = fp8_product(w, c->count, c->head.rows, c->head.cols, x, (Operand){weights, FP8_E4M3});
-    product.c = at(w, c->logits);
-    launch_product(w->launcher, "head fp8", product);
+    MatmulArgs matmul = fp8_matmul(w, c->count, c->head.rows, c->head.cols, x, (Operand){weights, FP8_E4M3});
+    matmul.c = at(w, c->logits);
+    launch_matmul(w->launcher, "head fp8", matmul);
     launch_loss(w, c, dlogits.buffer);
     launch_input_gradient(w, c, "head dx fp8", fp8_input_gradient(w, c->head, weights, c->count, dlogits));
-    launch_product(w->launcher, "head dW fp8", fp8_weight_gradient(w, c->head, c->count, dlogits, x));
+    launch_matmul(w->launcher, "head dW fp8", fp8_weight_gradient(w, c->head, c->count, dlogits, x));
 }
 
 static void run(Walk *w, const PlanNode *node, Gradient dx)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/walk.h"
+#include "engine/walk.h"
 
 // The arguments that every use of a table shares. The caller adds y or dy, and any gates.
 LookupArgs lookup_in(const Walk *w, int table);

@@ -1,6 +1,6 @@
 // y = a weighted sum of tensors, and its norm if that is wanted too.
-#include "train/ops/lookup.h"
-#include "train/ops/norm.h"
+#include "engine/ops/lookup.h"
+#include "engine/ops/norm.h"
 
 // The first input that is the norm of an embedding, or 0. It is read from the table, which the cache can hold.
 static int looked_up(const Walk *w, const PlanNode *node)

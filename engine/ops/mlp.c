@@ -1,6 +1,6 @@
-// y = activation(x Wup^T) Wdown^T + add_to. Plain relu^2 runs in the products' epilogues, and only its result is kept,
-// as its derivative is 2 sqrt of that. Any other takes one pass between the products, and its input is kept too.
-#include "train/ops/fp8.h"
+// y = activation(x Wup^T) Wdown^T + add_to. Plain relu^2 runs in the matmuls' epilogues, and only its result is kept,
+// as its derivative is 2 sqrt of that. Any other takes one pass between the matmuls, and its input is kept too.
+#include "engine/ops/fp8.h"
 
 enum { HIDDEN, RAW, X_FP8, UP_FP8, DOWN_FP8 };
 
@@ -30,9 +30,9 @@ static void make_hidden(Walk *w, const PlanNode *node, NodeState *state, const c
     Matrix up = up_matrix(w, node), down = matrix_of(w, node->out_weight);
     Buf hidden = state->kept[HIDDEN] = new_activation(w, down.cols);
     Buf raw = state->kept[RAW] = in_epilogue(node) ? 0 : new_activation(w, up.rows);
-    ProductArgs project = product_forward(w, up, w->nodes[node->x].value, raw ? raw : hidden, 0);
+    MatmulArgs project = matmul_forward(w, up, w->nodes[node->x].value, raw ? raw : hidden, 0);
     project.epilogue = raw ? EPILOGUE_NONE : EPILOGUE_RELU2;
-    launch_product(w->launcher, label, project);
+    launch_matmul(w->launcher, label, project);
     if (raw) {
         ActivateArgs args = activation_of(w, node, raw);
         args.y = at(w, hidden);
@@ -51,12 +51,12 @@ static void make_hidden_fp8(Walk *w, const PlanNode *node, NodeState *state, con
     Matrix up = matrix_of(w, node->weight);
     Buf x = state->kept[X_FP8] = quantise_rows(w, FP8_E4M3, w->nodes[node->x].value, 0, w->tokens, up.cols);
     Buf hidden = state->kept[HIDDEN] = new_fp8(w, w->tokens * up.rows);
-    ProductArgs project =
-        fp8_product(w, w->tokens, up.rows, up.cols, (Operand){x, FP8_E4M3}, (Operand){state->kept[UP_FP8], FP8_E4M3});
+    MatmulArgs project =
+        fp8_matmul(w, w->tokens, up.rows, up.cols, (Operand){x, FP8_E4M3}, (Operand){state->kept[UP_FP8], FP8_E4M3});
     project.epilogue = EPILOGUE_RELU2;
     project.c = fp8_bytes(w, hidden);
     project.c8 = fp8_of(w, hidden, FP8_E4M3);
-    launch_product(w->launcher, label, project);
+    launch_matmul(w->launcher, label, project);
 }
 
 static void forward_fp8(Walk *w, const PlanNode *node, NodeState *state)
@@ -66,11 +66,11 @@ static void forward_fp8(Walk *w, const PlanNode *node, NodeState *state)
     state->kept[DOWN_FP8] = quantise_weights(w, down);
     make_hidden_fp8(w, node, state, "mlp up fp8");
     state->value = new_activation(w, node->width);
-    ProductArgs project = fp8_product(w, w->tokens, down.rows, down.cols, (Operand){state->kept[HIDDEN], FP8_E4M3},
-                                      (Operand){state->kept[DOWN_FP8], FP8_E4M3});
+    MatmulArgs project = fp8_matmul(w, w->tokens, down.rows, down.cols, (Operand){state->kept[HIDDEN], FP8_E4M3},
+                                    (Operand){state->kept[DOWN_FP8], FP8_E4M3});
     project.c = at(w, state->value);
     project.add = at(w, w->nodes[node->add_to].value);
-    launch_product(w->launcher, "mlp down fp8", project);
+    launch_matmul(w->launcher, "mlp down fp8", project);
 }
 
 static void backward_fp8(Walk *w, const PlanNode *node, NodeState *state)
@@ -82,21 +82,21 @@ static void backward_fp8(Walk *w, const PlanNode *node, NodeState *state)
     Operand dy = {quantise_rows(w, FP8_E5M2, state->gradient, 0, w->tokens, down.rows), FP8_E5M2};
     Operand dhidden = {new_fp8(w, w->tokens * down.cols), FP8_E5M2};
 
-    launch_product(w->launcher, "mlp down dW fp8", fp8_weight_gradient(w, down, w->tokens, hidden, dy));
-    ProductArgs through = fp8_input_gradient(w, down, state->kept[DOWN_FP8], w->tokens, dy);
+    launch_matmul(w->launcher, "mlp down dW fp8", fp8_weight_gradient(w, down, w->tokens, hidden, dy));
+    MatmulArgs through = fp8_input_gradient(w, down, state->kept[DOWN_FP8], w->tokens, dy);
     through.epilogue = EPILOGUE_RELU2_BACKWARD;
     through.activated = fp8_bytes(w, hidden.buffer);
     through.activated8 = fp8_of(w, hidden.buffer, hidden.format);
     through.c = fp8_bytes(w, dhidden.buffer);
     through.c8 = fp8_of(w, dhidden.buffer, dhidden.format);
-    launch_product(w->launcher, "mlp down dx fp8", through);
+    launch_matmul(w->launcher, "mlp down dx fp8", through);
 
-    launch_product(w->launcher, "mlp up dW fp8", fp8_weight_gradient(w, up, w->tokens, dhidden, x));
+    launch_matmul(w->launcher, "mlp up dW fp8", fp8_weight_gradient(w, up, w->tokens, dhidden, x));
     Gradient dx = next_gradient(w, node->x);
     through = fp8_input_gradient(w, up, state->kept[UP_FP8], w->tokens, dhidden);
     through.c = at(w, dx.sum);
     through.add = at(w, dx.so_far);
-    launch_product(w->launcher, "mlp up dx fp8", through);
+    launch_matmul(w->launcher, "mlp up dx fp8", through);
 }
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
@@ -108,8 +108,8 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     Matrix down = matrix_of(w, node->out_weight);
     make_hidden(w, node, state, "mlp up");
     state->value = new_activation(w, node->width);
-    launch_product(w->launcher, "mlp down",
-                   product_forward(w, down, state->kept[HIDDEN], state->value, w->nodes[node->add_to].value));
+    launch_matmul(w->launcher, "mlp down",
+                  matmul_forward(w, down, state->kept[HIDDEN], state->value, w->nodes[node->add_to].value));
 }
 
 static Buf activation_backward(Walk *w, const PlanNode *node, Buf raw, Buf dhidden)
@@ -135,16 +135,16 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     Buf x = w->nodes[node->x].value, hidden = state->kept[HIDDEN], raw = state->kept[RAW], dy = state->gradient;
     Buf dhidden = new_activation(w, down.cols);
 
-    launch_product(w->launcher, "mlp down dW", product_weight_gradient(w, down, dy, hidden));
-    ProductArgs through = product_input_gradient(w, down, dy, (Gradient){.sum = dhidden});
+    launch_matmul(w->launcher, "mlp down dW", matmul_weight_gradient(w, down, dy, hidden));
+    MatmulArgs through = matmul_input_gradient(w, down, dy, (Gradient){.sum = dhidden});
     if (!raw) {
         through.epilogue = EPILOGUE_RELU2_BACKWARD;
         through.activated = at(w, hidden);
     }
-    launch_product(w->launcher, "mlp down dx", through);
+    launch_matmul(w->launcher, "mlp down dx", through);
     Buf draw = raw ? activation_backward(w, node, raw, dhidden) : dhidden;
-    launch_product(w->launcher, "mlp up dW", product_weight_gradient(w, up, draw, x));
-    launch_product(w->launcher, "mlp up dx", product_input_gradient(w, up, draw, next_gradient(w, node->x)));
+    launch_matmul(w->launcher, "mlp up dW", matmul_weight_gradient(w, up, draw, x));
+    launch_matmul(w->launcher, "mlp up dx", matmul_input_gradient(w, up, draw, next_gradient(w, node->x)));
 }
 
 const Op op_mlp = {forward, backward};

@@ -1,7 +1,7 @@
 // y = x / rms(x). The norm of a mix is left to the mix, which has the row in hand.
-#include "train/ops/norm.h"
+#include "engine/ops/norm.h"
 
-#include "train/walk.h"
+#include "engine/walk.h"
 
 static bool done_by_mix(const Walk *w, const PlanNode *node)
 {

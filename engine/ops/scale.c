@@ -1,5 +1,5 @@
 // y = gates * gain * x, normalised or shifted, + add_to; any part may be absent.
-#include "train/ops/gate.h"
+#include "engine/ops/gate.h"
 
 enum { GATES };
 

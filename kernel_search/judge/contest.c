@@ -1,11 +1,11 @@
-#include "kernels/contest.h"
+#include "kernel_search/judge/contest.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/parallel.h"
-#include "kernels/schedule.h"
-#include "kernels/task_folder.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/judge/schedule.h"
+#include "kernel_search/task/task_folder.h"
+#include "kernel_search/task/toolchain.h"
 
 #include <signal.h>
 #include <stdlib.h>

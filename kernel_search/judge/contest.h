@@ -3,7 +3,7 @@
 // After a hang or a fault the others start again without the one at fault.
 #pragma once
 
-#include "kernels/contestant.h"
+#include "kernel_search/judge/contestant.h"
 
 // Release with contest_free.
 typedef struct {

@@ -1,10 +1,10 @@
-#include "kernels/contestant.h"
+#include "kernel_search/judge/contestant.h"
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "kernels/built_in.h"
-#include "kernels/cubin.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/judge/cubin.h"
+#include "kernel_search/task/built_in.h"
+#include "kernel_search/task/toolchain.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -48,9 +48,9 @@ static int compile(char **cubin_path, Buffer *log, const SourceFile *files, cons
 int harness_build(char **out, const Venue *venue, Error *err)
 {
     const SourceFile files[] = {{"harness.cu", kernel_harness_text},
-                                {"kernels/values.h", kernel_values_text},
-                                {"kernels/tally.h", kernel_tally_text},
-                                {"kernels/device/check.cuh", kernel_check_text},
+                                {"kernel_search/task/device/values.h", kernel_values_text},
+                                {"kernel_search/task/device/tally.h", kernel_tally_text},
+                                {"kernel_search/task/device/check.cuh", kernel_check_text},
                                 {0}};
     Buffer log = {0};
     int status = compile(out, &log, files, venue, err);

@@ -1,8 +1,8 @@
 // One way of doing a task, a kernel file or a library, and what the judge made of it.
 #pragma once
 
-#include "kernels/declaration.h"
-#include "kernels/library.h"
+#include "backends/cuda/jit/declaration.h"
+#include "kernel_search/task/library.h"
 
 typedef enum {
     KERNEL_CORRECT, // or not yet found at fault

@@ -1,4 +1,4 @@
-#include "kernels/cubin.h"
+#include "kernel_search/judge/cubin.h"
 
 #include "base/text.h"
 

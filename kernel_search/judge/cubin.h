@@ -1,7 +1,7 @@
 // Checks on a compiled kernel. They read the machine code's tables, so no spelling in the source gets round them.
 #pragma once
 
-#include "kernels/declaration.h"
+#include "backends/cuda/jit/declaration.h"
 
 // Fails if the code calls anything outside itself, or has memory that outlasts a call. The toolkit's own variables
 // must pass, and a cheat could pose as one; it would gain little, as every call has new inputs and is checked.

@@ -1,8 +1,8 @@
-#include "kernels/diagnosis.h"
+#include "kernel_search/judge/diagnosis.h"
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "kernels/schedule.h"
+#include "kernel_search/judge/schedule.h"
 
 #include <stdlib.h>
 

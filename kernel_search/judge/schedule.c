@@ -1,8 +1,8 @@
-#include "kernels/schedule.h"
+#include "kernel_search/judge/schedule.h"
 
 #include "base/memory.h"
 #include "base/parallel.h"
-#include "kernels/reference.h"
+#include "kernel_search/task/reference.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/process.h"
-#include "kernels/contest.h"
-#include "kernels/worker.h"
+#include "kernel_search/judge/contest.h"
+#include "kernel_search/judge/worker.h"
 
 typedef enum { STAGE_FIRST, STAGE_UNSEEN, STAGE_TIMED } Stage;
 

@@ -1,7 +1,7 @@
 // From a worker's answers to verdicts.
 #include "base/memory.h"
 #include "base/statistics.h"
-#include "kernels/schedule.h"
+#include "kernel_search/judge/schedule.h"
 
 #include <stdlib.h>
 

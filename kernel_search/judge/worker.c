@@ -1,10 +1,10 @@
-#include "kernels/worker.h"
+#include "kernel_search/judge/worker.h"
 
+#include "backends/cuda/jit/driver.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "kernels/driver.h"
-#include "kernels/reference.h"
+#include "kernel_search/task/reference.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,9 +3,9 @@
 // gives no verdict.
 #pragma once
 
-#include "kernels/declaration.h"
-#include "kernels/library.h"
-#include "kernels/tally.h"
+#include "backends/cuda/jit/declaration.h"
+#include "kernel_search/task/device/tally.h"
+#include "kernel_search/task/library.h"
 
 enum { CUBIN_PATH_SIZE = 1024 };
 

@@ -1,4 +1,4 @@
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -7,8 +7,8 @@
 #include "base/progress.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "kernels/task_folder.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/task/task_folder.h"
+#include "kernel_search/task/toolchain.h"
 
 #include <errno.h>
 #include <fcntl.h>

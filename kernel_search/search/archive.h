@@ -1,7 +1,7 @@
 // Every attempt, one JSON object to a line. docs/kernels.md lists the members.
 #pragma once
 
-#include "kernels/contest.h"
+#include "kernel_search/judge/contest.h"
 
 #define DEFAULT_ARCHIVE "results/kernels.jsonl"
 enum { ARCHIVE_VERSION = 1 };

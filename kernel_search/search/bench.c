@@ -1,6 +1,6 @@
 #include "base/json.h"
 #include "base/memory.h"
-#include "kernels/tune.h"
+#include "kernel_search/search/tune.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "kernels/export.h"
+#include "kernel_search/search/export.h"
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "kernels/prompt.h"
+#include "kernel_search/search/prompt.h"
 
 // Null if the attempt lacks it.
 static void copy_member(cJSON *to, const char *name, const cJSON *attempt, const char *key)

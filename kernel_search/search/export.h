@@ -1,7 +1,7 @@
 // The archive in forms that other tools read, as JSON Lines on standard output. See docs/kernels.md.
 #pragma once
 
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
 
 #define EXPORT_FORMATS "sakana|chat|groups"
 

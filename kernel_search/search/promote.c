@@ -1,12 +1,12 @@
-#include "kernels/promote.h"
+#include "kernel_search/search/promote.h"
 
+#include "backends/cuda/jit/promotions.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/statistics.h"
-#include "kernels/race.h"
-#include "kernels/remeasure.h"
-#include "kernels/stand_ins.h"
+#include "kernel_search/search/race.h"
+#include "kernel_search/search/remeasure.h"
 #include "train/stepper.h"
 #include "train/verify.h"
 

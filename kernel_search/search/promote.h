@@ -1,8 +1,8 @@
 // Whether a found kernel belongs in the trainer: it is judged again, then checked and timed within real steps.
 #pragma once
 
-#include "kernels/archive.h"
-#include "train/plan.h"
+#include "kernel_search/search/archive.h"
+#include "plan/plan.h"
 
 // Tries the archive's best for the task, once stale attempts and a stale promotion have been measured again, and
 // stores it if it passes. Appends a line that says what happened to

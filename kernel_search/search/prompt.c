@@ -1,9 +1,9 @@
-#include "kernels/prompt.h"
+#include "kernel_search/search/prompt.h"
 
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "kernels/built_in.h"
+#include "kernel_search/task/built_in.h"
 
 #include <stdlib.h>
 

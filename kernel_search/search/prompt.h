@@ -1,7 +1,7 @@
 // What the LLM is told in a kernel search, and how its reply is read.
 #pragma once
 
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
 
 // The rules, and for Hopper the headers that a kernel may include. It is the same at every turn.
 void kernel_prompt_system(Buffer *out, bool hopper);

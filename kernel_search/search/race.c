@@ -1,4 +1,4 @@
-#include "kernels/race.h"
+#include "kernel_search/search/race.h"
 
 enum { PAIRS = 16, HOPELESS_PAIRS = 4 };
 #define SURENESS 0.999

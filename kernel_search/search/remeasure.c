@@ -1,9 +1,9 @@
-#include "kernels/remeasure.h"
+#include "kernel_search/search/remeasure.h"
 
+#include "backends/cuda/jit/promoted.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "kernels/promoted.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Kernels whose figures are stale are judged again, and archived as new attempts. Call archive_set_aside_stale first.
 #pragma once
 
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
 
 // Those of the task, on this model of card, that were once correct. `against` is as for contest_add_incumbent.
 int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Venue *venue, Error *err);

@@ -1,12 +1,12 @@
-#include "kernels/search.h"
+#include "kernel_search/search/search.h"
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "kernels/diagnosis.h"
-#include "kernels/prompt.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/judge/diagnosis.h"
+#include "kernel_search/search/prompt.h"
+#include "kernel_search/task/toolchain.h"
 
 #include <stdlib.h>
 

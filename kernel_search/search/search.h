@@ -1,8 +1,8 @@
 // The loop in which an LLM writes kernels, and learns what the judge made of each.
 #pragma once
 
-#include "agent/llm.h"
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
+#include "llm/llm.h"
 
 typedef struct {
     Llm *llm;

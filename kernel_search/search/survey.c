@@ -1,4 +1,4 @@
-#include "kernels/survey.h"
+#include "kernel_search/search/survey.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -40,10 +40,10 @@ static void count_call(const char *name, double seconds)
     watch.rows[i].limit_seconds += task_limit_seconds(&task, watch.hardware);
 }
 
-static void watch_product(Backend *backend, const ProductArgs *p)
+static void watch_matmul(Backend *backend, const MatmulArgs *p)
 {
     double start = once_idle(backend);
-    watch.original.product(backend, p);
+    watch.original.matmul(backend, p);
     double seconds = once_idle(backend) - start;
     char name[TASK_NAME_SIZE];
     if (task_name_product(name, p))
@@ -77,7 +77,7 @@ static int run_watched(const Instance *instance, Error *err)
     int status = profile_measure(&profile, instance, stepper.tokens, 1, err); // to warm up
     watch.original = *instance->backend;
     watch.hardware = instance->hardware;
-    instance->backend->product = watch_product;
+    instance->backend->matmul = watch_matmul;
     instance->backend->attention_forward = watch_attention;
     if (status == 0)
         status = profile_measure(&profile, instance, stepper.tokens, 1, err);

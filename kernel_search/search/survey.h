@@ -1,8 +1,8 @@
 // The trainer's own kernels as tasks: runs a plan, and times each product and attention that a task can describe.
 #pragma once
 
-#include "kernels/task.h"
-#include "train/plan.h"
+#include "kernel_search/task/task.h"
+#include "plan/plan.h"
 
 typedef struct {
     char task[TASK_NAME_SIZE];

@@ -1,8 +1,8 @@
-#include "kernels/tune.h"
+#include "kernel_search/search/tune.h"
 
 #include "base/memory.h"
 #include "base/progress.h"
-#include "kernels/built_in.h"
+#include "kernel_search/task/built_in.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // A search with no LLM: every setting of a kernel's `//@ tune` lines. And the comparison with NVIDIA's libraries.
 #pragma once
 
-#include "kernels/archive.h"
+#include "kernel_search/search/archive.h"
 
 // Tries the settings of `source` (if NULL, of the built-in kernel) at each contest's task, in one worker. Each task's
 // fastest is then judged in full, in another, so that its recorded time owes nothing to having been picked. The

@@ -1,4 +1,4 @@
-#include "kernels/built_in.h"
+#include "kernel_search/task/built_in.h"
 
 extern const char kernel_ptx_text[], kernel_cluster_text[], kernel_ring_text[];
 extern const char kernel_product_text[], kernel_product_f32_text[];

@@ -1,8 +1,8 @@
 // The Hopper device code that ships with the search.
 #pragma once
 
-#include "kernels/task.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/task/task.h"
+#include "kernel_search/task/toolchain.h"
 
 enum { KERNEL_HEADER_COUNT = 3 };
 

@@ -1,4 +1,4 @@
-#include "kernels/library.h"
+#include "kernel_search/task/library.h"
 
 const char *library_name(LibraryKind kind)
 {

@@ -1,7 +1,7 @@
 // The ways of doing a built-in task that a kernel is measured against. Only a CUDA build has any.
 #pragma once
 
-#include "kernels/task.h"
+#include "kernel_search/task/task.h"
 
 typedef enum {
     LIBRARY_NONE,

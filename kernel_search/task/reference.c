@@ -1,7 +1,7 @@
-#include "kernels/reference.h"
+#include "kernel_search/task/reference.h"
 
 #include "base/memory.h"
-#include "kernels/task_folder.h"
+#include "kernel_search/task/task_folder.h"
 
 #include <stdlib.h>
 

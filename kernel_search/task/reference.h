@@ -1,13 +1,13 @@
 // What a call's outputs are held against. The card compares a built-in task's, and the judge a folder's.
 #pragma once
 
-#include "kernels/tally.h"
-#include "kernels/task.h"
+#include "kernel_search/task/device/tally.h"
+#include "kernel_search/task/task.h"
 
 uint64_t input_seed(uint64_t call_seed, int tensor);
 double input_value(const Task *task, int tensor, uint64_t call_seed, int64_t index);
 
-// The work of one kernel of kernels/device/check.cuh.
+// The work of one kernel of kernel_search/task/device/check.cuh.
 typedef struct {
     const char *kernel;
     int64_t count;

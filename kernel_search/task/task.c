@@ -1,9 +1,9 @@
-#include "kernels/task.h"
+#include "kernel_search/task/task.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "kernels/task_folder.h"
+#include "kernel_search/task/task_folder.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,7 +66,7 @@ static SizeRange range_of(int64_t size, bool is_row_length)
     return (SizeRange){is_row_length && size % 8 == 0 ? 8 : 1, size < 80 ? 160 : size < 320 ? 2 * size : 640};
 }
 
-bool task_name_product(char name[TASK_NAME_SIZE], const ProductArgs *p)
+bool task_name_product(char name[TASK_NAME_SIZE], const MatmulArgs *p)
 {
     ProductEnding ending = p->epilogue == EPILOGUE_RELU2            ? ENDING_RELU2
                            : p->epilogue == EPILOGUE_RELU2_BACKWARD ? ENDING_RELU2_BACKWARD
@@ -78,7 +78,7 @@ bool task_name_product(char name[TASK_NAME_SIZE], const ProductArgs *p)
            p->epilogue != EPILOGUE_HEADS;
 }
 
-static int open_product(Task *task, const char *at, Error *err)
+static int open_matmul(Task *task, const char *at, Error *err)
 {
     int64_t size[3];
     bool sized = scan_sizes(size, 3, &at), a_turned = false, b_turned = true;
@@ -150,7 +150,7 @@ int task_open(Task *out, const char *name, Error *err)
     const char *at = name;
     int status;
     if (scan_symbol(&at, "product:"))
-        status = open_product(out, at, err);
+        status = open_matmul(out, at, err);
     else if (scan_symbol(&at, "attention:"))
         status = open_attention(out, at, err);
     else if (path_is_dir(name))

@@ -2,11 +2,11 @@
 // A Task holds no pointers, so it can be copied, and sent to the worker, as it is.
 #pragma once
 
+#include "backends/cuda/jit/expression.h"
 #include "backends/hardware.h"
 #include "backends/kernels.h"
 #include "base/random.h"
-#include "kernels/expression.h"
-#include "kernels/values.h"
+#include "kernel_search/task/device/values.h"
 
 enum { MAX_TENSORS = 8, MAX_SIZES = 12, FORMULA_SIZE = 96, TASK_NAME_SIZE = 512, TASK_CONTENT_SIZE = 17 };
 
@@ -46,7 +46,7 @@ typedef struct {
 // product:MxNxK[:nt|nn|tn|tt][:f16][:f32out][:add|relu2|relu2-backward], attention:BxHxSxD[:wWINDOW], or a folder.
 int task_open(Task *out, const char *name, Error *err);
 // The name of the task that describes a product of the trainer, if one does.
-bool task_name_product(char name[TASK_NAME_SIZE], const ProductArgs *p);
+bool task_name_product(char name[TASK_NAME_SIZE], const MatmulArgs *p);
 // Works out the tensors' shapes, flops and bytes from the sizes.
 int task_measure(Task *task, Error *err);
 // The same task at other sizes, drawn at random.

@@ -1,12 +1,12 @@
-#include "kernels/task_folder.h"
+#include "kernel_search/task/task_folder.h"
 
 #include "base/charset.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/sha256.h"
-#include "kernels/reference.h"
-#include "kernels/toolchain.h"
+#include "kernel_search/task/reference.h"
+#include "kernel_search/task/toolchain.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -198,7 +198,7 @@ int task_folder_build(char **program, const Task *task, bool confined, Error *er
     return status;
 }
 
-// In the form that kernels/device/reference_main.c.in reads. Returns the bytes of the outputs.
+// In the form that kernel_search/task/device/reference_main.c.in reads. Returns the bytes of the outputs.
 static size_t write_inputs(Buffer *out, const Task *task, uint64_t seed)
 {
     int64_t counts[] = {task->sizes.count, task->input_count, task->tensor_count};

@@ -1,7 +1,7 @@
 // A task of the user's own: a folder with task.json and reference.c (docs/kernels.md).
 #pragma once
 
-#include "kernels/task.h"
+#include "kernel_search/task/task.h"
 
 int task_folder_read(Task *out, const char *folder, Error *err);
 // Appends the reference's source, which is the task's definition.

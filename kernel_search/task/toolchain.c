@@ -1,9 +1,9 @@
-#include "kernels/toolchain.h"
+#include "kernel_search/task/toolchain.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/sha256.h"
-#include "train/compile.h"
+#include "plan/compile.h"
 
 #include <pthread.h>
 #include <stdlib.h>

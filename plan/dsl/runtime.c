@@ -1,5 +1,5 @@
 // Compiled with model.c and run confined as `plan SEQ VOCAB`: prints the plan that build() describes.
-// It shares a process with untrusted code, so it checks only what it needs; train/plan.c is the judge.
+// It shares a process with untrusted code, so it checks only what it needs; plan/plan.c is the judge.
 #include "ops.h"
 
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-// Included before model.c, whose scales are wrapped in WRITTEN (train/explicit_zero.h). It changes only a zero's sign,
+// Included before model.c, whose scales are wrapped in WRITTEN (plan/explicit_zero.h). It changes only a zero's sign,
 // and passes on whatever is not a number. Arithmetic such as -(0.0 - x) would not do, as GCC folds it away.
 static inline double written_number(double x)
 {

@@ -3,7 +3,7 @@
 
 #include "base/progress.h"
 #include "data/piece_table.h"
-#include "prepare/corpus.h"
+#include "prepare/readers/corpus.h"
 
 // Training reads the beginning of each document, and stops after the one that brings it to this many code points.
 #define BPE_CHARACTERS 1000000000

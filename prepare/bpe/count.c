@@ -1,4 +1,4 @@
-#include "prepare/bpe.h"
+#include "prepare/bpe/bpe.h"
 
 #include <stdlib.h>
 

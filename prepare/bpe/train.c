@@ -2,7 +2,7 @@
 //
 // A pair comes to be in one round only, that which makes its newer token, and from then on its count can only fall. So
 // each round appends its pairs, in order, with the lists of words that hold them, and the heap may hold stale counts.
-#include "prepare/bpe.h"
+#include "prepare/bpe/bpe.h"
 
 #include "base/memory.h"
 #include "data/heap.h"

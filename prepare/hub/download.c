@@ -1,11 +1,11 @@
-#include "prepare/download.h"
+#include "prepare/hub/download.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/sha256.h"
-#include "prepare/lock.h"
+#include "prepare/hub/lock.h"
 #include "prepare/parquet/parquet.h"
 
 #include <git2.h>

@@ -1,7 +1,7 @@
 // Brings the hub's files to this machine: several at once, resumed and retried, and checked against size and hash.
 #pragma once
 
-#include "prepare/hub.h"
+#include "prepare/hub/hub.h"
 
 // Where the original keeps its copy of a file; the caller frees it.
 char *download_original_path(const HubFile *file);

@@ -1,8 +1,8 @@
-#include "prepare/hub.h"
+#include "prepare/hub/hub.h"
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "prepare/hub_url.h"
+#include "prepare/hub/url.h"
 
 #include <stdio.h>
 #include <stdlib.h>

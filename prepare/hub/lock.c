@@ -1,4 +1,4 @@
-#include "prepare/lock.h"
+#include "prepare/hub/lock.h"
 
 #include "base/progress.h"
 

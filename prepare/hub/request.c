@@ -1,9 +1,9 @@
-#include "prepare/hub.h"
+#include "prepare/hub/hub.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "prepare/hub_url.h"
+#include "prepare/hub/url.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "prepare/hub_url.h"
+#include "prepare/hub/url.h"
 
 #include "base/file.h"
 #include "base/memory.h"

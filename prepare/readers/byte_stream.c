@@ -1,4 +1,4 @@
-#include "prepare/byte_stream.h"
+#include "prepare/readers/byte_stream.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "prepare/column.h"
+#include "prepare/readers/column.h"
 
 #include "base/text.h"
 

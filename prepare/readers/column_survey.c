@@ -1,9 +1,9 @@
-#include "prepare/column_survey.h"
+#include "prepare/readers/column_survey.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/column.h"
-#include "prepare/files_kind.h"
+#include "prepare/readers/column.h"
+#include "prepare/readers/files_kind.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 // Judges, from all of its values, whether a column that the user did not name holds documents.
 #pragma once
 
-#include "prepare/corpus.h"
+#include "prepare/readers/corpus.h"
 
 // From CELL_URL on, no column of them is text, even if it is called so.
 typedef enum {

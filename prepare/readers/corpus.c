@@ -1,4 +1,4 @@
-#include "prepare/corpus.h"
+#include "prepare/readers/corpus.h"
 
 #include "base/file.h"
 #include "base/memory.h"

@@ -1,7 +1,7 @@
 // Finds the files of a corpus and reads them, on the corpus's threads.
 #pragma once
 
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
 bool patterns_allow(Patterns patterns, const char *relative_path);
 

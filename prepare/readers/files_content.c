@@ -1,11 +1,11 @@
 // What a file's beginning says of it.
-#include "prepare/files_kind.h"
+#include "prepare/readers/files_kind.h"
 
 #include "base/csv.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/column.h"
-#include "prepare/json_record.h"
+#include "prepare/readers/column.h"
+#include "prepare/readers/json_record.h"
 
 #include <ctype.h>
 #include <stdlib.h>

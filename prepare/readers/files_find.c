@@ -1,4 +1,4 @@
-#include "prepare/files.h"
+#include "prepare/readers/files.h"
 
 #include "base/memory.h"
 

@@ -1,8 +1,8 @@
-#include "prepare/files_folder.h"
+#include "prepare/readers/files_folder.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/files_kind.h"
+#include "prepare/readers/files_kind.h"
 
 #include <stdlib.h>
 #include <string.h>

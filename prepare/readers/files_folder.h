@@ -2,7 +2,7 @@
 // is the data, and not what describes or loads it.
 #pragma once
 
-#include "prepare/files.h"
+#include "prepare/readers/files.h"
 
 typedef enum {
     ROLE_DATA,        // it is read, or the folder is refused

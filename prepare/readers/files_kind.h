@@ -1,7 +1,7 @@
 // What a file is, by its name and by its beginning.
 #pragma once
 
-#include "prepare/files.h"
+#include "prepare/readers/files.h"
 
 // Whether the name, less .gz or .zst, has one of these endings. Each has a space after it: "csv tsv ".
 bool name_has_ending(const char *path, const char *endings);

@@ -1,10 +1,10 @@
-#include "prepare/files_folder.h"
+#include "prepare/readers/files_folder.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/column.h"
-#include "prepare/files_kind.h"
+#include "prepare/readers/column.h"
+#include "prepare/readers/files_kind.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "prepare/json_record.h"
+#include "prepare/readers/json_record.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "prepare/markers.h"
+#include "prepare/readers/markers.h"
 
 #include "base/memory.h"
 

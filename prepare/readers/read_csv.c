@@ -1,10 +1,10 @@
 // CSV and TSV. The delimiter, the header and the column are judged from the first records, which may follow a title.
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
 #include "base/csv.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/column.h"
+#include "prepare/readers/column.h"
 
 #include <stdlib.h>
 #include <string.h>

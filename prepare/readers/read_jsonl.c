@@ -1,8 +1,8 @@
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
 #include "base/memory.h"
-#include "prepare/column.h"
-#include "prepare/json_record.h"
+#include "prepare/readers/column.h"
+#include "prepare/readers/json_record.h"
 
 #include <ctype.h>
 #include <stdlib.h>

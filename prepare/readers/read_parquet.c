@@ -1,9 +1,9 @@
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "prepare/column.h"
 #include "prepare/parquet/parquet.h"
+#include "prepare/readers/column.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

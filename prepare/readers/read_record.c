@@ -1,6 +1,6 @@
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
-#include "prepare/markers.h"
+#include "prepare/readers/markers.h"
 
 static int add_document(Reading *reading, const char *text, size_t size, Error *err)
 {

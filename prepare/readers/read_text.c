@@ -1,8 +1,8 @@
 // A text file is one document, or one between each two markers, with every line end read as LF. A large one is cut
 // between paragraphs, and no text is lost.
-#include "prepare/readers.h"
+#include "prepare/readers/readers.h"
 
-#include "prepare/markers.h"
+#include "prepare/readers/markers.h"
 
 #include <string.h>
 

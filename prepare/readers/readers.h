@@ -1,8 +1,8 @@
 // One reader for each format. Their messages name the place within the file, and the caller adds the file.
 #pragma once
 
-#include "prepare/column_survey.h"
-#include "prepare/text_stream.h"
+#include "prepare/readers/column_survey.h"
+#include "prepare/readers/text_stream.h"
 
 enum { MAX_RECORD_BYTES = 128 << 20 }; // of one JSON or CSV record, escapes and other columns included
 

@@ -1,4 +1,4 @@
-#include "prepare/text_stream.h"
+#include "prepare/readers/text_stream.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-#include "report/chart.h"
+#include "report/html/chart.h"
 
 #include "base/memory.h"
-#include "report/format.h"
+#include "report/night/format.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,9 +1,9 @@
-#include "report/figures.h"
+#include "report/html/figures.h"
 
 #include "base/memory.h"
 #include "base/statistics.h"
-#include "report/format.h"
-#include "report/influence.h"
+#include "report/night/format.h"
+#include "report/night/influence.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // The charts of one night's report. Each is a PageFigure's `draw`.
 #pragma once
 
-#include "report/chart.h"
-#include "report/night.h"
+#include "report/html/chart.h"
+#include "report/night/night.h"
 
 // `data` is a const Night *.
 void figure_progress(Buffer *out, const void *data, int width);

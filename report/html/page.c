@@ -1,11 +1,11 @@
-#include "report/page.h"
+#include "report/html/page.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/chart.h"
-#include "report/format.h"
+#include "report/html/chart.h"
+#include "report/night/format.h"
 
 #include <assert.h>
 #include <math.h>

@@ -1,11 +1,11 @@
-#include "report/report.h"
+#include "report/html/report.h"
 
-#include "agent/layout.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/figures.h"
-#include "report/format.h"
-#include "report/report_answer.h"
+#include "records/layout.h"
+#include "report/html/figures.h"
+#include "report/html/report_answer.h"
+#include "report/night/format.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -179,7 +179,7 @@ static void add_wishes(Page *page, const Night *night)
     qsort(wishers, count, sizeof(const Experiment *), compare_wishes);
     if (count > 0) {
         page_add(page, "<section class=\"card\"><h2>Ops that the LLM wished for</h2><p class=\"note\">What it would "
-                       "have used, had train/dsl/ops.h offered it.</p>\n");
+                       "have used, had plan/dsl/ops.h offered it.</p>\n");
         page_begin_table(page, "wishes", "Wish|#Times|#First in");
     }
     for (size_t first = 0, end = 0; first < count; first = end) {

@@ -1,8 +1,8 @@
 // The morning report: one night as an HTML page, with its charts also as SVG files beside it.
 #pragma once
 
-#include "report/night.h"
-#include "report/page.h"
+#include "report/html/page.h"
+#include "report/night/night.h"
 
 int report_write(const Night *night, const char *path, Error *err);
 // Where it goes unless the user says: beside a journal, or for a results file in the current folder. The caller frees

@@ -1,11 +1,11 @@
-#include "report/report_answer.h"
+#include "report/html/report_answer.h"
 
-#include "agent/final_check.h"
-#include "agent/layout.h"
+#include "agent/judge/final_check.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/figures.h"
-#include "report/format.h"
+#include "records/layout.h"
+#include "report/html/figures.h"
+#include "report/night/format.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "report/description.h"
+#include "report/night/description.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "report/format.h"
+#include "report/night/format.h"
 
 #include "base/text.h"
 

@@ -1,8 +1,8 @@
-#include "report/heartbeat.h"
+#include "report/night/heartbeat.h"
 
-#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "records/layout.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // What a run last wrote to its .runner_status.json.
 #pragma once
 
-#include "report/night.h"
+#include "report/night/night.h"
 
 // An unknown figure is NAN and an unknown text is "". The texts point into `json`.
 typedef struct {

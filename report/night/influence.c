@@ -1,9 +1,9 @@
-#include "report/influence.h"
+#include "report/night/influence.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/description.h"
-#include "report/scores.h"
+#include "report/night/description.h"
+#include "report/night/scores.h"
 
 #include <math.h>
 #include <stdlib.h>

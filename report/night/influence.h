@@ -2,7 +2,7 @@
 // else says anything about that setting, and only if the difference stands out from the noise between seeds.
 #pragma once
 
-#include "report/night.h"
+#include "report/night/night.h"
 
 typedef struct {
     const Row *row;     // its one change is what was measured

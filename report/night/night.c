@@ -1,10 +1,10 @@
-#include "report/night.h"
+#include "report/night/night.h"
 
-#include "agent/best_model.h"
-#include "agent/layout.h"
 #include "base/file.h"
-#include "report/scores.h"
-#include "train/source.h"
+#include "plan/source.h"
+#include "records/best_model.h"
+#include "records/layout.h"
+#include "report/night/scores.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,10 +1,11 @@
 // What status, report, compare and the dashboard show. A night is one tag of a journal, the manual runs under the same
-// conditions, or one run in someone's results.tsv. Only a tag can hold scores that do not compare (report/scores.h).
-// An unknown figure is NAN and an unknown text is "". Texts are other people's: escape them where they are shown.
+// conditions, or one run in someone's results.tsv. Only a tag can hold scores that do not compare
+// (report/night/scores.h). An unknown figure is NAN and an unknown text is "". Texts are other people's: escape them
+// where they are shown.
 #pragma once
 
-#include "agent/curve_file.h"
-#include "agent/journal.h"
+#include "records/curve_file.h"
+#include "records/journal.h"
 
 typedef enum { ROW_BASELINE, ROW_KEEP, ROW_DISCARD, ROW_CRASH, ROW_OTHER } RowKind;
 

@@ -1,13 +1,13 @@
 // Finds journals and results files, and turns them into nights.
-#include "report/night.h"
+#include "report/night/night.h"
 
-#include "agent/conditions.h"
-#include "agent/layout.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/heartbeat.h"
-#include "report/table_runs.h"
+#include "records/conditions.h"
+#include "records/layout.h"
+#include "report/night/heartbeat.h"
+#include "report/night/table_runs.h"
 
 #include <dirent.h>
 #include <math.h>

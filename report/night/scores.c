@@ -1,6 +1,6 @@
-#include "report/scores.h"
+#include "report/night/scores.h"
 
-#include "agent/conditions.h"
+#include "records/conditions.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/statistics.h"
-#include "report/night.h"
+#include "report/night/night.h"
 
 // Holds the gains and best scores of a summarised tag to those that compare, and says what changed.
 void scores_align(Night *night);

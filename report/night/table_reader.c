@@ -1,11 +1,11 @@
-#include "report/table_reader.h"
+#include "report/night/table_reader.h"
 
 #include "base/charset.h"
 #include "base/csv.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/description.h"
-#include "report/format.h"
+#include "report/night/description.h"
+#include "report/night/format.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 // Reads a results.tsv by its headers' names: ours, other projects', and either as a spreadsheet saves it.
 #pragma once
 
-#include "report/night.h"
+#include "report/night/night.h"
 
 enum { TABLE_MAX_BYTES = 256 << 20 };
 

@@ -1,4 +1,4 @@
-#include "report/table_runs.h"
+#include "report/night/table_runs.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Which rows of a results file are one run, whose scores compare.
 #pragma once
 
-#include "report/table_reader.h"
+#include "report/night/table_reader.h"
 
 // Where files were joined, a header and then a baseline begin another run.
 bool table_row_begins_run(const TableRow *line);

@@ -1,11 +1,11 @@
-#include "report/dashboard.h"
+#include "report/terminal/dashboard.h"
 
-#include "agent/layout.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "report/format.h"
-#include "report/panels.h"
+#include "records/layout.h"
+#include "report/night/format.h"
+#include "report/terminal/panels.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
-#include "report/screen.h"
+#include "report/terminal/screen.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "report/format.h"
+#include "report/night/format.h"
 
 #include <curses.h>
 #include <langinfo.h>

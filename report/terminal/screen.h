@@ -2,7 +2,7 @@
 // and any text is made safe here. One screen is open at a time.
 #pragma once
 
-#include "report/chart.h"
+#include "report/html/chart.h"
 
 typedef struct {
     int top, left, rows, columns;

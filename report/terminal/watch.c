@@ -1,7 +1,7 @@
-#include "report/watch.h"
+#include "report/terminal/watch.h"
 
-#include "agent/layout.h"
 #include "base/memory.h"
+#include "records/layout.h"
 
 #include <errno.h>
 #include <math.h>

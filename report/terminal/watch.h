@@ -1,7 +1,7 @@
 // What the dashboard shows, read from the files that a run writes. Nothing here writes, locks or signals anything.
 #pragma once
 
-#include "report/heartbeat.h"
+#include "report/night/heartbeat.h"
 
 // One training, as far as its event stream has come. An unknown figure is NAN.
 typedef struct {

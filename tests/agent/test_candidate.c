@@ -1,8 +1,8 @@
 #include "tests/support/check.h"
 
-#include "agent/auto_values.h"
 #include "agent/candidate.h"
-#include "train/plan.h"
+#include "plan/plan.h"
+#include "records/auto_values.h"
 
 TEST(an_auto_micro_batch_is_fitted_to_each_proposal)
 {

@@ -1,4 +1,4 @@
-#include "agent/early_stop.h"
+#include "agent/judge/early_stop.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/support/check.h"
@@ -36,7 +36,7 @@ static double replay(double noise)
     Buffer text = {0};
     Pace best = {.noise = noise};
     Error err;
-    assert_ok(file_read(&text, SOURCE_DIR "/tests/search/recorded_runs.jsonl", 1 << 20, &err));
+    assert_ok(file_read(&text, SOURCE_DIR "/tests/agent/recorded_runs.jsonl", 1 << 20, &err));
     int runs = 0, kept = 0, stopped = 0;
     double saved = 0;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) && *line; runs++) {

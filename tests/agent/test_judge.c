@@ -1,10 +1,10 @@
 // The judge in simulated nights: the real review of a real journal, with scores drawn from a known noise.
 #include "tests/support/check.h"
 
-#include "agent/final_check.h"
-#include "agent/records.h"
-#include "agent/review.h"
+#include "agent/judge/final_check.h"
+#include "agent/judge/review.h"
 #include "base/random.h"
+#include "records/records.h"
 
 #include <math.h>
 #include <stdio.h>

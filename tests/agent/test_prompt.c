@@ -1,4 +1,4 @@
-#include "agent/prompt.h"
+#include "agent/propose/prompt.h"
 #include "base/memory.h"
 #include "tests/support/check.h"
 #include "tests/support/trials.h"

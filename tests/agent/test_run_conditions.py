@@ -7,7 +7,7 @@ import pytest
 
 from tests.agent.lab import TINY, ideas, is_alive, wait_until
 from tests.support.llm_server import LlmServer, proposal
-from tests.trainer.test_sandbox import hide_landlock
+from tests.train.test_sandbox import hide_landlock
 
 
 def rewrite_journal(lab, change):

@@ -1,4 +1,4 @@
-#include "agent/search.h"
+#include "agent/tune/tuner.h"
 #include "base/memory.h"
 #include "tests/support/check.h"
 #include "tests/support/trials.h"

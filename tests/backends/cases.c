@@ -1,11 +1,11 @@
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 #include "base/memory.h"
 
 // "many tiles" is more 128 x 256 tiles than a card has SMs, so a persistent kernel takes several each.
-#define PRODUCT(name, how, rows, cols, depth, ...)                                                   \
-    {                                                                                                \
-        "product/" name, drive_product, .stored = how, .m = rows, .n = cols, .k = depth, __VA_ARGS__ \
+#define PRODUCT(name, how, rows, cols, depth, ...)                                                 \
+    {                                                                                              \
+        "matmul/" name, drive_matmul, .stored = how, .m = rows, .n = cols, .k = depth, __VA_ARGS__ \
     }
 #define HEADS(name, rows, depth, ...) \
     PRODUCT("heads " name, "nt", rows, 0, depth, .epilogue = EPILOGUE_HEADS, .heads = {__VA_ARGS__})
@@ -68,16 +68,16 @@ const Case cases[] = {
 
 #define FP8(name, driver, type, rows, cols, depth, ...) \
     {"fp8/" name, drive_fp8_##driver, .format = FP8_##type, .m = rows, .n = cols, .k = depth, __VA_ARGS__}
-    FP8("smallest",             product, E4M3, 16, 16, 16),
-    FP8("head",                 product, E4M3, 1200, 4112, 384),
-    FP8("down",                 product, E4M3, 2064, 528, 1552, .add = ADD_OTHER),
-    FP8("dx",                   product, E5M2, 272, 640, 2240),
-    FP8("dx many tiles",        product, E5M2, 9008, 512, 272, .add = ADD_IN_PLACE),
-    FP8("dx deep",              product, E5M2, 256, 384, 8192, .add = ADD_IN_PLACE),
-    FP8("relu2 small",          product, E4M3, 32, 48, 32, .epilogue = EPILOGUE_RELU2),
-    FP8("relu2 many tiles",     product, E4M3, 2320, 2064, 512, .epilogue = EPILOGUE_RELU2),
-    FP8("drelu2 small",         product, E5M2, 32, 48, 32, .epilogue = EPILOGUE_RELU2_BACKWARD),
-    FP8("drelu2 many tiles",    product, E5M2, 2320, 2240, 640, .epilogue = EPILOGUE_RELU2_BACKWARD),
+    FP8("smallest",             matmul, E4M3, 16, 16, 16),
+    FP8("head",                 matmul, E4M3, 1200, 4112, 384),
+    FP8("down",                 matmul, E4M3, 2064, 528, 1552, .add = ADD_OTHER),
+    FP8("dx",                   matmul, E5M2, 272, 640, 2240),
+    FP8("dx many tiles",        matmul, E5M2, 9008, 512, 272, .add = ADD_IN_PLACE),
+    FP8("dx deep",              matmul, E5M2, 256, 384, 8192, .add = ADD_IN_PLACE),
+    FP8("relu2 small",          matmul, E4M3, 32, 48, 32, .epilogue = EPILOGUE_RELU2),
+    FP8("relu2 many tiles",     matmul, E4M3, 2320, 2064, 512, .epilogue = EPILOGUE_RELU2),
+    FP8("drelu2 small",         matmul, E5M2, 32, 48, 32, .epilogue = EPILOGUE_RELU2_BACKWARD),
+    FP8("drelu2 many tiles",    matmul, E5M2, 2320, 2240, 640, .epilogue = EPILOGUE_RELU2_BACKWARD),
     FP8("dW smallest",          weight_gradient, E5M2, 16, 16, 16),
     FP8("dW partial tiles",     weight_gradient, E5M2, 1552, 400, 1040),
     FP8("dW turned",            weight_gradient, E4M3, 400, 272, 4112),

@@ -1,7 +1,7 @@
 // The table of kernel cases. A case names a driver, which makes the tensors and launches, and gives it a shape.
 #pragma once
 
-#include "tests/kernels/trial.h"
+#include "tests/backends/trial.h"
 
 typedef struct {
     int seq, heads, kv_heads, head_dim;
@@ -15,7 +15,7 @@ typedef struct Case {
     int tokens, width;
     enum { ADD_NONE, ADD_OTHER, ADD_IN_PLACE } add; // what the result, or dx, is added to
 
-    // product
+    // matmul
     const char *stored; // "nt": a as it is, b transposed
     int m, n, k, batch;
     bool fp32;
@@ -46,8 +46,8 @@ extern const Case cases[];
 extern const int case_count;
 
 typedef void Driver(Trial *trial, const Case *shape);
-Driver drive_product, drive_attention, drive_window_edge;
-Driver drive_quantise, drive_fp8_product, drive_fp8_weight_gradient;
+Driver drive_matmul, drive_attention, drive_window_edge;
+Driver drive_quantise, drive_fp8_matmul, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
 Driver drive_scale_forward, drive_scale_backward, drive_activate_forward, drive_activate_backward;

@@ -1,5 +1,5 @@
 // What drivers share.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 void *activations(Trial *trial, const char *name, int64_t count, float deviation)
 {

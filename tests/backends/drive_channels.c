@@ -1,5 +1,5 @@
 // Drivers for the kernels that scale or activate a tensor channel by channel.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 static ScaleArgs scale_inputs(Trial *trial, const Case *shape)
 {

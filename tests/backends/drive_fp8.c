@@ -1,5 +1,5 @@
 // Drivers for the kernels that read or write FP8.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 #include <math.h>
 
@@ -18,9 +18,9 @@ static void *operand(Trial *trial, const char *name, Fp8 *fp8, int64_t count, fl
     return fp8_input(trial, name, fp8, reach, count, bell(trial, count, deviation));
 }
 
-void drive_fp8_product(Trial *trial, const Case *shape)
+void drive_fp8_matmul(Trial *trial, const Case *shape)
 {
-    ProductArgs p = {shape->m, shape->n, shape->k, .batch = 1, .b_transposed = true, .scale = 1, .add_scale = 1};
+    MatmulArgs p = {shape->m, shape->n, shape->k, .batch = 1, .b_transposed = true, .scale = 1, .add_scale = 1};
     p.a8.format = shape->format;
     p.b8.format = p.activated8.format = FP8_E4M3;
     p.epilogue = shape->epilogue;
@@ -39,12 +39,12 @@ void drive_fp8_product(Trial *trial, const Case *shape)
     } else {
         p.c = result_with_add(trial, shape, "c", count, &p.add);
     }
-    trial->backend->product(trial->backend, &p);
+    trial->backend->matmul(trial->backend, &p);
 }
 
 void drive_fp8_weight_gradient(Trial *trial, const Case *shape)
 {
-    ProductArgs p = {shape->m, shape->n, shape->k, .batch = 1, .scale = 1, .add_scale = 1};
+    MatmulArgs p = {shape->m, shape->n, shape->k, .batch = 1, .scale = 1, .add_scale = 1};
     p.a_transposed = p.b_transposed = p.c_fp32 = true;
     p.c_transposed = shape->format == FP8_E4M3;
     p.a8.format = shape->format;
@@ -55,5 +55,5 @@ void drive_fp8_weight_gradient(Trial *trial, const Case *shape)
     p.a = fp8_input(trial, "a", &p.a8, 20, p.m * p.k, a);
     p.b = fp8_input(trial, "b", &p.b8, 2, p.n * p.k, b);
     p.add = p.c = gradient(trial, "c", p.m * p.n, ROUNDED_TWICE);
-    trial->backend->product(trial->backend, &p);
+    trial->backend->matmul(trial->backend, &p);
 }

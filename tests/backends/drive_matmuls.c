@@ -1,5 +1,5 @@
-// Drivers for products, attention, and the adjustments between them.
-#include "tests/kernels/cases.h"
+// Drivers for matmuls, attention, and the adjustments between them.
+#include "tests/backends/cases.h"
 
 #include <sys/param.h>
 
@@ -23,9 +23,9 @@ static int qkv_width(HeadShape shape)
     return (shape.heads + 2 * shape.kv_heads) * shape.head_dim;
 }
 
-void drive_product(Trial *trial, const Case *shape)
+void drive_matmul(Trial *trial, const Case *shape)
 {
-    ProductArgs p = {.m = shape->m, .n = shape->n, .k = shape->k, .batch = MAX(shape->batch, 1)};
+    MatmulArgs p = {.m = shape->m, .n = shape->n, .k = shape->k, .batch = MAX(shape->batch, 1)};
     p.a_transposed = shape->stored[0] == 't';
     p.b_transposed = shape->stored[1] == 't';
     p.scale = shape->scale != 0 ? shape->scale : 1;
@@ -54,7 +54,7 @@ void drive_product(Trial *trial, const Case *shape)
     p.c = updated(trial, "c", element, count, shape->add == ADD_IN_PLACE ? bell(trial, count, 1) : NULL, tolerance);
     if (shape->add != ADD_NONE)
         p.add = shape->add == ADD_IN_PLACE ? p.c : input(trial, "add", element, count, bell(trial, count, 1));
-    trial->backend->product(trial->backend, &p);
+    trial->backend->matmul(trial->backend, &p);
 }
 
 static AttentionArgs attention_shape(Trial *trial, const Case *shape)

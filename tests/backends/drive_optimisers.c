@@ -1,5 +1,5 @@
 // Drivers for the optimisers. Rates are large beside the weights, so that a fault in the step shows in them.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 #include <assert.h>
 #include <string.h>
@@ -91,7 +91,7 @@ static MuonArgs muon_shape(Trial *trial, const Case *shape)
     return a;
 }
 
-// The two halves are tested apart, as the products between them would blur a fault.
+// The two halves are tested apart, as the matmuls between them would blur a fault.
 void drive_muon_begin(Trial *trial, const Case *shape)
 {
     MuonArgs a = muon_shape(trial, shape);

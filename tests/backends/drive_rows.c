@@ -1,6 +1,6 @@
 // Drivers for the kernels that work a token at a time.
 #include "base/memory.h"
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 #include <ctype.h>
 #include <stdlib.h>

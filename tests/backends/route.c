@@ -1,6 +1,6 @@
 // Which cases are our Hopper kernels'. It is stated apart from the backend's own choice, so that a kernel that is
 // missing from the build, or has come to refuse a shape, fails its cases and does not pass them through a library.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 
 enum { DEEPEST_FP8_SUM = 4096, ATTENTION_TOKENS = 128 };
 
@@ -11,10 +11,10 @@ Route case_route(const Case *shape)
         return usual_head && shape->heads.seq % ATTENTION_TOKENS == 0 ? ROUTE_HOPPER_ATTENTION : ROUTE_LIBRARY;
     if (shape->drive == drive_fp8_weight_gradient)
         return ROUTE_HOPPER_FP8;
-    if (shape->drive == drive_fp8_product)
+    if (shape->drive == drive_fp8_matmul)
         return shape->k <= DEEPEST_FP8_SUM ? ROUTE_HOPPER_FP8 : ROUTE_LIBRARY;
-    if (shape->drive != drive_product)
+    if (shape->drive != drive_matmul)
         return ROUTE_COUNT;
     bool plain = shape->stored[0] == 'n' && !shape->batch && !shape->fp32 && shape->scale == 0 && shape->add_scale == 0;
-    return plain && (shape->epilogue != EPILOGUE_HEADS || usual_head) ? ROUTE_HOPPER_PRODUCT : ROUTE_LIBRARY;
+    return plain && (shape->epilogue != EPILOGUE_HEADS || usual_head) ? ROUTE_HOPPER_MATMUL : ROUTE_LIBRARY;
 }

@@ -1,6 +1,6 @@
 // The kernel harness must pass a right bf16 kernel and name each kind of fault. The card here is the CPU backend,
 // with a norm of its own that stores bf16.
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 #include "tests/support/check.h"
 
 #include <string.h>

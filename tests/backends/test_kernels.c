@@ -1,12 +1,12 @@
 // Runs every kernel case and prints each tensor's error.
 //
-//     kernels_test_kernels [--timeout SECONDS] [FILTER]...
+//     backends_test_kernels [--timeout SECONDS] [FILTER]...
 //
-// A case runs if its name, such as "portable/product/nt deep", contains any filter. Cases run in a child process, so
+// A case runs if its name, such as "portable/matmul/nt deep", contains any filter. Cases run in a child process, so
 // the rest still run after a crash, a device fault or a hang: give compute-sanitizer `--target-processes all`.
 #include "base/clock.h"
 #include "base/memory.h"
-#include "tests/kernels/cases.h"
+#include "tests/backends/cases.h"
 #include "tests/support/card.h"
 
 #include <malloc.h>

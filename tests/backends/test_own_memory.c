@@ -38,7 +38,7 @@ TEST(nvml_is_believed_only_where_it_names_this_process)
 {
     Error err;
     Process compiler;
-    char *dir = NULL, source[] = SOURCE_DIR "/tests/kernels/mock/nvml.c";
+    char *dir = NULL, source[] = SOURCE_DIR "/tests/backends/mock/nvml.c";
     assert_ok(dir_make_temporary(&dir, &err));
     char *library = xformat("%s/nvml.so", dir);
     char *argv[] = {"cc", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", source, "-o", library, NULL};

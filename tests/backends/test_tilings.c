@@ -1,22 +1,22 @@
-// The tuner may choose any tiling of the Hopper product kernel, so each must agree with the CPU on every case.
-#include "tests/kernels/cases.h"
+// The tuner may choose any tiling of the Hopper matmul kernel, so each must agree with the CPU on every case.
+#include "tests/backends/cases.h"
 #include "tests/support/card.h"
 
 #include <stdio.h>
 
 #ifdef AUTORESEARCH_HAVE_CUDA
 #include "backends/cpu/backend.h"
-#include "backends/cuda/context.h"
-#include "backends/cuda/hopper/product.h"
+#include "backends/cuda/common/context.h"
+#include "backends/cuda/hopper/matmul.h"
 
 static int tiling, tilings;
 
-static void product_with_tiling(Backend *self, const ProductArgs *args)
+static void matmul_with_tiling(Backend *self, const MatmulArgs *args)
 {
     Cuda *cuda = cuda_of(self);
-    tilings = hopper_product_variants(args);
+    tilings = hopper_matmul_variants(args);
     if (tiling < tilings)
-        CUDA_TRY(cuda, hopper_product(args, tiling, cuda->sms, cuda->stream));
+        CUDA_TRY(cuda, hopper_matmul(args, tiling, cuda->sms, cuda->stream));
 }
 
 static void check_case(const Case *shape, Backend *card, Backend *cpu, int *passed, int *failed)
@@ -38,7 +38,7 @@ static void check_case(const Case *shape, Backend *card, Backend *cpu, int *pass
     }
     if (alive && tilings == 0 && case_route(shape) != ROUTE_LIBRARY) {
         ++*failed;
-        printf("FAIL %s: the Hopper product does not take it\n", shape->name);
+        printf("FAIL %s: the Hopper matmul does not take it\n", shape->name);
     }
     if (alive) {
         trial_free(&want);
@@ -51,9 +51,9 @@ static void check_case(const Case *shape, Backend *card, Backend *cpu, int *pass
 static void run_cases(Backend *card, int *passed, int *failed)
 {
     Backend *cpu = cpu_backend_open((BackendOptions){0});
-    card->product = product_with_tiling;
+    card->matmul = matmul_with_tiling;
     for (int i = 0; i < case_count; i++)
-        if (cases[i].drive == drive_product || cases[i].drive == drive_fp8_product)
+        if (cases[i].drive == drive_matmul || cases[i].drive == drive_fp8_matmul)
             check_case(&cases[i], card, cpu, passed, failed);
     cpu->close(cpu);
 }

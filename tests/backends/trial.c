@@ -1,4 +1,4 @@
-#include "tests/kernels/trial.h"
+#include "tests/backends/trial.h"
 
 #include "backends/cpu/fp8.h"
 #include "backends/fp8.h"

@@ -1,6 +1,6 @@
-"""Records real searches on the CPU, with early stopping off, for tests/search/test_early_stop.c to replay.
+"""Records real searches on the CPU, with early stopping off, for tests/agent/test_early_stop.c to replay.
 
-    python3 -m tests.bench.record_curves WORK_DIR FIRST_SEED LAST_SEED > tests/search/recorded_runs.jsonl
+    python3 -m tests.bench.record_curves WORK_DIR FIRST_SEED LAST_SEED > tests/agent/recorded_runs.jsonl
 
 Every range is searched, shape and batch included, against a budget of processor time. The judge is the strict one,
 which keeps the most runs and so gives early stopping the most chances to drop one.

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "data/encoder.h"
 #include "data/packer.h"
-#include "prepare/bpe.h"
-#include "prepare/files.h"
+#include "prepare/bpe/bpe.h"
+#include "prepare/readers/files.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.conftest import ROOT, Program
-from tests.trainer.conftest import write_corpus
+from tests.train.conftest import write_corpus
 
 
 @pytest.fixture(scope="session")

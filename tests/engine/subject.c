@@ -41,7 +41,7 @@ int zoo_open(void **state)
     assert_ok(backend_open(&cpu, BACKEND_CPU, (BackendOptions){0}, &err));
     assert_ok(dir_make_temporary(&folder, &err));
     program = xformat("%s/zoo", folder);
-    char zoo[] = SOURCE_DIR "/tests/engine/zoo/model.c", runtime[] = SOURCE_DIR "/train/dsl/runtime.c";
+    char zoo[] = SOURCE_DIR "/tests/engine/zoo/model.c", runtime[] = SOURCE_DIR "/plan/dsl/runtime.c";
     free(output_of((char *[]){"cc", "-I", SOURCE_DIR, "-o", program, zoo, runtime, "-lm", NULL}, NULL));
     return 0;
 }

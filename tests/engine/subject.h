@@ -1,8 +1,8 @@
 // A model of zoo/model.c on an engine, with random rows. Every call fails the test if it goes wrong.
 #pragma once
 
+#include "engine/engine.h"
 #include "tests/support/check.h"
-#include "train/engine.h"
 
 enum { VOCAB = 37, BOS = VOCAB - 1, ROWS = 2, SEQ = 21 };
 

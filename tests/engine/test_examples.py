@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.conftest import ROOT
-from tests.trainer.conftest import SMALL
+from tests.train.conftest import SMALL
 
 EXAMPLES = re.findall(r"^### (.*?)\n.*?```diff\n(.*?)```", (ROOT / "docs/model.md").read_text(), re.M | re.S)
 TRAIN = ["train", *SMALL, "--steps", 12, "--no-record"]

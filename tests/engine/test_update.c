@@ -1,8 +1,8 @@
 // N-gram tables, clipping, the weight average and the batch schedule, each against its definition.
 #include "base/memory.h"
 #include "base/random.h"
+#include "engine/inputs.h"
 #include "tests/engine/subject.h"
-#include "train/inputs.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 // A plan is written by code that an LLM wrote. One that parses must be safe to measure and to plan memory for.
 #include "tests/fuzz/fuzz.h"
 
-#include "train/engine.h"
-#include "train/plan.h"
+#include "engine/engine.h"
+#include "plan/plan.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -2,10 +2,10 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/memory.h"
-#include "report/figures.h"
-#include "report/influence.h"
+#include "report/html/figures.h"
+#include "report/night/influence.h"
+#include "report/night/table_reader.h"
 #include "report/status.h"
-#include "report/table_reader.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/files.h"
+#include "prepare/readers/files.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -14,7 +14,7 @@ static struct {
     unsigned x;
 } threadIdx, blockIdx, blockDim, gridDim;
 
-#include "kernels/device/harness.cu"
+#include "kernel_search/task/device/harness.cu"
 #undef EACH
 #include "kernels.cu"
 

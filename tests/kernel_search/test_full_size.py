@@ -7,7 +7,7 @@ from tests.support.card import needs_a_card
 
 
 def built_in(name):
-    return (HERE.parent.parent / f"kernels/device/{name}_hopper.cu").read_text()
+    return (HERE.parent.parent / f"kernel_search/task/device/{name}_hopper.cu").read_text()
 
 
 SPOILS = """

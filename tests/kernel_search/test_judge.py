@@ -152,7 +152,7 @@ def test_every_setting_of_a_built_in_kernel_is_correct(kernels, archive, hopper,
 
 @pytest.mark.parametrize(("name", "form"), [("product", "nt"), ("product", "nt:add"), ("product_f32", "tn:f32out:add")])
 def test_a_built_in_kernel_compiles(check, name, form):
-    source = (HERE.parent.parent / f"kernels/device/{name}_hopper.cu").read_text()
+    source = (HERE.parent.parent / f"kernel_search/task/device/{name}_hopper.cu").read_text()
     record = check(f"product:512x512x512:{form}", source, "--compile-for", 90)
     assert record["verdict"] == "compiled" and " 0 bytes spill stores" in record["compiler"]
 

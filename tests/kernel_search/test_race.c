@@ -1,7 +1,7 @@
 #include "tests/support/check.h"
 
 #include "base/random.h"
-#include "kernels/race.h"
+#include "kernel_search/search/race.h"
 
 // Steps of about 1, with noise of 0.001, on a card that slows down by far more than that from pair to pair.
 static int count_wins(double gain, int races)

@@ -89,7 +89,7 @@ def test_a_kernel_is_compiled_again_when_a_part_of_the_compiler_changes(autorese
 
 def test_the_kernels_hash_follows_their_source_and_flags_alone(tmp_path):
     root = Path(__file__).resolve().parents[2]
-    for name in ("backends/cuda/loss.cu", "backends/cpu/a.c", "kernels/tally.h", "kernels/device/check.cuh"):
+    for name in ("backends/cuda/rows/loss.cu", "backends/cpu/a.c", "kernel_search/task/device/tally.h", "kernel_search/task/device/check.cuh"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     for name in ("activation", "fp8", "kernels"):
@@ -107,5 +107,5 @@ def test_the_kernels_hash_follows_their_source_and_flags_alone(tmp_path):
 
     first = built("README")
     assert built("backends/cpu/a.c") == first
-    others = [built("backends/cuda/loss.cu"), built("backends/fp8.h"), built("README", "-DCMAKE_CUDA_FLAGS=-G")]
+    others = [built("backends/cuda/rows/loss.cu"), built("backends/fp8.h"), built("README", "-DCMAKE_CUDA_FLAGS=-G")]
     assert len({first, *others}) == 4

@@ -1,5 +1,5 @@
 // The text, the tokens and the cost of a response.
-#include "agent/llm_service.h"
+#include "llm/service.h"
 #include "tests/support/check.h"
 
 static double read_cost(const Llm *llm, const char *json, LlmOutcome outcome, const char *expected)

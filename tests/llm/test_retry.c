@@ -1,7 +1,7 @@
 // Which responses are worth another try, and how long to wait.
-#include "agent/llm_service.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "llm/service.h"
 #include "tests/support/check.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
 // A source's plan is what the source says.
 #include "base/memory.h"
 #include "base/random.h"
+#include "plan/compile.h"
+#include "plan/explicit_zero.h"
 #include "tests/support/check.h"
-#include "train/compile.h"
-#include "train/explicit_zero.h"
 
 #include <stdlib.h>
 #include <string.h>

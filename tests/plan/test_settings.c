@@ -1,6 +1,6 @@
 #include "base/memory.h"
+#include "tests/support/builtin.h"
 #include "tests/support/check.h"
-#include "tests/trainer/builtin.h"
 #include "train/instance.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "tests/trainer/builtin.h"
+#include "tests/support/builtin.h"
 
 #include "base/memory.h"
 #include "tests/support/check.h"

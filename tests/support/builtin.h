@@ -1,7 +1,7 @@
 // The built-in source, changed and compiled as the tests need it.
 #pragma once
 
-#include "train/compile.h"
+#include "plan/compile.h"
 
 // `assignments` is NAME=VALUE words with spaces between them. The caller releases the result.
 Source builtin_with(const char *assignments);

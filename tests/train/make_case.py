@@ -1,6 +1,6 @@
 """Writes case.safetensors, a small case for `autoresearch verify`, with the PyTorch peer in fp32.
 
-Usage, from the project's root: python3 -m tests.trainer.make_case
+Usage, from the project's root: python3 -m tests.train.make_case
 """
 
 from pathlib import Path

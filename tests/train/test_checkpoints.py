@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.card import BACKENDS
 from tests.support.files import read_safetensors, write_safetensors
-from tests.trainer.conftest import RICH, SMALL, wait_for_step, write_corpus
+from tests.train.conftest import RICH, SMALL, wait_for_step, write_corpus
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

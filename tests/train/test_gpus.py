@@ -14,7 +14,7 @@ import pytest
 
 from tests.agent.slurm_cluster import Cluster, private_network
 from tests.support.files import read_safetensors
-from tests.trainer.conftest import RICH, SMALL, STEADY, wait_for_step
+from tests.train.conftest import RICH, SMALL, STEADY, wait_for_step
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 

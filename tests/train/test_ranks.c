@@ -1,9 +1,9 @@
 // Two ranks against one on the same global batch. With a card, both ranks share it, through real NCCL.
 #include "base/memory.h"
 #include "base/random.h"
+#include "tests/support/builtin.h"
 #include "tests/support/check.h"
-#include "tests/trainer/builtin.h"
-#include "train/rendezvous.h"
+#include "train/ranks/rendezvous.h"
 #include "train/stepper.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "tests/support/check.h"
 #include "train/generate.h"
-#include "train/seat.h"
+#include "train/ranks/rank.h"
 
 #include <stdio.h>
 #include <stdlib.h>

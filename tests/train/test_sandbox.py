@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.trainer.conftest import SMALL, edit
+from tests.train.conftest import SMALL, edit
 
 SECRET = "made_up_secret_1234"
 HEADERS = "fcntl.h netinet/in.h stdio.h stdlib.h sys/stat.h unistd.h".split()

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from tests.support.files import read_safetensors, write_safetensors
-from tests.trainer.conftest import SMALL, STEADY, edit
+from tests.train.conftest import SMALL, STEADY, edit
 
 STEP = re.compile(
     r"step (\d{5}) \(\d+\.\d%\) \| loss: \d+\.\d{6} \| lrm: (\d\.\d\d) \| dt: \d+ms \| tok/sec: \d{1,3}(,\d{3})* \| "

@@ -1,4 +1,4 @@
-#include "train/seat.h"
+#include "train/ranks/rank.h"
 
 #include "base/file.h"
 #include "base/memory.h"

@@ -1,7 +1,7 @@
 // How the ranks of a job find each other: rank 0 listens, and every other rank opens two TCP connections to it.
 #pragma once
 
-#include "train/seat.h"
+#include "train/ranks/rank.h"
 
 enum { RENDEZVOUS_SECONDS = 50 };
 

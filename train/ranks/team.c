@@ -1,8 +1,8 @@
-#include "train/team.h"
+#include "train/ranks/team.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "train/rendezvous.h"
+#include "train/ranks/rendezvous.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "train/seat.h"
+#include "train/ranks/rank.h"
 
 typedef struct Team Team;
 

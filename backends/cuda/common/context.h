@@ -27,7 +27,7 @@ typedef struct {
     Error error; // the first failure
 
     struct Tuning *tuning;
-    struct Products *products;
+    struct Matmuls *matmuls;
     struct Attentions *attentions;
     struct Collective *collective;
 
@@ -52,14 +52,14 @@ bool cuda_check(Cuda *cuda, cudaError_t status, const char *what);
 BACKEND_KERNELS(CUDA_KERNEL)
 #undef CUDA_KERNEL
 
-// A product's epilogue as a pass of its own over c.
-void cuda_epilogue(Cuda *cuda, const ProductArgs *args);
+// A matmul's epilogue as a pass of its own over c.
+void cuda_epilogue(Cuda *cuda, const MatmulArgs *args);
 // Takes dq and dk, in place, back through the QK norm and the rope.
 void cuda_heads_backward(Cuda *cuda, const AttentionArgs *args);
 // out[i] += the sum over p of partials[p * stride + i], in a fixed order.
 void cuda_add_partials(Cuda *cuda, float *out, const float *partials, int count, int parts, int stride);
 
-void cuda_products_close(Cuda *cuda);
+void cuda_matmuls_close(Cuda *cuda);
 void cuda_attentions_close(Cuda *cuda);
 size_t cuda_attention_scratch_bytes(const AttentionArgs *shape, BackendOptions options);
 

@@ -1,7 +1,7 @@
 // Eight channels to a thread: one 16-byte access of bf16, worked on as fp32.
 #pragma once
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/common/context.h"
 
 #include <cuda_bf16.h>
 

@@ -1,20 +1,20 @@
 // A build with no sm_90a target offers none of the Hopper kernels.
 #include "backends/cuda/hopper/attention.h"
-#include "backends/cuda/hopper/product.h"
+#include "backends/cuda/hopper/matmul.h"
 
-int hopper_product_variants(const ProductArgs *args)
+int hopper_matmul_variants(const MatmulArgs *args)
 {
     (void)args;
     return 0;
 }
 
-cudaError_t hopper_product(const ProductArgs *args, int variant, int sms, cudaStream_t stream)
+cudaError_t hopper_matmul(const MatmulArgs *args, int variant, int sms, cudaStream_t stream)
 {
     (void)args, (void)variant, (void)sms, (void)stream;
     return cudaErrorNotSupported;
 }
 
-cudaError_t hopper_weight_gradient(const ProductArgs *args, void *workspace, size_t bytes, int sms, cudaStream_t stream)
+cudaError_t hopper_weight_gradient(const MatmulArgs *args, void *workspace, size_t bytes, int sms, cudaStream_t stream)
 {
     (void)args, (void)workspace, (void)bytes, (void)sms, (void)stream;
     return cudaErrorNotSupported;

@@ -9,9 +9,9 @@
 // deterministic. The first term is stored, so nothing is zeroed; the job with the last term reads the sum back and
 // finishes dq. A job waits only for jobs that were handed out before it, so blocks cannot deadlock.
 #include "backends/cuda/hopper/attention.h"
-#include "backends/cuda/hopper/backward/keys.cuh"
-#include "backends/cuda/hopper/backward/loader.cuh"
-#include "backends/cuda/hopper/backward/queries.cuh"
+#include "backends/cuda/hopper/backward_keys.cuh"
+#include "backends/cuda/hopper/backward_loader.cuh"
+#include "backends/cuda/hopper/backward_queries.cuh"
 
 #include <algorithm>
 

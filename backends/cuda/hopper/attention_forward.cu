@@ -157,7 +157,7 @@ template <int D> DEVICE void start_scores(float (&scores)[32], const uint32_t (&
 }
 
 // Goes through the tiles of keys from the queries' own to `last` tiles before it. A step's softmax runs beside the
-// product of the step before with its values.
+// matmul of the step before with its values.
 template <int D>
 DEVICE Softmax sweep(const Problem &p, float (&out)[D / 2], const uint32_t (&q)[D / 4], Cursor<KV_SLOTS> &at, int last)
 {

@@ -119,7 +119,7 @@ template <int COUNT> DEVICE void store_row(bf16 *row, const float (&x)[COUNT], i
     }
 }
 
-// Rounds 16 channels of dy, from 16 k on, to pairs, and adds their products with the tile y to the rows' dots.
+// Rounds 16 channels of dy, from 16 k on, to pairs, and adds their matmuls with the tile y to the rows' dots.
 DEVICE void pack_and_dot(uint32_t *pairs, float (&dot)[2], const float *dy, uint32_t y, int k)
 {
     uint32_t ys[4];

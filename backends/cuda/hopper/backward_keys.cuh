@@ -2,7 +2,7 @@
 // is a key, and a column is a query.
 #pragma once
 
-#include "backends/cuda/hopper/backward/stats.cuh"
+#include "backends/cuda/hopper/backward_stats.cuh"
 
 namespace backward
 {
@@ -73,7 +73,7 @@ template <int D> DEVICE void value_phase(Keys<D> &w, uint32_t (&ds)[16], uint32_
 }
 
 // Goes through one head's tiles of queries, from the keys' own to `last` tiles after it. Each run of arithmetic has a
-// product in flight beside it: ds has dv's, and the next step's exponentials have dk's.
+// matmul in flight beside it: ds has dv's, and the next step's exponentials have dk's.
 template <int D> DEVICE void sweep(const Problem &p, Keys<D> &w, int last, bool frees_v)
 {
     uint32_t probabilities[16], ds[16];

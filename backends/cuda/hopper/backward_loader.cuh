@@ -1,7 +1,7 @@
 // The warp that takes jobs and fills the rings of q, k, v and dout.
 #pragma once
 
-#include "backends/cuda/hopper/backward/block.cuh"
+#include "backends/cuda/hopper/backward_block.cuh"
 
 namespace backward
 {

@@ -1,7 +1,7 @@
 // The warpgroup that makes dq, a panel at a time for want of registers, and the warps that sum it in L2.
 #pragma once
 
-#include "backends/cuda/hopper/backward/block.cuh"
+#include "backends/cuda/hopper/backward_block.cuh"
 
 namespace backward
 {

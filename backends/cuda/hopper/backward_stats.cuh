@@ -2,7 +2,7 @@
 // no pass of their own.
 #pragma once
 
-#include "backends/cuda/hopper/backward/block.cuh"
+#include "backends/cuda/hopper/backward_block.cuh"
 
 namespace backward
 {

@@ -1,10 +1,10 @@
-// Warpgroup products of FP8 operands: d[64, 256] = a[64, 32] b[32, 256], with d laid out as in ptx.cuh.
+// Warpgroup matmuls of FP8 operands: d[64, 256] = a[64, 32] b[32, 256], with d laid out as in ptx.cuh.
 //
 // A panel's row holds 128 values, always along k. So the copy engine is told of a bf16 matrix of half the columns.
-// The tensor cores keep only about 14 bits of a sum of FP8 products.
+// The tensor cores keep only about 14 bits of a sum of FP8 matmuls.
 #pragma once
 
-#include "backends/cuda/fp8.cuh"
+#include "backends/cuda/common/fp8.cuh"
 #include "backends/cuda/hopper/ptx.cuh"
 
 // clang-format off

@@ -4,12 +4,12 @@
 // taking half of the block's rows. The two blocks of a cluster lie one above the other and share each read of b.
 // Tiles go along a row of c first, so a is read from memory once, and b stays in L2.
 //
-// A tile takes as long to leave the SM as a quarter of its products at k = 512. So a finished tile is only packed
-// into spare registers; its epilogue and its stores are spread over the next tile's products.
-#include "backends/cuda/hopper/product.h"
+// A tile takes as long to leave the SM as a quarter of its matmuls at k = 512. So a finished tile is only packed
+// into spare registers; its epilogue and its stores are spread over the next tile's matmuls.
+#include "backends/cuda/hopper/matmul.h"
 
+#include "backends/cuda/hopper/matmul_epilogues.cuh"
 #include "backends/cuda/hopper/pipeline.cuh"
-#include "backends/cuda/hopper/product_epilogues.cuh"
 
 struct Tiling {
     bool wide;   // 128 x 256, or else 256 x 128
@@ -26,7 +26,7 @@ constexpr int MAX_FP8_DEPTH = 4096; // a longer sum would lose its small terms, 
 
 struct Problem {
     CUtensorMap a, b, c, other;
-    ProductArgs args;
+    MatmulArgs args;
     Tiling tiling;
     int steps, tiles_across, tiles; // a tile here is a whole cluster's
 };
@@ -229,7 +229,7 @@ template <bool WIDE, Major B, class Epi> static DEVICE void consume(const Proble
 }
 
 template <bool WIDE, Major B, class Epi>
-static __global__ void __launch_bounds__(THREADS, 1) product_kernel(const __grid_constant__ Problem p)
+static __global__ void __launch_bounds__(THREADS, 1) matmul_kernel(const __grid_constant__ Problem p)
 {
     const Layout shared;
     Epi::start(p.args, shared.floats());
@@ -246,15 +246,15 @@ struct Kernel {
 
 template <Major B, class Epi> static Kernel kernel_of()
 {
-    return {product_kernel<true, B, Epi>, product_kernel<false, B, Epi>};
+    return {matmul_kernel<true, B, Epi>, matmul_kernel<false, B, Epi>};
 }
 
 template <class Epi> static Kernel fp8_kernel_of()
 {
-    return {product_kernel<true, K_MAJOR, Epi>, product_kernel<true, K_MAJOR, Epi>};
+    return {matmul_kernel<true, K_MAJOR, Epi>, matmul_kernel<true, K_MAJOR, Epi>};
 }
 
-static Kernel find_fp8_kernel(const ProductArgs &a)
+static Kernel find_fp8_kernel(const MatmulArgs &a)
 {
     if (a.c8.format)
         return a.epilogue == EPILOGUE_RELU2 ? fp8_kernel_of<Fp8Relu2>() : fp8_kernel_of<Fp8Relu2Backward>();
@@ -265,8 +265,8 @@ static Kernel find_fp8_kernel(const ProductArgs &a)
     return a.add ? fp8_kernel_of<Fp8Plain<FP8_E5M2, true>>() : fp8_kernel_of<Fp8Plain<FP8_E5M2, false>>();
 }
 
-// Forward products have b transposed, and input gradients do not; only those pairs are built.
-static Kernel find_kernel(const ProductArgs &a)
+// Forward matmuls have b transposed, and input gradients do not; only those pairs are built.
+static Kernel find_kernel(const MatmulArgs &a)
 {
     if (a.a8.format)
         return find_fp8_kernel(a);
@@ -286,7 +286,7 @@ static Kernel find_kernel(const ProductArgs &a)
     return {};
 }
 
-int hopper_product_variants(const ProductArgs *a)
+int hopper_matmul_variants(const MatmulArgs *a)
 {
     bool simple = a->batch == 1 && !a->a_transposed && !a->c_fp32 && a->scale == 1 && (!a->add || a->add_scale == 1);
     return simple && a->n % 8 == 0 && a->k % 8 == 0 && find_kernel(*a).wide ? sizeof TILINGS / sizeof(Tiling) : 0;
@@ -297,7 +297,7 @@ static int divide_up(int64_t count, int each)
     return (count + each - 1) / each;
 }
 
-cudaError_t hopper_product(const ProductArgs *a, int variant, int sms, cudaStream_t stream)
+cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_t stream)
 {
     int64_t k = a->a8.format ? a->k / 2 : a->k, n = a->c8.format ? a->n / 2 : a->n;
     Problem p = {.args = *a, .tiling = TILINGS[variant], .steps = divide_up(k, STEP_K)};

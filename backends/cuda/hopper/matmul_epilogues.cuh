@@ -1,4 +1,4 @@
-// What the product kernel does to a finished tile, which it holds in bf16. Each warp works alone.
+// What the matmul kernel does to a finished tile, which it holds in bf16. Each warp works alone.
 //
 // An epilogue may have `start`, once for the block; `transform`, before each panel is stored, which may also change
 // later panels; and `combine`, on each pair of neighbouring values, with the pair at the same place of a second
@@ -31,10 +31,10 @@ constexpr int EPILOGUE_SHARED_FLOATS = 64;
 struct Plain {
     static constexpr bool READS = false;
     static constexpr Fp8Format A = FP8_NONE, C = FP8_NONE;
-    static DEVICE void start(const ProductArgs &, float *)
+    static DEVICE void start(const MatmulArgs &, float *)
     {
     }
-    template <class P> static DEVICE void transform(const ProductArgs &, const float *, P, Pairs &, int)
+    template <class P> static DEVICE void transform(const MatmulArgs &, const float *, P, Pairs &, int)
     {
     }
     static DEVICE uint32_t combine(uint32_t pair, uint32_t)
@@ -85,7 +85,7 @@ DEVICE uint32_t multiply_add(uint32_t pair, float power_of_two, uint32_t other)
 template <Fp8Format FORMAT, bool ADDS> struct Fp8Plain : Plain {
     static constexpr bool READS = ADDS;
     static constexpr Fp8Format A = FORMAT;
-    static DEVICE void start(const ProductArgs &args, float *factor)
+    static DEVICE void start(const MatmulArgs &args, float *factor)
     {
         if (threadIdx.x == 0)
             *factor = args.a8.scale->unit * args.b8.scale->unit;
@@ -96,8 +96,8 @@ template <Fp8Format FORMAT, bool ADDS> struct Fp8Plain : Plain {
     }
 };
 
-// Writes the result's scale, and gives what a stored product must be multiplied by to be in the result's units.
-DEVICE float start_fp8_result(const ProductArgs &args)
+// Writes the result's scale, and gives what a stored matmul must be multiplied by to be in the result's units.
+DEVICE float start_fp8_result(const MatmulArgs &args)
 {
     Fp8Scale scale = fp8_result_scale(&args);
     if (blockIdx.x == 0)
@@ -107,7 +107,7 @@ DEVICE float start_fp8_result(const ProductArgs &args)
 
 struct Fp8Relu2 : Plain {
     static constexpr Fp8Format A = FP8_E4M3, C = FP8_E4M3;
-    static DEVICE void start(const ProductArgs &args, float *factor)
+    static DEVICE void start(const MatmulArgs &args, float *factor)
     {
         if (threadIdx.x == 0)
             *factor = start_fp8_result(args) * args.a8.scale->unit * args.b8.scale->unit;
@@ -123,7 +123,7 @@ struct Fp8Relu2 : Plain {
 struct Fp8Relu2Backward : Plain {
     static constexpr bool READS = true;
     static constexpr Fp8Format A = FP8_E5M2, C = FP8_E5M2;
-    static DEVICE void start(const ProductArgs &args, float *factor)
+    static DEVICE void start(const MatmulArgs &args, float *factor)
     {
         if (threadIdx.x == 0)
             *factor = start_fp8_result(args) * 2 * sqrtf(args.activated8.scale->unit);
@@ -146,7 +146,7 @@ template <int HEAD_DIM> struct Heads : Plain {
     static constexpr int PAIRS = HEAD_DIM / 4; // of a head, in one thread
     static_assert(HEAD_DIM / 2 <= EPILOGUE_SHARED_FLOATS);
 
-    static DEVICE void start(const ProductArgs &args, float *turns)
+    static DEVICE void start(const MatmulArgs &args, float *turns)
     {
         if (threadIdx.x < HEAD_DIM / 2)
             turns[threadIdx.x] = rope_turns(args.heads, threadIdx.x);
@@ -167,7 +167,7 @@ template <int HEAD_DIM> struct Heads : Plain {
     }
 
     template <class P>
-    static DEVICE void transform(const ProductArgs &args, const float *turns, P place, Pairs &pairs, int panel)
+    static DEVICE void transform(const MatmulArgs &args, const float *turns, P place, Pairs &pairs, int panel)
     {
         int turned = args.heads.heads + args.heads.kv_heads, lane = threadIdx.x % 32,
             head = place.col(panel) / HEAD_DIM;

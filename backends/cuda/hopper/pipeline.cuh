@@ -1,4 +1,4 @@
-// The frame of the product kernels: one thread fills a ring of stages, which two warpgroups of each block in the
+// The frame of the matmul kernels: one thread fills a ring of stages, which two warpgroups of each block in the
 // cluster empty.
 #pragma once
 

@@ -1,5 +1,5 @@
 // Thin wrappers for the sm_90a instructions that the Hopper kernels share: barriers, the copy engine (TMA) and
-// warpgroup products (wgmma). Shared memory is named by its 32-bit address, from shared_address().
+// warpgroup matmuls (wgmma). Shared memory is named by its 32-bit address, from shared_address().
 //
 // Every bf16 tile in shared memory is made of panels. A panel has rows of 64 values (128 bytes) and starts at a
 // multiple of 1024 bytes; the 16-byte chunk c of row r is stored at chunk c ^ (r % 8).
@@ -219,7 +219,7 @@ DEVICE void load_matrices(uint32_t *pairs, uint32_t address)
                  : "memory");
 }
 
-// ---- Warpgroup products: d[64, N] = a[64, 16] b[16, N], plus d if `accumulate`, for N of 64, 128 or 256.
+// ---- Warpgroup matmuls: d[64, N] = a[64, 16] b[16, N], plus d if `accumulate`, for N of 64, 128 or 256.
 //
 // A thread holds N / 2 values: d[4 c + 2 h + e] is row 16 warp + 8 h + lane / 4, column 8 c + 2 (lane % 4) + e.
 // Packing d[8 k] to d[8 k + 7] in pairs gives the four registers of `a` for columns 16 k to 16 k + 15.
@@ -241,7 +241,7 @@ DEVICE uint64_t descriptor_plus(uint64_t descriptor, uint32_t bytes)
     return (descriptor & 0xffffffff00000000ULL) | ((uint32_t)descriptor + (bytes >> 4));
 }
 
-// Comes before the first product of a run, and after any ordinary write to registers that a product will use.
+// Comes before the first matmul of a run, and after any ordinary write to registers that a matmul will use.
 DEVICE void wgmma_fence()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

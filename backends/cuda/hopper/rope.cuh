@@ -1,4 +1,4 @@
-// Rope angles computed on the spot, which is cheaper than fetching the table from L2 beside a product's operands.
+// Rope angles computed on the spot, which is cheaper than fetching the table from L2 beside a matmul's operands.
 #pragma once
 
 #include "backends/cuda/hopper/ptx.cuh"

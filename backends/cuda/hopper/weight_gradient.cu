@@ -3,7 +3,7 @@
 // The tensor cores read FP8 from shared memory only along k. Writing the wide operand out both ways round would cost
 // what FP8 saves, so each warp transposes its part of a on the way to registers.
 // A block takes a 128 x 256 tile over a share of k, and the two blocks of a cluster share each read of b.
-#include "backends/cuda/hopper/product.h"
+#include "backends/cuda/hopper/matmul.h"
 
 #include "backends/cuda/hopper/fp8.cuh"
 #include "backends/cuda/hopper/pipeline.cuh"
@@ -17,7 +17,7 @@ constexpr int STEPS_BETWEEN_CARRIES = 4; // at 16, a sum of terms of one sign co
 
 struct Problem {
     CUtensorMap a, b;
-    ProductArgs args;
+    MatmulArgs args;
     int steps;
     float *partials; // [gridDim.z] of c's shape, unless there is one share
 };
@@ -67,7 +67,7 @@ DEVICE void carry(uint32_t (&leading)[64], float (&sums)[128])
 
 DEVICE void store(const Problem &p, const uint32_t (&leading)[64], const float (&sums)[128], int warp, int lane)
 {
-    const ProductArgs &args = p.args;
+    const MatmulArgs &args = p.args;
     int row = blockIdx.x * ROWS + 16 * warp + lane / 4 * 2, first_col = blockIdx.y * COLS + lane % 4 * 2;
     float *c = p.partials ? p.partials + blockIdx.z * args.m * args.n : static_cast<float *>(args.c);
     float unit = args.a8.scale->unit * args.b8.scale->unit;
@@ -164,7 +164,7 @@ int count_shares(int tiles, int most, int sms)
 
 } // namespace
 
-cudaError_t hopper_weight_gradient(const ProductArgs *a, void *workspace, size_t bytes, int sms, cudaStream_t stream)
+cudaError_t hopper_weight_gradient(const MatmulArgs *a, void *workspace, size_t bytes, int sms, cudaStream_t stream)
 {
     Problem p = {.args = *a, .steps = int((a->k + STEP_K - 1) / STEP_K)};
     int64_t count = a->m * a->n, room = bytes / (count * sizeof(float));

@@ -1,4 +1,4 @@
-#include "kernels/declaration.h"
+#include "backends/cuda/jit/declaration.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 // A kernel file's `//@` lines, which declare its launches: the file has no host code that runs. See docs/kernels.md.
 #pragma once
 
-#include "kernels/task.h"
+#include "kernel_search/task/task.h"
 
 enum { MAX_LAUNCHES = 4, MAX_ARGUMENTS = 20, MAX_MAPS = 8, MAX_KNOBS = 8, MAX_CHOICES = 8 };
 enum { SCRATCH = MAX_TENSORS }; // the scratch memory's number, after the tensors'

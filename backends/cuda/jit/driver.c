@@ -1,4 +1,4 @@
-#include "kernels/driver.h"
+#include "backends/cuda/jit/driver.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 // The calls of CUDA's driver API that launch found kernels, loaded at run time. Each returns 0 on success.
 #pragma once
 
-#include "kernels/declaration.h"
+#include "backends/cuda/jit/declaration.h"
 
 typedef uint64_t DeviceAddress;
 typedef struct {

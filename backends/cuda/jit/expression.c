@@ -1,4 +1,4 @@
-#include "kernels/expression.h"
+#include "backends/cuda/jit/expression.h"
 
 #include "base/buffer.h"
 #include "base/memory.h"

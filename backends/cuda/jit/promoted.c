@@ -1,4 +1,4 @@
-#include "kernels/promoted.h"
+#include "backends/cuda/jit/promoted.h"
 
 #include "base/file.h"
 #include "base/json.h"
@@ -46,7 +46,7 @@ static int check_entry(Promoted *out, const cJSON *entry, const Hardware *card, 
     if (strcmp(sha256_of(source, strlen(source)).hex, json_string(entry, "source_sha256", "")) != 0)
         return fail(err, "its files have changed since it was promoted");
     out->source = xstrdup(source);
-    Digest rivals = backend_products_digest();
+    Digest rivals = backend_matmuls_digest();
     if (strcmp(json_string(entry, "timed_against", ""), rivals.hex) != 0)
         return fail(err, "it was timed against other kernels than the trainer now has (%s)", rivals.hex);
     double processors = json_number(entry, "processors", 0);
@@ -123,7 +123,7 @@ static cJSON *entry_to_json(const Promoted *entry, const char *source, const Buf
 {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", PROMOTED_VERSION);
-    cJSON_AddStringToObject(json, "timed_against", backend_products_digest().hex);
+    cJSON_AddStringToObject(json, "timed_against", backend_matmuls_digest().hex);
     cJSON_AddNumberToObject(json, "processors", card->processors);
     cJSON_AddStringToObject(json, "task", entry->task.name);
     cJSON_AddStringToObject(json, "id", entry->id);

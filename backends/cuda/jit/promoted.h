@@ -1,9 +1,9 @@
 // The store of promoted kernels: in the cache, an entry and a cubin for each card and task. See docs/kernels.md.
 #pragma once
 
+#include "backends/cuda/jit/declaration.h"
 #include "base/buffer.h"
 #include "base/sha256.h"
-#include "kernels/declaration.h"
 
 enum { PROMOTED_ID_SIZE = 24, PROMOTIONS_NAME_SIZE = 13 };
 

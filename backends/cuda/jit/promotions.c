@@ -1,8 +1,8 @@
-#include "kernels/stand_ins.h"
+#include "backends/cuda/jit/promotions.h"
 
+#include "backends/cuda/jit/driver.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "kernels/driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ typedef struct {
 } StandIn;
 
 typedef struct StandIns {
-    void (*own_product)(Backend *self, const ProductArgs *args);
+    void (*own_matmul)(Backend *self, const MatmulArgs *args);
     CudaDriver driver;
     Promoted candidate, *stored;
     size_t stored_count, count;
@@ -31,7 +31,7 @@ static void warn(const Promoted *kernel)
                   kernel->task.name, kernel->problem.message);
 }
 
-static int launch(Backend *backend, StandIn *item, const ProductArgs *p, Error *err)
+static int launch(Backend *backend, StandIn *item, const MatmulArgs *p, Error *err)
 {
     const CudaDriver *driver = &backend->stand_ins->driver;
     Promoted *kernel = item->kernel;
@@ -55,7 +55,7 @@ static int launch(Backend *backend, StandIn *item, const ProductArgs *p, Error *
 }
 
 // The engine rehearses every launch before a result counts, so a kernel that cannot be launched is dropped in time.
-static void product(Backend *backend, const ProductArgs *p)
+static void product(Backend *backend, const MatmulArgs *p)
 {
     StandIns *all = backend->stand_ins;
     char name[TASK_NAME_SIZE];
@@ -76,7 +76,7 @@ static void product(Backend *backend, const ProductArgs *p)
         item->use.ran = false;
         warn(kernel);
     }
-    all->own_product(backend, p);
+    all->own_matmul(backend, p);
 }
 
 void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *candidate)
@@ -100,8 +100,8 @@ void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *cand
     if (all->count && driver_load(&all->driver, &why) < 0) {
         progress_note("Warning: no promoted kernel is used: %s", why.message);
     } else if (all->count) {
-        all->own_product = backend->product;
-        backend->product = product;
+        all->own_matmul = backend->matmul;
+        backend->matmul = product;
         promoted_name_all(all->in_force, all->stored, all->stored_count);
     }
 }

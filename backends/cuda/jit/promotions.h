@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "kernels/promoted.h"
+#include "backends/cuda/jit/promoted.h"
 
 // Loads the card's promoted kernels; one that cannot be used is left out with a warning. A `candidate`, which may be
 // NULL, comes before them. Call it before the engine opens, and stand_ins_close before the backend closes.

@@ -1,5 +1,5 @@
-// y = activation(x) * factor, and its gradients, each in one pass: GELU and SwiGLU between the MLP's products.
-#include "backends/cuda/vector.cuh"
+// y = activation(x) * factor, and its gradients, each in one pass: GELU and SwiGLU between the MLP's matmuls.
+#include "backends/cuda/common/vector.cuh"
 
 #include "backends/activation.h"
 

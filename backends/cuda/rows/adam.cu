@@ -1,5 +1,5 @@
 // AdamW in one pass, which also refreshes the bf16 copy and clears the gradient: 34 bytes for each weight.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void adam_kernel(AdamArgs a)
 {

@@ -1,6 +1,6 @@
 // A sharpness for each query head and an offset for keys, in place in qkv. Forward moves only the channels that change.
 // Backward is one pass over dq and dk, which also takes them through the QK norm and the rope.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 constexpr int THREADS = 256;
 
@@ -54,7 +54,7 @@ static __global__ void backward_kernel(AdjustArgs a, int lanes)
     Halves y = load_halves(p.active, p.is_offset ? a.keys : a.qkv, p.is_offset ? p.in_keys : p.in_qkv, p.half);
     Halves dy = load_halves(p.active && (has_next || !p.is_offset), p.is_offset ? a.dkeys : a.dqkv,
                             p.is_offset ? p.in_keys + p.keys_width : p.in_qkv, p.half);
-    // The sharpness divides y and multiplies dy, so their product is the same on both sides of it.
+    // The sharpness divides y and multiplies dy, so their matmul is the same on both sides of it.
     float along = warp_sum(dot(y.a, dy.a) + dot(y.b, dy.b), lanes);
     if (!p.active)
         return;

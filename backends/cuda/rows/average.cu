@@ -1,5 +1,5 @@
 // A moving average of the weights and its bf16 copy, in one pass: 14 bytes for each weight.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void average_kernel(AverageArgs a)
 {

@@ -1,5 +1,5 @@
 // Gradient clipping. It reads the gradients once, and changes only the scale that the optimisers apply to them.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void squares_kernel(ClipArgs a, float *partials)
 {

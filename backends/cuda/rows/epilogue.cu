@@ -1,5 +1,5 @@
-// The products' epilogues as passes of their own, in place: the portable twins of those in hopper/product.cu.
-#include "backends/cuda/vector.cuh"
+// The matmuls' epilogues as passes of their own, in place: the portable twins of those in hopper/matmul.cu.
+#include "backends/cuda/common/vector.cuh"
 
 template <bool BACKWARD> static __global__ void relu2_kernel(void *c, const void *activated, int64_t count)
 {
@@ -58,7 +58,7 @@ template <bool BACKWARD> static void launch_heads(Cuda *cuda, void *x, const voi
     heads_kernel<BACKWARD><<<divide_up(threads, 256), 256, 0, cuda->stream>>>(x, result, h, tokens, lanes);
 }
 
-void cuda_epilogue(Cuda *cuda, const ProductArgs *args)
+void cuda_epilogue(Cuda *cuda, const MatmulArgs *args)
 {
     int64_t count = args->m * args->n, blocks = divide_up(count, 8 * 256);
     if (args->epilogue == EPILOGUE_RELU2)

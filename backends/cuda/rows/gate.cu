@@ -1,5 +1,5 @@
 // gates = scale * sigmoid(x[:, :inputs] weight^T), and its gradients. It reads only the start of each row.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void forward_kernel(GateArgs a)
 {

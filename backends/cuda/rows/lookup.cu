@@ -3,7 +3,7 @@
 // Backward goes through the positions in order of id, so each run of one id is summed in registers and added to
 // its row once: no contention on frequent tokens, and the same bits every time. A block takes one chunk of that
 // order. A run that began in an earlier chunk is left in `carries`, and a second kernel adds those up.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void __launch_bounds__(512) forward_kernel(LookupArgs a)
 {

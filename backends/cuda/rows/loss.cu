@@ -1,7 +1,7 @@
 // Softcap, cross-entropy and its gradient in one pass: a block holds a row of logits in registers, so each is read
 // once and written once.
-#include "backends/cuda/fp8.cuh"
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/fp8.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 constexpr float LOG2_E = 1.44269504F;
 

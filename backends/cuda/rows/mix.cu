@@ -1,5 +1,5 @@
 // A weighted sum of tensors and its norm in one pass, and their gradients in one pass.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __device__ float coefficient(const MixTerm &term)
 {

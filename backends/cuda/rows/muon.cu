@@ -1,6 +1,6 @@
-// Muon either side of its products. blockIdx.y is the matrix, and the blocks along x share its elements.
+// Muon either side of its matmuls. blockIdx.y is the matrix, and the blocks along x share its elements.
 // Each half needs a norm of the whole matrix, and so is two kernels. A "line" is a row if rows >= cols, else a column.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 #include <cassert>
 

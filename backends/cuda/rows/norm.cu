@@ -1,5 +1,5 @@
 // y = x / rms(x), and its gradient. Forward moves the row twice; backward three times, or four with dx_add.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 // Two rows to a thread keep enough loads in flight with only one input.
 constexpr int ROWS = 2;

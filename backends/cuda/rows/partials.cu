@@ -1,5 +1,5 @@
 // The second stage of a sum over tokens. Unlike atomic additions, it gives the same bits every time.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __global__ void add_kernel(float *out, const float *partials, int parts, int stride)
 {

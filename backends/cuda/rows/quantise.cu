@@ -1,6 +1,6 @@
 // A matrix in FP8, both ways round. One kernel finds the longest of the sampled rows, and the next converts tiles.
-#include "backends/cuda/fp8.cuh"
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/fp8.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 constexpr int THREADS = 256, TILE_ROWS = 128, TILE_COLS = 64;
 

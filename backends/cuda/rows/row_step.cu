@@ -1,6 +1,6 @@
 // An optimiser step on the touched rows of a table: 18 bytes for each of their weights, or 34 with AdamW.
 // A warp reads the flags of a few rows together, and then takes the touched ones in turn.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 constexpr int WARP_ROWS = 8, THREADS = 128;
 

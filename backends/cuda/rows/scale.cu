@@ -1,5 +1,5 @@
 // y = gates * gain * f(x[t - shift]) + add in one pass, and all its gradients in one pass.
-#include "backends/cuda/vector.cuh"
+#include "backends/cuda/common/vector.cuh"
 
 static __device__ Vec gain_at(const ScaleArgs &a, int column)
 {

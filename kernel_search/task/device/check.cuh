@@ -1,7 +1,7 @@
 // Every element of a built-in task's outputs against float64. A right answer is compared as soon as it is known, and is
 // kept nowhere. Each thread leaves one Tally for each output. No thread needs another, and any grid of whole warps will
 // do.
-#include "kernels/tally.h"
+#include "kernel_search/task/device/tally.h"
 
 enum { THREAD_SIDE = 8, ROW_LANES = PATCH_ROWS / THREAD_SIDE, COL_LANES = PATCH_COLS / THREAD_SIDE };
 enum { KEYS_AT_ONCE = 16, MAX_HEAD_DIM = 128 };

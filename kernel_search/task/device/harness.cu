@@ -1,5 +1,5 @@
 // The judge's own kernels: they fill inputs before a call, and inspect memory after it. Any grid will do.
-#include "kernels/values.h"
+#include "kernel_search/task/device/values.h"
 
 #define EACH(i, count) \
     for (int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (int64_t)gridDim.x * blockDim.x)
@@ -53,4 +53,4 @@ extern "C" __global__ void harness_find_touched(const uint8_t *before, int64_t c
     }
 }
 
-#include "kernels/device/check.cuh"
+#include "kernel_search/task/device/check.cuh"

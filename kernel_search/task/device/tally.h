@@ -1,7 +1,7 @@
 // How far an output is from float64, gathered element by element. This file is both C and CUDA.
 #pragma once
 
-#include "kernels/values.h"
+#include "kernel_search/task/device/values.h"
 
 #include <math.h>
 
@@ -18,7 +18,7 @@ typedef struct {
     Miss unexplained; // the largest |got - want| over what rounding and a sum in fp32 can explain at that element
 } Tally;
 
-// A built-in task's call, for the kernels of kernels/device/check.cuh. A warp checks a patch of a product.
+// A built-in task's call, for the kernels of kernel_search/task/device/check.cuh. A warp checks a patch of a product.
 enum { PATCH_ROWS = 32, PATCH_COLS = 64, WARP_THREADS = 32 };
 typedef struct {
     const void *a, *b, *other, *c;

@@ -2,7 +2,7 @@
 // which seeds a random model. Weights are random, since zeros would hide most gradients.
 #include "base/memory.h"
 #include "base/random.h"
-#include "train/dsl/ops.h"
+#include "plan/dsl/ops.h"
 
 #include <stdlib.h>
 
