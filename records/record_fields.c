@@ -1,4 +1,4 @@
-#include "agent/record_fields.h"
+#include "records/record_fields.h"
 
 #include "base/memory.h"
 

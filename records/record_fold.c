@@ -1,8 +1,8 @@
 // What each record does to a Journal.
 #include "records/records.h"
 
-#include "agent/record_fields.h"
 #include "base/memory.h"
+#include "records/record_fields.h"
 
 #include <math.h>
 #include <stdlib.h>

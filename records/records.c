@@ -1,8 +1,8 @@
 #include "records/records.h"
 
-#include "agent/record_fields.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "records/record_fields.h"
 
 #include <math.h>
 
