@@ -1,8 +1,8 @@
 // What the proposers know of one tag's finished experiments. The loop fills it, from the journal on a resume.
 #pragma once
 
-#include "agent/judge/early_stop.h"
 #include "agent/proposal.h"
+#include "records/curve_file.h"
 
 typedef enum {
     TRIAL_BASELINE,
@@ -49,3 +49,15 @@ void history_set_margin(const History *history, Trial *trial);
 void history_free(History *history);
 // Copies the value that a setting had in this trial. False if it had no such setting.
 bool trial_value(char out[SETTING_TEXT_BYTES], const Trial *trial, const char *name);
+
+// What is known when a proposal is asked for. Nothing in it may change until the proposal is made.
+typedef struct {
+    const History *history;    // proposals start from its best_source; it must hold the baseline
+    const Proposal *in_flight; // [in_flight_count]: what is training now
+    size_t in_flight_count;
+    const char *hardware; // text for the LLM: the card
+    const char *protocol; // text for the LLM: dataset, budget, sequence length, vocabulary
+    const char *profile;  // text for the LLM: the best plan's time per op, or NULL
+    double noise;         // standard deviation of val_bpb between seeds; 0 if not known yet
+    bool no_code;         // code cannot be confined here, so only values may change
+} Situation;

@@ -1,7 +1,7 @@
 #include "agent/history_refresh.h"
 
 #include "records/conditions.h"
-#include "records/result_curve.h"
+#include "records/curve_file.h"
 
 // A crash has no figure that could be out of date.
 static void refresh_trial(Trial *trial, const Journal *journal, Present present)
@@ -9,12 +9,12 @@ static void refresh_trial(Trial *trial, const Journal *journal, Present present)
     if (trial->status == TRIAL_CRASHED)
         return;
     const Experiment *experiment = &journal->experiments[trial->number];
-    const Training *shown = experiment_result(experiment), *result = present_result(present, experiment);
+    const TrainingRecord *shown = experiment_result(experiment), *result = present_result(present, experiment);
     if (!result && present_includes(present, shown))
         result = shown;
     if (result && !trial->stale && result->val_bpb == trial->val_bpb)
         return;
-    static const Training none;
+    static const TrainingRecord none;
     trial->stale = !result;
     trial->curve = result ? result_curve_load(journal->dir, experiment, result) : (Curve){0};
     result = result ? result : &none;

@@ -261,10 +261,9 @@ static const Option own_options[] = {
 const Command cmd_run = {
     .name = "run",
     .summary = "try changes one after another, and keep those that win",
-    .details =
-        "Trains a baseline, then asks an LLM or the built-in optimiser for a change, commits it, trains it, and\n"
-        "keeps it on the branch autoresearch/TAG if it wins by more than noise. Your files, index and HEAD are\n"
-        "never touched. Results go to results/DATASET/. The same command resumes after any interruption.\n",
+    .details = "Trains a baseline, then asks an LLM or the built-in tuner for a change, commits it, trains it, and\n"
+               "keeps it on the branch autoresearch/TAG if it wins by more than noise. Your files, index and HEAD are\n"
+               "never touched. Results go to results/DATASET/. The same command resumes after any interruption.\n",
     .examples = "autoresearch run --max-hours 8 --max-dollars 10 --detach   # a night\n"
                 "autoresearch run --dataset sample --budget 10 --max 6 --llm none   # a first try, with no key\n"
                 "autoresearch run --tag wide --preset tuned --parallel 8   # one experiment on each card\n",

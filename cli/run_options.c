@@ -13,7 +13,7 @@ const Option run_options[] = {
     {"final-seeds", OPTION_INT, "N", "seeds of the final check on held-out rows: 2 or more, or 0 for none (3)", 0,
      MAX_FINAL_SEEDS},
     {"no-early-stop", OPTION_FLAG, NULL, "let hopeless trainings run to their end", 0, 0},
-    {"llm-share", OPTION_NUMBER, "FRACTION", "the LLM's share of the trials; the optimiser has the rest", 0.01, 1},
+    {"llm-share", OPTION_NUMBER, "FRACTION", "the LLM's share of the trials; the tuner has the rest", 0.01, 1},
     {"timeout", OPTION_NUMBER, "SECONDS",
      "kill a training after this long (default: from the budget and the best's time)", 0.1, 1e8},
     {"parallel", OPTION_INT, "N", "train N experiments at once, one on each card", 1, MAX_SLOTS},

@@ -5,12 +5,12 @@
 #include <string.h>
 
 // Where a record names only the kernels that ran, those are all that is known of the set.
-static const char *promotions_of(const Training *training)
+static const char *promotions_of(const TrainingRecord *training)
 {
     return *training->promotions ? training->promotions : training->promoted_kernels;
 }
 
-Conditions conditions_of(const Journal *journal, const Experiment *experiment, const Training *training)
+Conditions conditions_of(const Journal *journal, const Experiment *experiment, const TrainingRecord *training)
 {
     const Tag *tag = experiment->tag >= 0 ? &journal->tags[experiment->tag] : NULL;
     return (Conditions){
@@ -60,25 +60,26 @@ void conditions_describe_difference(Buffer *out, Conditions a, Conditions b)
 }
 
 // A trainer that failed may not have got as far as loading the promoted kernels.
-static bool names_its_conditions(const Training *training)
+static bool names_its_conditions(const TrainingRecord *training)
 {
     return *training->build && training->outcome != OUTCOME_FAILED && training->outcome != OUTCOME_CANCELLED;
 }
 
-static bool ran_alike(const Training *a, const Training *b)
+static bool ran_alike(const TrainingRecord *a, const TrainingRecord *b)
 {
     return strcmp(a->chip, b->chip) == 0 && strcmp(a->build, b->build) == 0 &&
            strcmp(promotions_of(a), promotions_of(b)) == 0;
 }
 
 // The last training to start, from job `first` on, among those that name their conditions and are not like `unlike`.
-static const Training *find_latest(const Journal *journal, const Tag *tag, int first, const Training *unlike)
+static const TrainingRecord *find_latest(const Journal *journal, const Tag *tag, int first,
+                                         const TrainingRecord *unlike)
 {
-    const Training *latest = NULL;
+    const TrainingRecord *latest = NULL;
     for (int i = 0; i < tag->experiment_count; i++) {
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         for (int j = 0; j < experiment->training_count; j++) {
-            const Training *training = &experiment->trainings[j];
+            const TrainingRecord *training = &experiment->trainings[j];
             if (training->job >= (latest ? latest->job : first) && names_its_conditions(training) &&
                 !(unlike && ran_alike(training, unlike)))
                 latest = training;
@@ -89,12 +90,12 @@ static const Training *find_latest(const Journal *journal, const Tag *tag, int f
 
 Present present_of(const Journal *journal, const Tag *tag)
 {
-    const Training *latest = find_latest(journal, tag, tag->fresh_from, NULL);
-    const Training *other = latest ? find_latest(journal, tag, tag->fresh_from, latest) : NULL;
+    const TrainingRecord *latest = find_latest(journal, tag, tag->fresh_from, NULL);
+    const TrainingRecord *other = latest ? find_latest(journal, tag, tag->fresh_from, latest) : NULL;
     return (Present){latest, other ? other->job + 1 : tag->fresh_from};
 }
 
-bool present_includes(Present present, const Training *training)
+bool present_includes(Present present, const TrainingRecord *training)
 {
     if (present.latest && names_its_conditions(training))
         return ran_alike(training, present.latest);
@@ -103,11 +104,11 @@ bool present_includes(Present present, const Training *training)
 
 // Before the verdict a rerun replaces the first training whatever it shows, so a candidate never gets the better of two
 // tries. After it, a rerun counts only if it was faster, so a slow card never lowers the bar.
-const Training *present_result(Present present, const Experiment *experiment)
+const TrainingRecord *present_result(Present present, const Experiment *experiment)
 {
-    const Training *result = NULL;
+    const TrainingRecord *result = NULL;
     for (int i = 0; i < experiment->training_count; i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose != PURPOSE_SCORE || training->outcome != OUTCOME_OK ||
             strcmp(training->commit.hex, experiment->commit.hex) != 0 || !present_includes(present, training))
             continue;
@@ -120,7 +121,7 @@ const Training *present_result(Present present, const Experiment *experiment)
 
 double present_score(Present present, const Experiment *experiment)
 {
-    const Training *result = present_result(present, experiment);
+    const TrainingRecord *result = present_result(present, experiment);
     return result ? result->val_bpb : 0;
 }
 
@@ -129,7 +130,7 @@ Headline headline_of(const Journal *journal, const Tag *tag)
     if (tag->best < 0 || tag->baseline < 0)
         return (Headline){0};
     const Experiment *best = &journal->experiments[tag->best];
-    const Training *result = present_result(present_of(journal, tag), best);
+    const TrainingRecord *result = present_result(present_of(journal, tag), best);
     result = result ? result : experiment_result(best);
     return (Headline){result->val_bpb,
                       present_score((Present){.latest = result}, &journal->experiments[tag->baseline])};

@@ -6,6 +6,44 @@
 #include <math.h>
 #include <stdlib.h>
 
+#define RERUN_FILE "rerun.json" // in an experiment's folder
+
+void curve_add(Curve *curve, double progress, double loss, double rate_multiplier)
+{
+    if (!isfinite(loss) || !isfinite(progress))
+        return;
+    int at = (int)fmin(fmax(ceil(progress * CURVE_POINTS - 1e-9) - 1, 0), CURVE_POINTS - 1);
+    int steps = ++curve->steps[at];
+    curve->loss[at] += (float)((loss - curve->loss[at]) / steps);
+    curve->rate[at] += (float)((rate_multiplier - curve->rate[at]) / steps);
+}
+
+// Rows of [steps, loss, rate], rounded to keep the journal's lines short.
+cJSON *curve_to_json(const Curve *curve)
+{
+    cJSON *rows = cJSON_CreateArray();
+    for (int i = 0; i < CURVE_POINTS; i++) {
+        double row[] = {curve->steps[i], round(curve->loss[i] * 1e4) / 1e4, round(curve->rate[i] * 1e2) / 1e2};
+        cJSON_AddItemToArray(rows, cJSON_CreateDoubleArray(row, 3));
+    }
+    return rows;
+}
+
+Curve curve_from_json(const cJSON *value)
+{
+    Curve curve = {0};
+    for (int i = 0; i < CURVE_POINTS; i++) {
+        const cJSON *row = cJSON_GetArrayItem(value, i);
+        double steps = cJSON_GetNumberValue(cJSON_GetArrayItem(row, 0));
+        curve.loss[i] = (float)cJSON_GetNumberValue(cJSON_GetArrayItem(row, 1));
+        curve.rate[i] = (float)cJSON_GetNumberValue(cJSON_GetArrayItem(row, 2));
+        if (!(steps >= 0 && steps < 1e9) || !isfinite(curve.loss[i]) || !isfinite(curve.rate[i]))
+            return (Curve){0};
+        curve.steps[i] = (int)steps;
+    }
+    return curve;
+}
+
 enum { CURVE_VERSION = 1, CURVE_MAX_BYTES = 1 << 20 };
 
 void loss_curve_add(LossCurve *curve, LossPoint step, double rate_multiplier)
@@ -65,4 +103,33 @@ int loss_curve_load(LossCurve *out, const char *dir, int experiment, Error *err)
     cJSON_Delete(json);
     free(path);
     return status;
+}
+
+int result_curve_save(const char *dir, int experiment, int job, const Curve *curve, Error *err)
+{
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddNumberToObject(json, "job", job);
+    cJSON_AddItemToObject(json, "brief", curve_to_json(curve));
+    char *path = experiment_path(dir, experiment, RERUN_FILE);
+    int status = json_save(path, json, err);
+    free(path);
+    cJSON_Delete(json);
+    return status;
+}
+
+Curve result_curve_load(const char *dir, const Experiment *experiment, const TrainingRecord *training)
+{
+    Error absent;
+    if (training == experiment_result(experiment)) {
+        LossCurve curve;
+        loss_curve_load(&curve, dir, experiment->number, &absent);
+        return curve.brief;
+    }
+    char *path = experiment_path(dir, experiment->number, RERUN_FILE);
+    cJSON *json = NULL;
+    json_load(&json, path, 1 << 16, &absent);
+    Curve curve = curve_from_json(json_number(json, "job", -1) == training->job ? json_get(json, "brief") : NULL);
+    cJSON_Delete(json);
+    free(path);
+    return curve;
 }

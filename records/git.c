@@ -23,20 +23,20 @@ typedef struct {
     Source source;
     char *message;
     git_signature *author;
-} Recipe;
+} CommitRecipe;
 
 struct Repo {
     git_repository *git;
     char *paths[2]; // of config.h and model.c, from the top of the repository
-    Recipe latest;
+    CommitRecipe latest;
 };
 
-static void recipe_free(Recipe *recipe)
+static void recipe_free(CommitRecipe *recipe)
 {
     source_free(&recipe->source);
     free(recipe->message);
     git_signature_free(recipe->author);
-    *recipe = (Recipe){0};
+    *recipe = (CommitRecipe){0};
 }
 
 static int fail_git(Error *err, const char *action, const char *name)
@@ -277,7 +277,7 @@ static int write_tree(git_oid *out, Repo *repo, const git_commit *parent, const 
     return good ? 0 : -1;
 }
 
-static int write_commit(Repo *repo, Recipe *recipe, Error *err)
+static int write_commit(Repo *repo, CommitRecipe *recipe, Error *err)
 {
     git_commit *parent = NULL;
     if (recipe->parent.hex[0] && find_commit(&parent, repo, recipe->parent.hex, err) < 0)
@@ -298,9 +298,9 @@ static int write_commit(Repo *repo, Recipe *recipe, Error *err)
 
 int repo_commit(CommitId *out, Repo *repo, CommitId parent, const Source *source, const char *message, Error *err)
 {
-    Recipe *recipe = &repo->latest;
+    CommitRecipe *recipe = &repo->latest;
     recipe_free(recipe);
-    *recipe = (Recipe){.parent = parent, .source = source_copy(source), .message = xstrdup(message)};
+    *recipe = (CommitRecipe){.parent = parent, .source = source_copy(source), .message = xstrdup(message)};
     if (git_signature_now(&recipe->author, "autoresearch", AUTHOR_EMAIL) < 0)
         return fail_git(err, "sign a commit to", git_repository_path(repo->git));
     for (int tries = 0; write_commit(repo, recipe, err) < 0;) {
@@ -347,7 +347,7 @@ int repo_diff(Buffer *out, Repo *repo, CommitId commit, Error *err)
     return 0;
 }
 
-static int write_pack(Repo *repo, const Recipe *recipe, Error *err)
+static int write_pack(Repo *repo, const CommitRecipe *recipe, Error *err)
 {
     git_packbuilder *pack = NULL;
     git_revwalk *walk = NULL;

@@ -195,25 +195,25 @@ int journal_find_tag(const Journal *journal, const char *name)
     return -1;
 }
 
-const Training *experiment_result(const Experiment *experiment)
+const TrainingRecord *experiment_result(const Experiment *experiment)
 {
     return experiment->status == STATUS_OPEN ? NULL : &experiment->trainings[experiment->shown];
 }
 
 double experiment_score(const Experiment *experiment)
 {
-    const Training *result = experiment_result(experiment);
+    const TrainingRecord *result = experiment_result(experiment);
     return result ? result->val_bpb : 0;
 }
 
-Training training_from_summary(const TrainSummary *summary)
+TrainingRecord training_from_summary(const TrainSummary *summary)
 {
     static const Outcome outcomes[] = {
         [TRAIN_OK] = OUTCOME_OK,           [TRAIN_STOPPED] = OUTCOME_FAILED, [TRAIN_DIVERGED] = OUTCOME_DIVERGED,
         [TRAIN_OVERRAN] = OUTCOME_OVERRAN, [TRAIN_FAILED] = OUTCOME_FAILED,
     };
     bool scored = summary->status == TRAIN_OK;
-    return (Training){
+    return (TrainingRecord){
         .outcome = outcomes[summary->status],
         .cause = summary->error,
         .seed = summary->protocol.seed,

@@ -13,7 +13,7 @@
 #include <sys/types.h>
 
 enum { JOURNAL_VERSION = 1, JOURNAL_LONGEST_GAP = 100000 }; // between the numbers of two experiments
-#define PROPOSER_OPTIMISER "optimiser"
+#define PROPOSER_TUNER "optimiser"
 
 typedef struct {
     char hex[41]; // empty for none
@@ -53,7 +53,7 @@ typedef struct {
     const char *throttle, *chip, *build, *promoted_kernels;
     const char *promotions; // names the set of promoted kernels that was in force, whether they ran or not; or ""
     bool slow;              // well under the rate of other trainings of the same size
-} Training;
+} TrainingRecord;
 
 typedef enum {
     STATUS_OPEN, // no verdict yet, and no row in results.tsv
@@ -85,7 +85,7 @@ typedef struct {
     ExperimentStatus status;
     const char *description, *hypothesis, *notes;
     const char *wish;     // an op that the LLM lacked, or ""
-    const char *proposer; // the model's id, PROPOSER_OPTIMISER, or "" for a baseline or a manual run
+    const char *proposer; // the model's id, PROPOSER_TUNER, or "" for a baseline or a manual run
     const char *proposal; // as JSON, or ""
     CommitId commit;
     Digest plan_hash;
@@ -95,7 +95,7 @@ typedef struct {
     SettingChange *changes; // from its parent
     int change_count;
     bool edits_code;
-    Training *trainings; // in the order in which they ended
+    TrainingRecord *trainings; // in the order in which they ended
     int training_count;
     double started_at;
     // Set by the verdict.
@@ -147,7 +147,7 @@ typedef struct {
     int experiment_count;
     int baseline, best;                   // numbers, or -1 while there is none; `best` is the last baseline or keep
     int judged, kept, discarded, crashes; // early stops count as discarded, and time-outs as crashes
-    int jobs;                             // one more than the highest Training.job
+    int jobs;                             // one more than the highest TrainingRecord.job
     int rejected;                         // proposals turned away before training
     Spend spend;
     FinalResult final; // out of date unless final.winner == best
@@ -198,11 +198,11 @@ void journal_forget_proposal(Journal *journal, int number);
 
 int journal_find_tag(const Journal *journal, const char *name); // its index, or -1
 // The training that an experiment's row shows, or NULL if it has no verdict.
-const Training *experiment_result(const Experiment *experiment);
+const TrainingRecord *experiment_result(const Experiment *experiment);
 // Its val_bpb, or 0 for none.
 double experiment_score(const Experiment *experiment);
 // The result's texts point into the summary.
-Training training_from_summary(const TrainSummary *summary);
+TrainingRecord training_from_summary(const TrainSummary *summary);
 
 const char *experiment_status_name(ExperimentStatus status); // as in results.tsv
 const char *purpose_name(Purpose purpose);

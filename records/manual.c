@@ -47,7 +47,8 @@ static const Experiment *previous_run(const Journal *journal)
 }
 
 // Whoever trains by hand compares by eye, so the row and the terminal say where that stops being fair.
-static void note_change(Buffer *notes, const Journal *journal, const Experiment *experiment, const Training *training)
+static void note_change(Buffer *notes, const Journal *journal, const Experiment *experiment,
+                        const TrainingRecord *training)
 {
     const Experiment *previous = previous_run(journal);
     Buffer what = {0}, printable = {0};
@@ -68,7 +69,7 @@ static void note_change(Buffer *notes, const Journal *journal, const Experiment 
 static int append_run(Journal *journal, const Source *source, const TrainSummary *summary, const char *description,
                       Error *err)
 {
-    Training training = training_from_summary(summary);
+    TrainingRecord training = training_from_summary(summary);
     Buffer notes = {0};
     protocol_describe(&notes, &summary->protocol);
     Experiment experiment = {

@@ -101,16 +101,16 @@ const Field size_fields[] = {
     {0},
 };
 const Field training_fields[] = {
-    FIELD(Training, job, INT),                  FIELD(Training, slot, INT),
-    FIELD(Training, cause, TEXT),               FIELD(Training, commit, COMMIT),
-    FIELD(Training, seed, INT64),               FIELD(Training, val_bpb, DOUBLE),
-    FIELD(Training, val_bpb_exact, DOUBLE),     FIELD(Training, training_seconds, DOUBLE),
-    FIELD(Training, total_seconds, DOUBLE),     FIELD(Training, peak_vram_mb, DOUBLE),
-    FIELD(Training, mfu_percent, DOUBLE),       FIELD(Training, tokens_per_second, DOUBLE),
-    FIELD(Training, num_steps, INT64),          FIELD(Training, chip, TEXT),
-    FIELD(Training, build, TEXT),               FIELD(Training, sm_clock_mhz, DOUBLE),
-    FIELD(Training, throttle, TEXT),            FIELD(Training, slow, BOOL),
-    FIELD(Training, promoted_kernels, TEXT),    FIELD(Training, promotions, TEXT),
+    FIELD(TrainingRecord, job, INT),                  FIELD(TrainingRecord, slot, INT),
+    FIELD(TrainingRecord, cause, TEXT),               FIELD(TrainingRecord, commit, COMMIT),
+    FIELD(TrainingRecord, seed, INT64),               FIELD(TrainingRecord, val_bpb, DOUBLE),
+    FIELD(TrainingRecord, val_bpb_exact, DOUBLE),     FIELD(TrainingRecord, training_seconds, DOUBLE),
+    FIELD(TrainingRecord, total_seconds, DOUBLE),     FIELD(TrainingRecord, peak_vram_mb, DOUBLE),
+    FIELD(TrainingRecord, mfu_percent, DOUBLE),       FIELD(TrainingRecord, tokens_per_second, DOUBLE),
+    FIELD(TrainingRecord, num_steps, INT64),          FIELD(TrainingRecord, chip, TEXT),
+    FIELD(TrainingRecord, build, TEXT),               FIELD(TrainingRecord, sm_clock_mhz, DOUBLE),
+    FIELD(TrainingRecord, throttle, TEXT),            FIELD(TrainingRecord, slow, BOOL),
+    FIELD(TrainingRecord, promoted_kernels, TEXT),    FIELD(TrainingRecord, promotions, TEXT),
     {0},
 };
 const Field verdict_fields[] = {

@@ -37,7 +37,7 @@ typedef struct {
     double time;
     int tag_index; // -1 for a manual run
     Tag *tag;      // NULL for a manual run
-} Line;
+} FoldedLine;
 
 static void append_number(int **numbers, int *count, int number)
 {
@@ -45,7 +45,7 @@ static void append_number(int **numbers, int *count, int number)
     (*numbers)[(*count)++] = number;
 }
 
-static void add_tag(Line *line, const char *name)
+static void add_tag(FoldedLine *line, const char *name)
 {
     Journal *journal = line->journal;
     line->tag_index = journal->tag_count++;
@@ -57,7 +57,7 @@ static void add_tag(Line *line, const char *name)
     tag->waiting = tag->waiting_proposer = tag->ending = tag->end_status = "";
 }
 
-static bool fold_start(Line *line, const char *name)
+static bool fold_start(FoldedLine *line, const char *name)
 {
     Journal *journal = line->journal;
     Protocol protocol;
@@ -75,7 +75,7 @@ static bool fold_start(Line *line, const char *name)
     return true;
 }
 
-static bool fold_proposal(Line *line)
+static bool fold_proposal(FoldedLine *line)
 {
     Spend spend = {0};
     Tag *tag = line->tag;
@@ -90,7 +90,7 @@ static bool fold_proposal(Line *line)
     return true;
 }
 
-static void read_changes(Experiment *experiment, const Line *line)
+static void read_changes(Experiment *experiment, const FoldedLine *line)
 {
     const cJSON *changes = json_get(line->json, "changes"), *item;
     free(experiment->changes);
@@ -107,7 +107,7 @@ static void read_changes(Experiment *experiment, const Line *line)
     }
 }
 
-static void read_own_protocol(Experiment *experiment, const Line *line)
+static void read_own_protocol(Experiment *experiment, const FoldedLine *line)
 {
     Protocol protocol;
     Error ignored;
@@ -136,7 +136,7 @@ static bool is_unclaimed(const Experiment *experiment)
 }
 
 // Until its own line says otherwise, it changes the best so far.
-static void claim_experiment(Experiment *experiment, const Line *line)
+static void claim_experiment(Experiment *experiment, const FoldedLine *line)
 {
     Tag *tag = line->tag;
     experiment->tag = line->tag_index;
@@ -156,7 +156,7 @@ static void claim_experiment(Experiment *experiment, const Line *line)
 
 // The experiment that a key names, made if no line has told of it yet; or NULL if it cannot be this tag's. Other
 // pointers to experiments go stale.
-static Experiment *find_experiment(const Line *line, const char *key, double fallback)
+static Experiment *find_experiment(const FoldedLine *line, const char *key, double fallback)
 {
     double number = json_number(line->json, key, fallback);
     if (!(number >= 0 && number <= line->journal->experiment_count + JOURNAL_LONGEST_GAP))
@@ -175,19 +175,19 @@ static void take_commit(Experiment *experiment, CommitId commit, Tag *tag)
         tag->base = commit;
 }
 
-static bool read_training(Training *out, const cJSON *json, const Line *line)
+static bool read_training(TrainingRecord *out, const cJSON *json, const FoldedLine *line)
 {
     int purpose = find_name(purpose_names, json_string(json, "purpose", ""));
     int outcome = find_name(outcome_names, json_string(json, "outcome", ""));
     if (purpose < 0 || outcome < 0)
         return false;
-    *out = (Training){.purpose = (Purpose)purpose, .outcome = (Outcome)outcome, .time = line->time};
+    *out = (TrainingRecord){.purpose = (Purpose)purpose, .outcome = (Outcome)outcome, .time = line->time};
     record_read_fields(out, training_fields, json, line->journal);
     return true;
 }
 
 // Returns its index.
-static int add_training(Experiment *experiment, const Training *training, Tag *tag)
+static int add_training(Experiment *experiment, const TrainingRecord *training, Tag *tag)
 {
     experiment->trainings = array_grow(experiment->trainings, (size_t)experiment->training_count, sizeof *training);
     experiment->trainings[experiment->training_count] = *training;
@@ -198,9 +198,9 @@ static int add_training(Experiment *experiment, const Training *training, Tag *t
     return experiment->training_count++;
 }
 
-static bool fold_training(Line *line)
+static bool fold_training(FoldedLine *line)
 {
-    Training training;
+    TrainingRecord training;
     Experiment *experiment = read_training(&training, line->json, line) ? find_experiment(line, "exp", -1) : NULL;
     if (!experiment)
         return false;
@@ -225,22 +225,22 @@ static void count_verdict(Tag *tag, const Experiment *experiment)
 }
 
 // For a verdict that does not say: the last training on the protocol's seed, or one of job -1 that stands for it.
-static int guess_shown(Experiment *experiment, const Line *line)
+static int guess_shown(Experiment *experiment, const FoldedLine *line)
 {
     for (int i = experiment->training_count - 1; i >= 0; i--) {
         if (experiment->trainings[i].purpose == PURPOSE_SCORE)
             return i;
     }
-    Training unknown = {.outcome = OUTCOME_CANCELLED, .time = line->time};
+    TrainingRecord unknown = {.outcome = OUTCOME_CANCELLED, .time = line->time};
     record_read_fields(&unknown, training_fields, NULL, line->journal);
     unknown.job = -1;
     unknown.cause = "the record of its training is damaged";
     return add_training(experiment, &unknown, line->tag);
 }
 
-static int find_shown(Experiment *experiment, const Line *line)
+static int find_shown(Experiment *experiment, const FoldedLine *line)
 {
-    Training result;
+    TrainingRecord result;
     if (read_training(&result, json_get(line->json, "result"), line)) {
         for (int i = experiment->training_count - 1; i >= 0; i--) {
             if (experiment->trainings[i].job == result.job)
@@ -254,7 +254,7 @@ static int find_shown(Experiment *experiment, const Line *line)
     return fits ? shown : guess_shown(experiment, line);
 }
 
-static void close_experiment(Experiment *experiment, ExperimentStatus status, const Line *line)
+static void close_experiment(Experiment *experiment, ExperimentStatus status, const FoldedLine *line)
 {
     // It moved to a newer base, and the line that said so is damaged.
     CommitId trained = experiment->trainings[experiment->shown].commit;
@@ -272,7 +272,7 @@ static void close_experiment(Experiment *experiment, ExperimentStatus status, co
         count_verdict(line->tag, experiment);
 }
 
-static bool fold_verdict(Line *line)
+static bool fold_verdict(FoldedLine *line)
 {
     int status = find_name(status_names, json_string(line->json, "status", ""));
     Experiment *experiment = status > STATUS_OPEN ? find_experiment(line, "exp", -1) : NULL;
@@ -285,7 +285,7 @@ static bool fold_verdict(Line *line)
 }
 
 // Only the best is built on or given a final check, so if the key names an open experiment, its verdict is damaged.
-static bool find_best(const Line *line, const char *key)
+static bool find_best(const FoldedLine *line, const char *key)
 {
     Experiment *experiment = line->tag ? find_experiment(line, key, 0) : NULL;
     if (!experiment || experiment->status != STATUS_OPEN)
@@ -296,7 +296,7 @@ static bool find_best(const Line *line, const char *key)
     return true;
 }
 
-static bool fold_experiment(Line *line)
+static bool fold_experiment(FoldedLine *line)
 {
     double number = json_number(line->json, "exp", -1), parent = json_number(line->json, "parent", 0);
     if (parent < -1 || parent == number || (parent >= 0 && line->tag && !find_best(line, "parent")))
@@ -318,7 +318,7 @@ static bool fold_experiment(Line *line)
     return true;
 }
 
-static bool fold_final(Line *line)
+static bool fold_final(FoldedLine *line)
 {
     if (!find_best(line, "baseline") || !find_best(line, "winner"))
         return false;
@@ -326,7 +326,7 @@ static bool fold_final(Line *line)
     return true;
 }
 
-static bool fold_end(Line *line)
+static bool fold_end(FoldedLine *line)
 {
     line->tag->ending = record_text_keep(line->journal, json_string(line->json, "ending", ""));
     line->tag->end_status = record_text_keep(line->journal, json_string(line->json, "status", ""));
@@ -334,7 +334,7 @@ static bool fold_end(Line *line)
 }
 
 // A record without `elapsed` has only the wall clock to go by.
-static void count_time(const Line *line)
+static void count_time(const FoldedLine *line)
 {
     Tag *tag = line->tag;
     if (json_get(line->json, "elapsed"))
@@ -349,13 +349,14 @@ bool record_fold(Journal *journal, const cJSON *record)
     static const struct {
         const char *kind;
         bool needs_tag;
-        bool (*fold)(Line *line);
+        bool (*fold)(FoldedLine *line);
     } kinds[] = {
         {"experiment", false, fold_experiment}, {"training", false, fold_training}, {"verdict", false, fold_verdict},
         {"proposal", true, fold_proposal},      {"final", true, fold_final},        {"end", true, fold_end},
     };
     const char *kind = json_string(record, "kind", ""), *name = json_string(record, "tag", "");
-    Line line = {journal, record, record_read_number(record, "time", 1e11), journal_find_tag(journal, name), NULL};
+    FoldedLine line = {journal, record, record_read_number(record, "time", 1e11), journal_find_tag(journal, name),
+                       NULL};
     if (line.tag_index >= 0)
         line.tag = &journal->tags[line.tag_index];
     if (strcmp(kind, "start") == 0)

@@ -52,14 +52,14 @@ cJSON *record_experiment(const char *tag, const Experiment *experiment)
     return record;
 }
 
-static void write_training(cJSON *record, const Training *training)
+static void write_training(cJSON *record, const TrainingRecord *training)
 {
     record_add_text(record, "purpose", purpose_name(training->purpose));
     record_add_text(record, "outcome", outcome_name(training->outcome));
     record_write_fields(record, training_fields, training);
 }
 
-cJSON *record_training(const char *tag, int number, const Training *training)
+cJSON *record_training(const char *tag, int number, const TrainingRecord *training)
 {
     cJSON *record = record_begin("training", tag);
     cJSON_AddNumberToObject(record, "exp", number);

@@ -10,7 +10,7 @@ cJSON *record_start(const Tag *tag);
 cJSON *record_proposal(const char *tag, Spend spend, int rejected, const char *proposal, const char *proposer);
 // In these three `tag` is "" for a manual run.
 cJSON *record_experiment(const char *tag, const Experiment *experiment);
-cJSON *record_training(const char *tag, int number, const Training *training);
+cJSON *record_training(const char *tag, int number, const TrainingRecord *training);
 // If the experiment has its trainings, the one shown is repeated, so that its row outlives either line.
 cJSON *record_verdict(const char *tag, const Experiment *experiment);
 cJSON *record_final(const char *tag, const FinalResult *final);

@@ -24,7 +24,7 @@ static void put_text(Buffer *out, const char *text)
 // A row must never change once written, so it counts only the trainings that came before its verdict.
 static void put_row(Buffer *out, const Journal *journal, const Experiment *experiment)
 {
-    const Training *result = experiment_result(experiment);
+    const TrainingRecord *result = experiment_result(experiment);
     double seconds = 0;
     for (int i = 0; i < experiment->trainings_judged; i++)
         seconds += experiment->trainings[i].total_seconds;

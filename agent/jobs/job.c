@@ -245,9 +245,9 @@ void job_abort(Job *job, Outcome outcome, const char *cause)
     job_end(job, outcome, "%s", cause);
 }
 
-Training job_result(const Job *job)
+TrainingRecord job_result(const Job *job)
 {
-    Training training = {
+    TrainingRecord training = {
         .outcome = job->outcome,
         .cause = job->cause.message,
         .training_seconds = job->training_seconds,

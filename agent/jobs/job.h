@@ -76,7 +76,7 @@ void job_poll(Job *job);
 // Ends the job now.
 void job_abort(Job *job, Outcome outcome, const char *cause);
 // Of a job that has ended, or what is known of one that runs. The result's texts point into the job.
-Training job_result(const Job *job);
+TrainingRecord job_result(const Job *job);
 // Appends the start and the end of what the trainer printed.
 void job_append_log(Buffer *out, const Job *job);
 // Ends the trainer if it still runs, and removes the folder. NULL is fine.

@@ -2,42 +2,6 @@
 
 #include <math.h>
 
-void curve_add(Curve *curve, double progress, double loss, double rate_multiplier)
-{
-    if (!isfinite(loss) || !isfinite(progress))
-        return;
-    int at = (int)fmin(fmax(ceil(progress * CURVE_POINTS - 1e-9) - 1, 0), CURVE_POINTS - 1);
-    int steps = ++curve->steps[at];
-    curve->loss[at] += (float)((loss - curve->loss[at]) / steps);
-    curve->rate[at] += (float)((rate_multiplier - curve->rate[at]) / steps);
-}
-
-// Rows of [steps, loss, rate], rounded to keep the journal's lines short.
-cJSON *curve_to_json(const Curve *curve)
-{
-    cJSON *rows = cJSON_CreateArray();
-    for (int i = 0; i < CURVE_POINTS; i++) {
-        double row[] = {curve->steps[i], round(curve->loss[i] * 1e4) / 1e4, round(curve->rate[i] * 1e2) / 1e2};
-        cJSON_AddItemToArray(rows, cJSON_CreateDoubleArray(row, 3));
-    }
-    return rows;
-}
-
-Curve curve_from_json(const cJSON *value)
-{
-    Curve curve = {0};
-    for (int i = 0; i < CURVE_POINTS; i++) {
-        const cJSON *row = cJSON_GetArrayItem(value, i);
-        double steps = cJSON_GetNumberValue(cJSON_GetArrayItem(row, 0));
-        curve.loss[i] = (float)cJSON_GetNumberValue(cJSON_GetArrayItem(row, 1));
-        curve.rate[i] = (float)cJSON_GetNumberValue(cJSON_GetArrayItem(row, 2));
-        if (!(steps >= 0 && steps < 1e9) || !isfinite(curve.loss[i]) || !isfinite(curve.rate[i]))
-            return (Curve){0};
-        curve.steps[i] = (int)steps;
-    }
-    return curve;
-}
-
 // A run is compared with the best over the later half of its time so far. It is hopeless only if it is behind by more
 // than the sum of five allowances. docs/search.md says how the figures were chosen.
 enum { FIRST_POINT = 4, LAST_POINT = 17, FEWEST_POINTS = 3 }; // from 25% to 90% of the budget

@@ -18,9 +18,9 @@ typedef struct {
     int failed_seeds, slow_seeds; // fresh ones
     int faults;                   // the failed ones that were not cancelled
     bool diverged;                // on any seed
-} Tally;
+} ScoreTally;
 
-static void tally_protocol_seed(Tally *tally, const Training *training, int index)
+static void tally_protocol_seed(ScoreTally *tally, const TrainingRecord *training, int index)
 {
     bool cancelled = training->outcome == OUTCOME_CANCELLED;
     tally->cancelled += cancelled;
@@ -31,7 +31,7 @@ static void tally_protocol_seed(Tally *tally, const Training *training, int inde
 
 // A candidate that keeps running slowly may be slow, so that counts against it in the end. It never counts against the
 // best, which would make a win easier.
-static void tally_fresh_seed(Tally *tally, const Training *training, bool is_candidate)
+static void tally_fresh_seed(ScoreTally *tally, const TrainingRecord *training, bool is_candidate)
 {
     if (training->outcome != OUTCOME_OK) {
         tally->failed_seeds++;
@@ -41,11 +41,11 @@ static void tally_fresh_seed(Tally *tally, const Training *training, bool is_can
     }
 }
 
-static Tally tally_trainings(const Experiment *experiment, Present present)
+static ScoreTally tally_trainings(const Experiment *experiment, Present present)
 {
-    Tally tally = {.standing = -1, .last = -1};
+    ScoreTally tally = {.standing = -1, .last = -1};
     for (int i = 0; i < experiment->training_count; i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose == PURPOSE_FINAL || strcmp(training->commit.hex, experiment->commit.hex) != 0)
             continue;
         if (!present_includes(present, training)) {
@@ -58,7 +58,7 @@ static Tally tally_trainings(const Experiment *experiment, Present present)
             tally_fresh_seed(&tally, training, experiment->status == STATUS_OPEN);
         tally.diverged |= training->outcome == OUTCOME_DIVERGED;
     }
-    const Training *result = present_result(present, experiment);
+    const TrainingRecord *result = present_result(present, experiment);
     if (result) {
         tally.standing = (int)(result - experiment->trainings);
         tally.scores.first = result->val_bpb;
@@ -73,7 +73,7 @@ static Noise pool_noise(const Journal *journal, const Tag *tag, Present present)
     for (int i = 0; i < tag->experiment_count; i++) {
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         if (experiment->training_count > 1) {
-            Tally tally = tally_trainings(experiment, present);
+            ScoreTally tally = tally_trainings(experiment, present);
             noise_add(&noise, &tally.scores.all);
         }
     }
@@ -90,14 +90,14 @@ double review_noise(const Journal *journal, const Tag *tag)
     return noise_deviation(review_pooled_noise(journal, tag));
 }
 
-static bool can_measure(const Tally *tally)
+static bool can_measure(const ScoreTally *tally)
 {
     return tally->failed_seeds + tally->slow_seeds < MOST_FAILURES;
 }
 
 int review_seeds_wanted(const Journal *journal, const Experiment *experiment)
 {
-    Tally tally = tally_trainings(experiment, present_of(journal, &journal->tags[experiment->tag]));
+    ScoreTally tally = tally_trainings(experiment, present_of(journal, &journal->tags[experiment->tag]));
     int wanted = JUDGE_BEST_SEEDS - tally.scores.all.count - (tally.standing < 0);
     return tally.failed_seeds == 0 && can_measure(&tally) && wanted > 0 ? wanted : 0;
 }
@@ -129,7 +129,7 @@ static double usual_rate(const Journal *journal, const Tag *tag, PlanSize size, 
     for (int i = tag->experiment_count - 1; i >= 0 && count < RECENT; i--) {
         const Experiment *other = &journal->experiments[tag->experiments[i]];
         for (int j = other->training_count - 1; j >= 0 && count < RECENT; j--) {
-            const Training *earlier = &other->trainings[j];
+            const TrainingRecord *earlier = &other->trainings[j];
             if (earlier->outcome == OUTCOME_OK && same_size(other->size, size) &&
                 strcmp(earlier->commit.hex, other->commit.hex) == 0 && present_includes(present, earlier))
                 rates[count++] = earlier->tokens_per_second;
@@ -139,7 +139,7 @@ static double usual_rate(const Journal *journal, const Tag *tag, PlanSize size, 
     return count > 0 ? rates[count / 2] : 0;
 }
 
-bool review_is_slow(const Journal *journal, const Experiment *experiment, const Training *training)
+bool review_is_slow(const Journal *journal, const Experiment *experiment, const TrainingRecord *training)
 {
     const Tag *tag = &journal->tags[experiment->tag];
     Present own = *training->build ? (Present){.latest = training} : present_of(journal, tag);
@@ -151,25 +151,25 @@ static Next train(const Experiment *experiment, Purpose purpose, bool after_fail
     return (Next){NEXT_TRAIN, .experiment = experiment->number, .purpose = purpose, .after_failure = after_failure};
 }
 
-static Next verdict(const Experiment *experiment, const Tally *tally, ExperimentStatus status, const char *notes)
+static Next verdict(const Experiment *experiment, const ScoreTally *tally, ExperimentStatus status, const char *notes)
 {
     Next next = {NEXT_VERDICT, .status = status, .shown = tally->standing >= 0 ? tally->standing : tally->last};
-    const Training *shown = &experiment->trainings[next.shown];
+    const TrainingRecord *shown = &experiment->trainings[next.shown];
     snprintf(next.notes, sizeof next.notes, "%.400s%s%s%s", notes, shown->slow ? "; ran slowly" : "",
              shown->slow && *shown->throttle ? ": " : "", shown->slow ? shown->throttle : "");
     return next;
 }
 
-static Next review_unscored(const Experiment *experiment, const Tally *tally, ReviewRules rules)
+static Next review_unscored(const Experiment *experiment, const ScoreTally *tally, ReviewRules rules)
 {
     if (tally->stale >= MOST_STALE && experiment->parent >= 0) {
-        Tally any = {.standing = -1, .last = experiment->training_count - 1};
+        ScoreTally any = {.standing = -1, .last = experiment->training_count - 1};
         return verdict(experiment, &any, STATUS_DISCARD,
                        "not compared: the card, the build or the promoted kernels keep changing");
     }
     if (tally->attempts == 0 && tally->cancelled < MOST_FAILURES)
         return train(experiment, PURPOSE_SCORE, false);
-    const Training *last = &experiment->trainings[tally->last];
+    const TrainingRecord *last = &experiment->trainings[tally->last];
     bool timed_out = last->outcome == OUTCOME_TIMED_OUT || last->outcome == OUTCOME_OVERRAN;
     bool card_suspect = rules.several_slots && (last->outcome == OUTCOME_FAILED || timed_out);
     int allowed = experiment->parent < 0 ? MOST_FAILURES : last->slow || card_suspect ? 2 : 1;
@@ -181,7 +181,7 @@ static Next review_unscored(const Experiment *experiment, const Tally *tally, Re
     return verdict(experiment, tally, status, last->cause);
 }
 
-static Next review_on_old_base(const Journal *journal, const Experiment *experiment, const Tally *tally,
+static Next review_on_old_base(const Journal *journal, const Experiment *experiment, const ScoreTally *tally,
                                Present present)
 {
     const Experiment *parent = &journal->experiments[experiment->parent];
@@ -202,8 +202,8 @@ static Next review_on_old_base(const Journal *journal, const Experiment *experim
 }
 
 // Whether the best's own score was a slow one, to go by its other seeds or by a candidate of its size.
-static bool best_ran_slowly(const Journal *journal, const Experiment *best, const Training *result,
-                            const Experiment *candidate, const Training *rival, Present present)
+static bool best_ran_slowly(const Journal *journal, const Experiment *best, const TrainingRecord *result,
+                            const Experiment *candidate, const TrainingRecord *rival, Present present)
 {
     const Tag *tag = &journal->tags[best->tag];
     double usual = usual_rate(journal, tag, best->size, present);
@@ -212,12 +212,12 @@ static bool best_ran_slowly(const Journal *journal, const Experiment *best, cons
     return rate_is_under(tag, result->tokens_per_second, usual);
 }
 
-static Next review_against_best(const Journal *journal, const Experiment *experiment, const Tally *tally,
+static Next review_against_best(const Journal *journal, const Experiment *experiment, const ScoreTally *tally,
                                 ReviewRules rules, Present present)
 {
     const Tag *tag = &journal->tags[experiment->tag];
     const Experiment *best = &journal->experiments[tag->best];
-    Tally of_best = tally_trainings(best, present);
+    ScoreTally of_best = tally_trainings(best, present);
     if (of_best.standing < 0 && of_best.attempts + of_best.cancelled < 2 * MOST_FAILURES)
         return train(best, PURPOSE_SCORE, false);
     if (of_best.standing < 0)
@@ -254,7 +254,7 @@ Next review_experiment(const Journal *journal, const Experiment *experiment, Rev
 {
     const Tag *tag = &journal->tags[experiment->tag];
     Present present = present_of(journal, tag);
-    Tally tally = tally_trainings(experiment, present);
+    ScoreTally tally = tally_trainings(experiment, present);
     if (tally.standing < 0)
         return review_unscored(experiment, &tally, rules);
     if (experiment->parent < 0 || tag->best < 0)

@@ -38,4 +38,4 @@ double review_noise(const Journal *journal, const Tag *tag); // its deviation; 0
 // How many more fresh seeds of an experiment the judge could use.
 int review_seeds_wanted(const Journal *journal, const Experiment *experiment);
 // Whether a new training ran well under the usual rate for plans of its size, where the clock decides the score.
-bool review_is_slow(const Journal *journal, const Experiment *experiment, const Training *training);
+bool review_is_slow(const Journal *journal, const Experiment *experiment, const TrainingRecord *training);

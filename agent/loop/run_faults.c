@@ -33,7 +33,7 @@ bool faults_may_pass(const Run *run, const Error *err)
     return can_go_on && (run->cannot_compile || tells_of_full_disk(err->message) || faults_check_room(run, &full) < 0);
 }
 
-bool faults_struck(const Run *run, const Job *job, const Training *training)
+bool faults_struck(const Run *run, const Job *job, const TrainingRecord *training)
 {
     Error full;
     return training->outcome == OUTCOME_FAILED &&

@@ -16,7 +16,7 @@ static bool final_is_done(const Run *run)
         return false;
     const Experiment *winner = run_experiment(run, tag->best);
     for (int i = 0; i < winner->training_count; i++) {
-        const Training *training = &winner->trainings[i];
+        const TrainingRecord *training = &winner->trainings[i];
         if (training->purpose == PURPOSE_FINAL && training->job == tag->final.job)
             return training->job >= run->first_job || present_includes(present_of(&run->journal, tag), training);
     }
@@ -37,7 +37,7 @@ static int64_t final_seed(const Run *run, int index)
 
 // The baseline's or the winner's trainings on one seed, under the present conditions.
 typedef struct {
-    const Training *last; // that was not cancelled, or NULL
+    const TrainingRecord *last; // that was not cancelled, or NULL
     int tries;
     int lost; // in this run: cancelled, or made under other conditions
     bool running;
@@ -48,7 +48,7 @@ static Half find_half(const Run *run, Present present, int number, int64_t seed)
     Half half = {0};
     const Experiment *experiment = run_experiment(run, number);
     for (int i = 0; i < experiment->training_count; i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose != PURPOSE_FINAL || training->seed != seed)
             continue;
         if (training->outcome == OUTCOME_CANCELLED || !present_includes(present, training)) {

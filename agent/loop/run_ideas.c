@@ -150,11 +150,11 @@ static void add_to_history(Run *run, const Experiment *experiment)
         candidate_parse(&proposed, experiment->proposal, experiment->proposer, &err);
     LossCurve curve;
     loss_curve_load(&curve, run->journal.dir, experiment->number, &err);
-    const Training *result = experiment_result(experiment);
+    const TrainingRecord *result = experiment_result(experiment);
     Trial trial = {
         .number = experiment->number,
         .status = statuses[experiment->status],
-        .by_llm = *experiment->proposer && strcmp(experiment->proposer, PROPOSER_OPTIMISER) != 0,
+        .by_llm = *experiment->proposer && strcmp(experiment->proposer, PROPOSER_TUNER) != 0,
         .proposal = proposed.proposal,
         .note = (char *)experiment->notes,
         .val_bpb = result->val_bpb,
@@ -324,7 +324,7 @@ int ideas_collect(Run *run, bool cancel, Error *err)
         ideas->ready = request->vetted;
         ideas->ready.proposal = proposal_copy(&request->offer.proposal);
         ideas->ready.source = source_copy(&request->offer.source);
-        ideas->ready.proposer = xstrdup(request->offer.by_llm ? ideas_model(run) : PROPOSER_OPTIMISER);
+        ideas->ready.proposer = xstrdup(request->offer.by_llm ? ideas_model(run) : PROPOSER_TUNER);
     } else if (!cancel) {
         activity_say(&run->activity, "%s", request->error.message);
         run->ending = "nothing new is left to propose";

@@ -3,8 +3,8 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "records/curve_file.h"
 #include "records/layout.h"
-#include "records/result_curve.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -75,7 +75,7 @@ static int check_score(const Run *run, Job *job, Error *err)
         return fail(err, "a trainer read version %.12s of the dataset %s, and the tag's scores are of version %.12s",
                     summary->dataset_hash.hex, tag->protocol.dataset, tag->dataset_hash.hex);
     // Another build may spell the same plan differently.
-    const Training *judged = experiment_result(experiment);
+    const TrainingRecord *judged = experiment_result(experiment);
     bool same_build = judged ? strcmp(judged->build, summary->build) == 0
                              : tag->fresh_from == 0 || experiment->number >= run->first_experiment;
     if (uses_cards(run) && strcmp(summary->chip, tag->chip) != 0) {
@@ -89,7 +89,7 @@ static int check_score(const Run *run, Job *job, Error *err)
     return 0;
 }
 
-static void announce_change(Run *run, const Experiment *experiment, const Training *training)
+static void announce_change(Run *run, const Experiment *experiment, const TrainingRecord *training)
 {
     Present present = present_of(&run->journal, run_tag(run));
     if (!present.latest || training->job < present.latest->job || present_includes(present, training))
@@ -105,13 +105,13 @@ static void announce_change(Run *run, const Experiment *experiment, const Traini
 static void keep_rerun_curve(const Run *run, const Job *job)
 {
     const Experiment *experiment = run_experiment(run, job->ticket.experiment);
-    const Training *result = present_result(present_of(&run->journal, run_tag(run)), experiment);
+    const TrainingRecord *result = present_result(present_of(&run->journal, run_tag(run)), experiment);
     Error ignored;
     if (experiment->status != STATUS_OPEN && result && result->job == job->ticket.id)
         result_curve_save(run->journal.dir, experiment->number, result->job, &job->curve.brief, &ignored);
 }
 
-static int record_result(Run *run, Job *job, Training *training, Error *err)
+static int record_result(Run *run, Job *job, TrainingRecord *training, Error *err)
 {
     const Tag *tag = run_tag(run);
     if (job->has_summary && job->summary.status == TRAIN_OK && check_score(run, job, err) < 0)
@@ -134,7 +134,7 @@ static int adopt(Run *run, const char *dir, Error *err)
     int status = 0, slot = jobs_free_slot(run, false);
     if (job && is_awaited(run, &job->ticket)) {
         run->next_job = job->ticket.id >= run->next_job ? job->ticket.id + 1 : run->next_job;
-        Training training;
+        TrainingRecord training;
         if (job->state == JOB_ENDED) {
             status = record_result(run, job, &training, err);
         } else if (slot >= 0) {
@@ -212,7 +212,7 @@ static double timeout_seconds(const Run *run)
     double budget = tag->protocol.budget_seconds;
     if (run->options.timeout_seconds > 0)
         return run->options.timeout_seconds;
-    const Training *best =
+    const TrainingRecord *best =
         tag->best < 0 ? NULL : present_result(present_of(&run->journal, tag), run_experiment(run, tag->best));
     if (!best || best->total_seconds == 0)
         return budget > 0 ? 2 * budget + 600 : 0;
@@ -344,7 +344,7 @@ static bool set_pace(Run *run, const Job *job)
 {
     const Experiment *best = run_experiment(run, run_tag(run)->best);
     Present present = present_of(&run->journal, run_tag(run));
-    const Training *result = present_result(present, best), so_far = job_result(job);
+    const TrainingRecord *result = present_result(present, best), so_far = job_result(job);
     if (!result || !present_includes(present, &so_far))
         return false;
     if (run->pace_job != result->job) {
@@ -373,7 +373,7 @@ static void stop_if_hopeless(Run *run, Job *job)
     buffer_free(&why);
 }
 
-static int weigh_slot(Run *run, int index, const Training *training, Error *err)
+static int weigh_slot(Run *run, int index, const TrainingRecord *training, Error *err)
 {
     Slot *slot = &run->slots[index];
     bool failed = training->outcome == OUTCOME_FAILED || training->outcome == OUTCOME_TIMED_OUT ||
@@ -403,7 +403,7 @@ int jobs_collect(Run *run, Error *err)
         // The signal that ends the run may have reached the trainer first.
         if (job->state != JOB_ENDED || (*run->options.interrupt && !job->has_summary))
             continue;
-        Training training;
+        TrainingRecord training;
         if (record_result(run, job, &training, err) < 0 || weigh_slot(run, i, &training, err) < 0)
             return -1;
         job_discard(job);

@@ -174,7 +174,7 @@ static int start_ready_candidate(Run *run, Error *err)
     return status;
 }
 
-// An LLM is slow, so it is asked ahead. The optimiser is quick, and does better for knowing the latest result.
+// An LLM is slow, so it is asked ahead. The tuner is quick, and does better for knowing the latest result.
 static int ask_for_candidate(Run *run, Error *err)
 {
     bool ahead = strcmp(ideas_model(run), "none") != 0 || run->options.slots > 1;

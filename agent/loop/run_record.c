@@ -309,7 +309,7 @@ static int append_log(const Run *run, const Job *job, Error *err)
 static bool has_score(const Experiment *experiment)
 {
     for (int i = 0; i < experiment->training_count; i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose == PURPOSE_SCORE && training->outcome == OUTCOME_OK &&
             strcmp(training->commit.hex, experiment->commit.hex) == 0)
             return true;
@@ -337,7 +337,7 @@ static int keep_job_files(const Run *run, const Job *job, Outcome outcome, Error
     return append_log(run, job, err);
 }
 
-static void announce_training(Run *run, int number, const Training *training)
+static void announce_training(Run *run, int number, const TrainingRecord *training)
 {
     static const char *const roles[] = {"training", "confirmation", "noise check", "final check"};
     // The verdict tells of a first training that went as usual.
@@ -368,13 +368,13 @@ static void warn_of_repeated_text(Run *run, const Job *job)
                  job->ticket.experiment, job->summary.epoch);
 }
 
-int record_job(Run *run, const Job *job, const Training *training, Error *err)
+int record_job(Run *run, const Job *job, const TrainingRecord *training, Error *err)
 {
     warn_if_failed(run, keep_job_files(run, job, training->outcome, err), err);
     if (training->outcome == OUTCOME_OK && *training->cause)
         activity_say(&run->activity, "warning: %s", training->cause);
     warn_of_repeated_text(run, job);
-    Training recorded = *training;
+    TrainingRecord recorded = *training;
     if (faults_struck(run, job, training))
         recorded.outcome = OUTCOME_CANCELLED;
     announce_training(run, job->ticket.experiment, &recorded);

@@ -8,6 +8,7 @@
 
 #include "agent/candidate.h"
 #include "agent/history.h"
+#include "agent/judge/early_stop.h"
 #include "agent/judge/review.h"
 #include "agent/loop/patience.h"
 #include "agent/loop/run.h"
@@ -119,7 +120,7 @@ Vetter record_vetter(const Run *run, int except);
 int record_commit_base(CommitId *out, Run *run, Error *err);
 // Makes an experiment of the candidate: a new one if `number` is -1, else that one on its new base.
 int record_candidate(Run *run, const Candidate *candidate, int number, Error *err);
-int record_job(Run *run, const Job *job, const Training *training, Error *err);
+int record_job(Run *run, const Job *job, const TrainingRecord *training, Error *err);
 int record_judgement(Run *run, int number, const Next *verdict, Error *err);
 // Makes refs, diffs, the best model and results.tsv agree with the journal, wherever a kill left them.
 int record_catch_up(Run *run, Error *err);
@@ -142,7 +143,7 @@ int faults_check_machine(Run *run, Error *err);
 // Whether what failed so is worth trying again.
 bool faults_may_pass(const Run *run, const Error *err);
 // Whether a training may have failed for such a fault.
-bool faults_struck(const Run *run, const Job *job, const Training *training);
+bool faults_struck(const Run *run, const Job *job, const TrainingRecord *training);
 
 // run_final.c
 // Starts the trainings that the final check lacks, or records its result if it lacks none.

@@ -67,7 +67,7 @@ static void append_in_full(Buffer *out, const Trial *trial)
     if (trial->compared)
         buffer_printf(out, " (%+.6f)", trial->margin);
     if (trial->parent >= 0) {
-        buffer_puts(out, trial->by_llm ? " by you: " : " by the optimiser: ");
+        buffer_puts(out, trial->by_llm ? " by you: " : " by the tuner: ");
         append_changes(out, &trial->proposal);
     }
     if (trial->steps > 0)
@@ -229,24 +229,24 @@ static bool is_failed_idea(const Trial *trial)
 typedef struct {
     char text[24];
     int count;
-} Word;
+} DigestWord;
 
 static int by_text(const void *left, const void *right)
 {
-    return strcmp(((const Word *)left)->text, ((const Word *)right)->text);
+    return strcmp(((const DigestWord *)left)->text, ((const DigestWord *)right)->text);
 }
 
 static int by_count(const void *left, const void *right)
 {
-    int more = ((const Word *)right)->count - ((const Word *)left)->count;
+    int more = ((const DigestWord *)right)->count - ((const DigestWord *)left)->count;
     return more ? more : by_text(left, right);
 }
 
-static size_t collect_words(Word **words, size_t count, const char *text)
+static size_t collect_words(DigestWord **words, size_t count, const char *text)
 {
     enum { SHORTEST_WORD = 4 };
     while (*text) {
-        Word word = {.count = 1};
+        DigestWord word = {.count = 1};
         size_t length = 0;
         for (; isalpha((unsigned char)*text) || *text == '_'; text++)
             if (length < sizeof word.text - 1)
@@ -263,7 +263,7 @@ static size_t collect_words(Word **words, size_t count, const char *text)
 // For ideas that no longer get a line each.
 static void append_topics(Buffer *out, const History *history, size_t end, size_t budget)
 {
-    Word *words = NULL;
+    DigestWord *words = NULL;
     size_t count = 0, distinct = 0, start = out->size;
     for (size_t i = 0; i < end; i++)
         if (is_failed_idea(&history->trials[i]))

@@ -77,8 +77,8 @@ void prompt_user(Buffer *out, const Situation *situation, size_t history_bytes, 
     append_section(out, "Your recent proposals that were rejected before training", rejected);
 
     Buffer state = {0};
-    search_describe(&state, history);
-    append_section(out, "The optimiser", state.data);
+    tuner_describe(&state, history);
+    append_section(out, "The tuner", state.data);
     buffer_free(&state);
     if (situation->in_flight_count)
         append_in_flight(out, situation);

@@ -15,11 +15,11 @@
 #include <string.h>
 
 enum {
-    OPENING_TRIALS = 6,    // are all the LLM's: the optimiser has nothing to learn from yet
+    OPENING_TRIALS = 6,    // are all the LLM's: the tuner has nothing to learn from yet
     ASKS_PER_TRIAL = 3,    // a proposal and two repairs
     MOST_REFUSALS = 3,     // in a row
     MOST_BARREN_TURNS = 3, // in a row, before the LLM gets a rest
-    SEARCH_TRIES = 40,
+    TUNER_TRIES = 40,
     REJECTIONS_SHOWN = 5,
     SMALLEST_HISTORY_BYTES = 1024,
     PROGRAM_MAX_BYTES = 128 * 1024,
@@ -82,9 +82,9 @@ static int admit(Offer *offer, Proposal *proposal, const Proposer *proposer, con
     return 0;
 }
 
-// ---- The optimiser's turn ----
+// ---- The tuner's turn ----
 
-static int ask_optimiser(Offer *offer, Proposer *proposer, const Situation *situation, Error *err)
+static int ask_tuner(Offer *offer, Proposer *proposer, const Situation *situation, Error *err)
 {
     enum { COMBINATION_TRIES = 3 };
     const History *history = situation->history;
@@ -94,12 +94,12 @@ static int ask_optimiser(Offer *offer, Proposer *proposer, const Situation *situ
     if (proposer->pairs_best != history->best)
         buffer_resize(refused, 0);
     proposer->pairs_best = history->best;
-    for (int attempt = 0; attempt < SEARCH_TRIES; attempt++) {
+    for (int attempt = 0; attempt < TUNER_TRIES; attempt++) {
         if (cancelled(proposer))
             return fail(err, "cancelled");
         Proposal proposal = {0};
-        bool combined = attempt < COMBINATION_TRIES && search_combine(&proposal, situation, buffer_text(refused));
-        if (!combined && search_suggest(&proposal, situation, &random, err) < 0)
+        bool combined = attempt < COMBINATION_TRIES && tuner_combine(&proposal, situation, buffer_text(refused));
+        if (!combined && tuner_suggest(&proposal, situation, &random, err) < 0)
             return -1;
         int status = admit(offer, &proposal, proposer, situation, err);
         if (status < 0 && combined)
@@ -109,8 +109,8 @@ static int ask_optimiser(Offer *offer, Proposer *proposer, const Situation *situ
             return 0;
     }
     return fail_within(
-        err, "the optimiser found nothing new in %d tries; widen the ranges in " SOURCE_CONFIG_PATH ". The last try",
-        SEARCH_TRIES);
+        err, "the tuner found nothing new in %d tries; widen the ranges in " SOURCE_CONFIG_PATH ". The last try",
+        TUNER_TRIES);
 }
 
 // ---- The LLM's turn ----
@@ -118,7 +118,7 @@ static int ask_optimiser(Offer *offer, Proposer *proposer, const Situation *situ
 static void dismiss(Proposer *proposer, const char *reason)
 {
     proposer->dismissed = true;
-    say(proposer, "%s will not be asked again in this run, and the optimiser carries on alone: %s",
+    say(proposer, "%s will not be asked again in this run, and the tuner carries on alone: %s",
         llm_model(proposer->llm), reason);
 }
 
@@ -127,7 +127,7 @@ static void rest(Proposer *proposer, double at_least_seconds, const char *reason
     proposer->rest_seconds = fmin(fmax(2 * proposer->rest_seconds, FIRST_REST_SECONDS), LONGEST_REST_SECONDS);
     double seconds = fmax(proposer->rest_seconds, at_least_seconds);
     proposer->rest_until = clock_now() + seconds;
-    say(proposer, "The LLM is unavailable, so the optimiser carries on, and it is tried again in %.0f s: %s", seconds,
+    say(proposer, "The LLM is unavailable, so the tuner carries on, and it is tried again in %.0f s: %s", seconds,
         reason);
 }
 
@@ -169,9 +169,10 @@ typedef struct {
     Buffer system, earlier_rejections, repairs;
     char *wish; // outlives a proposal that was rejected
     int asks;
-} Turn;
+} Conversation;
 
-static int send_prompt(LlmReply *reply, Proposer *proposer, const Turn *turn, const Situation *situation, Error *err)
+static int send_prompt(LlmReply *reply, Proposer *proposer, const Conversation *turn, const Situation *situation,
+                       Error *err)
 {
     Buffer user = {0};
     prompt_user(&user, situation, proposer->history_bytes, buffer_text(&turn->earlier_rejections));
@@ -190,7 +191,8 @@ static int send_prompt(LlmReply *reply, Proposer *proposer, const Turn *turn, co
     return status;
 }
 
-static void take_reply(Offer *offer, Proposer *proposer, Turn *turn, const Situation *situation, const char *reply)
+static void take_reply(Offer *offer, Proposer *proposer, Conversation *turn, const Situation *situation,
+                       const char *reply)
 {
     Proposal proposal = {0};
     Error err;
@@ -207,7 +209,7 @@ static void take_reply(Offer *offer, Proposer *proposer, Turn *turn, const Situa
     proposal_free(&proposal);
 }
 
-static bool shorten_prompt(Proposer *proposer, Turn *turn, const char *reason)
+static bool shorten_prompt(Proposer *proposer, Conversation *turn, const char *reason)
 {
     if (turn->repairs.size) {
         buffer_resize(&turn->repairs, 0);
@@ -226,7 +228,7 @@ static bool shorten_prompt(Proposer *proposer, Turn *turn, const char *reason)
 }
 
 // True if the turn goes on.
-static bool handle_failure(Proposer *proposer, Turn *turn, const LlmReply *reply, const char *reason)
+static bool handle_failure(Proposer *proposer, Conversation *turn, const LlmReply *reply, const char *reason)
 {
     switch (reply->outcome) {
     case LLM_TOO_LONG:
@@ -256,7 +258,7 @@ static bool handle_failure(Proposer *proposer, Turn *turn, const LlmReply *reply
     }
 }
 
-static void converse(Offer *offer, Proposer *proposer, Turn *turn, const Situation *situation)
+static void converse(Offer *offer, Proposer *proposer, Conversation *turn, const Situation *situation)
 {
     LlmReply reply = {0};
     Error err;
@@ -277,7 +279,7 @@ static void converse(Offer *offer, Proposer *proposer, Turn *turn, const Situati
 // Sets offer->by_llm if it got a proposal. Returns the LLM's wish for the caller to free, or NULL.
 static char *ask_llm(Offer *offer, Proposer *proposer, const Situation *situation)
 {
-    Turn turn = {0};
+    Conversation turn = {0};
     Error err;
     if (read_program(proposer, &err) < 0)
         say(proposer, "The brief stays as it was: %s", err.message);
@@ -293,7 +295,7 @@ static char *ask_llm(Offer *offer, Proposer *proposer, const Situation *situatio
     } else if (turn.asks == ASKS_PER_TRIAL && ++proposer->barren_turns >= MOST_BARREN_TURNS) {
         rest(proposer, 0, "its last replies were all rejected");
     } else if (turn.asks == ASKS_PER_TRIAL) {
-        say(proposer, "The LLM gave nothing usable in %d replies, so the optimiser takes this trial", ASKS_PER_TRIAL);
+        say(proposer, "The LLM gave nothing usable in %d replies, so the tuner takes this trial", ASKS_PER_TRIAL);
     }
     buffer_free(&turn.system);
     buffer_free(&turn.earlier_rejections);
@@ -319,7 +321,7 @@ int proposer_next(Offer *out, Proposer *proposer, const Situation *situation, Er
     bool llm_first = available && is_llm_turn(proposer, situation);
 
     char *wish = llm_first ? ask_llm(out, proposer, situation) : NULL;
-    int status = out->by_llm ? 0 : ask_optimiser(out, proposer, situation, err);
+    int status = out->by_llm ? 0 : ask_tuner(out, proposer, situation, err);
     if (status < 0 && available && !llm_first) {
         wish = ask_llm(out, proposer, situation);
         status = out->by_llm ? 0 : -1;
@@ -345,10 +347,9 @@ static int greet_llm(Proposer *proposer, Error *err)
     int status = llm_check(&reply, proposer->llm, err);
     if (status == 0) {
         say(proposer, "Proposals come from %s at %s%s", llm_model(proposer->llm), llm_host(proposer->llm),
-            proposer->options.llm_share < 1 ? ", in turn with the optimiser" : "");
+            proposer->options.llm_share < 1 ? ", in turn with the tuner" : "");
     } else if (reply.outcome == LLM_OUTAGE) {
-        say(proposer,
-            "The LLM is unavailable, so key and model are unchecked; the optimiser proposes until it answers: %s",
+        say(proposer, "The LLM is unavailable, so key and model are unchecked; the tuner proposes until it answers: %s",
             err->message);
         status = 0;
     }
@@ -368,7 +369,7 @@ int proposer_open(Proposer **out, const ProposerOptions *options, Error *err)
         return -1;
     }
     if (!proposer->llm)
-        say(proposer, "No LLM is %s, so the optimiser (TPE) searches the ranges in " SOURCE_CONFIG_PATH "%s",
+        say(proposer, "No LLM is %s, so the tuner (TPE) searches the ranges in " SOURCE_CONFIG_PATH "%s",
             options->llm.service ? "used" : "configured",
             options->llm.service ? "" : ". For one, run `autoresearch key set`, or give --model and --base-url");
     *out = proposer;

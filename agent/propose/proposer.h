@@ -1,21 +1,9 @@
-// Where the loop gets its next experiment. The LLM and the optimiser share the trials; a rejected proposal goes back
-// to the LLM with the reason; while the LLM is absent, down or refusing, the optimiser carries on alone.
+// Where the loop gets its next experiment. The LLM and the tuner share the trials; a rejected proposal goes back
+// to the LLM with the reason; while the LLM is absent, down or refusing, the tuner carries on alone.
 #pragma once
 
 #include "agent/history.h"
 #include "llm/llm.h"
-
-// What is known when a proposal is asked for. Nothing in it may change until proposer_next returns.
-typedef struct {
-    const History *history;    // proposals start from its best_source; it must hold the baseline
-    const Proposal *in_flight; // [in_flight_count]: what is training now
-    size_t in_flight_count;
-    const char *hardware; // text for the LLM: the card
-    const char *protocol; // text for the LLM: dataset, budget, sequence length, vocabulary
-    const char *profile;  // text for the LLM: the best plan's time per op, or NULL
-    double noise;         // standard deviation of val_bpb between seeds; 0 if not known yet
-    bool no_code;         // code cannot be confined here, so only values may change
-} Situation;
 
 typedef struct {
     LlmOptions llm;
@@ -46,6 +34,6 @@ const char *proposer_model(const Proposer *proposer); // "none" without an LLM
 const Llm *proposer_llm(const Proposer *proposer);    // or NULL; not while proposer_next runs
 
 // Blocks, so call it on a thread while the GPU trains. If the best changes meanwhile, proposal_apply moves the
-// proposal onto it. Fails only if cancelled, or if neither LLM nor optimiser has anything new that passes `vet`.
+// proposal onto it. Fails only if cancelled, or if neither LLM nor tuner has anything new that passes `vet`.
 int proposer_next(Offer *out, Proposer *proposer, const Situation *situation, Error *err);
 void offer_free(Offer *offer);

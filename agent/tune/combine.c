@@ -108,7 +108,7 @@ static bool merge(Proposal *out, const Trial *closer, const Trial *other, const 
     return true;
 }
 
-bool search_combine(Proposal *out, const Situation *situation, const char *refused)
+bool tuner_combine(Proposal *out, const Situation *situation, const char *refused)
 {
     const History *history = situation->history;
     const Trial *near[MOST_NEAR_MISSES + 1] = {0};

@@ -210,7 +210,7 @@ static Proposal write_proposal(const Space *space, const Trial *anchor, const do
     }
     Buffer description = {0};
     proposal_append_changes(&description, &changes);
-    char *hypothesis = xformat("the optimiser's choice, near exp%d", anchor->number);
+    char *hypothesis = xformat("the tuner's choice, near exp%d", anchor->number);
     Proposal proposal = proposal_make(buffer_text(&description), hypothesis);
     proposal_add_all(&proposal, &changes);
     proposal_free(&changes);
@@ -219,7 +219,7 @@ static Proposal write_proposal(const Space *space, const Trial *anchor, const do
     return proposal;
 }
 
-int search_suggest(Proposal *out, const Situation *situation, Random *random, Error *err)
+int tuner_suggest(Proposal *out, const Situation *situation, Random *random, Error *err)
 {
     Space space;
     int status = space_build(&space, situation, err);
@@ -248,7 +248,7 @@ static void describe_setting(Buffer *out, const Space *space, size_t d)
         buffer_printf(out, " %s %s to %s;", name, low, high);
 }
 
-void search_describe(Buffer *out, const History *history)
+void tuner_describe(Buffer *out, const History *history)
 {
     Space space;
     Error err;

@@ -66,8 +66,8 @@ static Row experiment_row(const Experiment *experiment)
         [STATUS_CRASH] = ROW_CRASH,       [STATUS_TIMEOUT] = ROW_CRASH, [STATUS_EARLY_STOP] = ROW_DISCARD,
         [STATUS_MANUAL] = ROW_OTHER,
     };
-    static const Training untrained = {0};
-    const Training *result = experiment_result(experiment);
+    static const TrainingRecord untrained = {0};
+    const TrainingRecord *result = experiment_result(experiment);
     result = result ? result : &untrained;
     Row row = {
         .description = experiment->description,

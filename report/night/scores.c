@@ -11,7 +11,8 @@ static Conditions row_conditions(const Night *night, const Row *row)
     return conditions_of(night->journal, row->experiment, experiment_result(row->experiment));
 }
 
-static bool is_score_like(const Night *night, const Experiment *experiment, const Training *training, const Row *row)
+static bool is_score_like(const Night *night, const Experiment *experiment, const TrainingRecord *training,
+                          const Row *row)
 {
     return training->outcome == OUTCOME_OK && training->purpose != PURPOSE_FINAL &&
            strcmp(training->commit.hex, experiment->commit.hex) == 0 &&
@@ -19,11 +20,11 @@ static bool is_score_like(const Night *night, const Experiment *experiment, cons
 }
 
 // On the protocol's seed: the one that its own row shows if that will do, or else the latest. NULL if there is none.
-static const Training *result_like(const Night *night, const Experiment *experiment, const Row *row)
+static const TrainingRecord *result_like(const Night *night, const Experiment *experiment, const Row *row)
 {
-    const Training *found = NULL, *shown = experiment_result(experiment);
+    const TrainingRecord *found = NULL, *shown = experiment_result(experiment);
     for (int i = 0; i < experiment->training_count && (!found || found != shown); i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose == PURPOSE_SCORE && is_score_like(night, experiment, training, row))
             found = training;
     }
@@ -32,16 +33,16 @@ static const Training *result_like(const Night *night, const Experiment *experim
 
 static double score_like(const Night *night, const Experiment *experiment, const Row *row)
 {
-    const Training *result = result_like(night, experiment, row);
+    const TrainingRecord *result = result_like(night, experiment, row);
     return result ? result->val_bpb : NAN;
 }
 
 Moments scores_like(const Night *night, const Experiment *experiment, const Row *row)
 {
     Moments scores = {0};
-    const Training *result = result_like(night, experiment, row);
+    const TrainingRecord *result = result_like(night, experiment, row);
     for (int i = 0; i < experiment->training_count; i++) {
-        const Training *training = &experiment->trainings[i];
+        const TrainingRecord *training = &experiment->trainings[i];
         if (training->outcome == OUTCOME_DIVERGED)
             return (Moments){0};
         bool has_own_seed = training == result || training->purpose != PURPOSE_SCORE;
@@ -70,11 +71,11 @@ static void note_change(Night *night, const Row *before, const Row *row)
 // The seeds of the final check on which this experiment failed and never scored.
 static int failed_final_seeds(const Experiment *experiment)
 {
-    const Training *trainings = experiment->trainings, *end = trainings + experiment->training_count;
+    const TrainingRecord *trainings = experiment->trainings, *end = trainings + experiment->training_count;
     int failed = 0;
-    for (const Training *training = trainings; training < end; training++) {
+    for (const TrainingRecord *training = trainings; training < end; training++) {
         bool counts = training->purpose == PURPOSE_FINAL && training->outcome != OUTCOME_CANCELLED;
-        for (const Training *other = trainings; counts && other < end; other++)
+        for (const TrainingRecord *other = trainings; counts && other < end; other++)
             if (other->purpose == PURPOSE_FINAL && other->seed == training->seed)
                 counts = other->outcome != OUTCOME_OK && (other <= training || other->outcome == OUTCOME_CANCELLED);
         failed += counts;

@@ -66,7 +66,7 @@ class Lab:
         program("init")
 
     def fix_shape(self) -> None:
-        """Takes away the ranges by which the optimiser could make a real training long."""
+        """Takes away the ranges by which the tuner could make a real training long."""
         config, names = self.dir / "train/config.h", r"DEPTH|ASPECT_RATIO|HEAD_DIM|MLP_RATIO|TOTAL_BATCH_SIZE|\w+_ROWS"
         config.write_text(re.sub(rf"(#define ({names}) \S+).*", r"\1", config.read_text()))
 

@@ -40,7 +40,7 @@ static void train(Night *night, const Next *next)
 {
     double seed_luck = next->purpose == PURPOSE_SCORE ? night->protocol_seed_luck : random_normal(&night->random);
     double luck = sqrt(night->seed_share) * seed_luck + sqrt(1 - night->seed_share) * random_normal(&night->random);
-    Training training = {.purpose = next->purpose, .val_bpb = night->truth[next->experiment] + noise * luck};
+    TrainingRecord training = {.purpose = next->purpose, .val_bpb = night->truth[next->experiment] + noise * luck};
     fold(night, record_training("night", next->experiment, &training));
 }
 

@@ -80,7 +80,7 @@ TEST(remembers_the_extreme_values_that_lost)
     history_free(&history);
 }
 
-TEST(tells_of_curves_profile_optimiser_and_what_is_in_flight)
+TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
 {
     History history = history_of(config, 1);
     Trial trial = {.status = TRIAL_KEPT, .proposal = setting_to("RATE", "0.7"), .val_bpb = 0.99};
@@ -118,7 +118,7 @@ int main(void)
         cmocka_unit_test(names_every_one_of_1000_ideas_within_the_bound),
         cmocka_unit_test(keeps_a_trace_of_the_oldest_when_room_runs_out),
         cmocka_unit_test(remembers_the_extreme_values_that_lost),
-        cmocka_unit_test(tells_of_curves_profile_optimiser_and_what_is_in_flight),
+        cmocka_unit_test(tells_of_curves_profile_tuner_and_what_is_in_flight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

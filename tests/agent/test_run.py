@@ -54,10 +54,10 @@ def test_real_trainings_give_a_keep_and_a_revert(lab):
     assert (summary["total"], summary["kept"], summary["discarded"], summary["crashes"]) == (4, 1, 1, 1)
 
 
-def test_without_an_llm_the_optimiser_searches(lab):
+def test_without_an_llm_the_tuner_searches(lab):
     lab.fix_shape()
     done = lab.run("--max", 3, real=True)
-    assert "optimiser" in done.stdout and "repeated text" not in done.stdout
+    assert "tuner" in done.stdout and "repeated text" not in done.stdout
     assert [row["proposer"] for row in lab.rows()] == ["", "optimiser", "optimiser"]
     assert all(record["changes"] for record in lab.records("experiment")[1:])
 
@@ -135,7 +135,7 @@ def test_a_hopeless_training_is_stopped_early_unless_that_is_turned_off(lab):
     with LlmServer(ideas(*usual, "curve=3 do=hang", "curve=3 wait=0.3 gain=-1")) as server:
         env = server.anthropic_env | {"BASELINE": "curve=0"}
         done = lab.run("--max", 8, "--llm-share", 1, env=env)
-        assert "Proposals come from" in done.stdout and "with the optimiser" not in done.stdout
+        assert "Proposals come from" in done.stdout and "with the tuner" not in done.stdout
         assert lab.statuses()[-1] == "early_stop" and not is_alive(lab.calls()[-1]["pid"])
         lab.run("--max", 9, "--llm-share", 1, "--no-early-stop", env=env)
     assert lab.statuses()[-1] == "discard" and lab.rows()[-2]["val_bpb"] == "0.000000"

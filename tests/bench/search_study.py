@@ -1,4 +1,4 @@
-"""The optimiser against random search and Optuna's TPE, on real CPU trainings. docs/search.md has the figures.
+"""The tuner against random search and Optuna's TPE, on real CPU trainings. docs/search.md has the figures.
 
     python3 -m tests.bench.search_study WORK_DIR [--program build/autoresearch] [--seeds 10] [--trials 40]
 

@@ -74,7 +74,7 @@ def test_a_rejected_proposal_is_repaired_without_training(lab):
     assert lab.records("experiment")[1]["wish"] == "a convolution"
 
 
-def test_the_optimiser_steps_in_for_useless_replies(lab):
+def test_the_tuner_steps_in_for_useless_replies(lab):
     with LlmServer(then=proposal("nothing")) as server:
         output = run(lab, 2, env=server.anthropic_env)
     assert len(server.requests) == 3 and "changes nothing" in output
@@ -98,7 +98,7 @@ def test_passing_faults_are_retried_after_the_time_asked_for(lab):
         (Fault(404), 1, "unknown or retired"),
     ],
 )
-def test_the_optimiser_carries_on_without_the_service(lab, fault, requests, words):
+def test_the_tuner_carries_on_without_the_service(lab, fault, requests, words):
     with LlmServer(then=fault) as server:
         assert words in run(lab, 2, env=server.anthropic_env)
     assert len(server.requests) == requests

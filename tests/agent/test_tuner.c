@@ -45,7 +45,7 @@ static void run_trial(History *history, Random *random)
     Proposal proposal;
     Source source;
     Error err;
-    assert_ok(search_suggest(&proposal, &(Situation){.history = history}, random, &err));
+    assert_ok(tuner_suggest(&proposal, &(Situation){.history = history}, random, &err));
     assert_ok(proposal_apply(&source, &history->best_source, &proposal, &err));
     double score = score_of(&source);
     source_free(&source);
@@ -81,7 +81,7 @@ TEST(tries_every_switch_among_many_settings_early)
     for (int i = 0; i < TRIALS; i++) {
         Proposal proposal;
         Error err;
-        assert_ok(search_suggest(&proposal, &(Situation){.history = &history}, &random, &err));
+        assert_ok(tuner_suggest(&proposal, &(Situation){.history = &history}, &random, &err));
         for (size_t c = 0; c < proposal.change_count; c++)
             if (proposal.changes[c].name[0] == 'S')
                 tried[strtol(proposal.changes[c].name + 1, NULL, 10)] = true;
@@ -101,7 +101,7 @@ static double mean_suggestion(const Situation *situation)
     for (int i = 0; i < 200; i++) {
         Proposal proposal;
         Error err;
-        assert_ok(search_suggest(&proposal, situation, &random, &err));
+        assert_ok(tuner_suggest(&proposal, situation, &random, &err));
         assert_int_equal(proposal.change_count, 1);
         sum += strtod(proposal.changes[0].value, NULL);
         proposal_free(&proposal);
@@ -137,8 +137,7 @@ TEST(says_when_nothing_has_a_range)
     History history = history_of("#define X 0.5\n", 1);
     Proposal proposal;
     Error err;
-    assert_fails(search_suggest(&proposal, &(Situation){.history = &history}, &(Random){0}, &err),
-                 "no range to search");
+    assert_fails(tuner_suggest(&proposal, &(Situation){.history = &history}, &(Random){0}, &err), "no range to search");
     history_free(&history);
 }
 
@@ -156,18 +155,18 @@ TEST(combines_each_pair_of_near_misses_once_on_a_plateau)
     add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("DECAY", "0.8"), .val_bpb = 1.0004});
     add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = code_edit("a gate"), .val_bpb = 0.9995});
     add_losers(&history, 5);
-    assert_false(search_combine(&both, &situation, ""));
+    assert_false(tuner_combine(&both, &situation, ""));
 
     add_losers(&history, 1);
-    assert_false(search_combine(&both, &situation, "combine exp1 and exp2:"));
-    assert_true(search_combine(&both, &situation, ""));
+    assert_false(tuner_combine(&both, &situation, "combine exp1 and exp2:"));
+    assert_true(tuner_combine(&both, &situation, ""));
     assert_string_equal(both.description, "combine exp1 and exp2: a gate + DECAY");
     assert_int_equal(both.edit_count, 1);
     assert_string_equal(both.changes[0].value, "0.8");
 
     add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = both, .val_bpb = 1.05});
     add_losers(&history, 3);
-    assert_false(search_combine(&both, &situation, ""));
+    assert_false(tuner_combine(&both, &situation, ""));
     history_free(&history);
 }
 
