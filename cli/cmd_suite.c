@@ -112,7 +112,7 @@ static int run_entry(const Sweep *sweep, const SuiteEntry *entry, Error *err)
     return status;
 }
 
-static int enter_stage(Sweep *sweep, SuiteEntry *entry, Stage stage, const char *note, Error *err)
+static int enter_stage(Sweep *sweep, SuiteEntry *entry, SuiteStage stage, const char *note, Error *err)
 {
     suite_set_stage(entry, stage, note);
     return suite_save(&sweep->suite, err);
@@ -153,7 +153,7 @@ static int work_on(Sweep *sweep, SuiteEntry *entry, Error *err)
     Heartbeat heartbeat = night ? heartbeat_read(night) : (Heartbeat){.phase = ""};
     sweep->stopped = strcmp(heartbeat.phase, "stopped") == 0;
     heartbeat_free(&heartbeat);
-    Stage stage = night && night->failed ? STAGE_FAILED : sweep->stopped ? STAGE_RUNNING : STAGE_DONE;
+    SuiteStage stage = night && night->failed ? STAGE_FAILED : sweep->stopped ? STAGE_RUNNING : STAGE_DONE;
     status = enter_stage(sweep, entry, stage, ending, err);
     nights_free(&nights);
     return status;

@@ -14,17 +14,17 @@ enum { NO_MERGE = 0xffff, SCAN_LIMIT = 255 }; // the highest ids are special, so
 
 typedef struct {
     uint32_t pair, merged; // all ones in an empty slot
-} Slot;
+} MergeSlot;
 
 // A cuckoo table: a pair is in one of two slots, so a look-up has no branch to mispredict.
 struct Merger {
-    Slot *slots;
+    MergeSlot *slots;
     uint64_t multiplier;
     size_t mask;
     Characters characters;
 };
 
-static inline Slot *slot_for(const Merger *merger, uint32_t pair, int choice)
+static inline MergeSlot *slot_for(const Merger *merger, uint32_t pair, int choice)
 {
     return &merger->slots[(pair * merger->multiplier >> (choice ? 44 : 24)) & merger->mask];
 }
@@ -32,17 +32,17 @@ static inline Slot *slot_for(const Merger *merger, uint32_t pair, int choice)
 static inline Token merged_id(const Merger *merger, Token left, Token right)
 {
     uint32_t pair = (uint32_t)left << 16 | right;
-    Slot first = *slot_for(merger, pair, 0), second = *slot_for(merger, pair, 1);
+    MergeSlot first = *slot_for(merger, pair, 0), second = *slot_for(merger, pair, 1);
     return (Token)((first.merged | -(uint32_t)(first.pair != pair)) &
                    (second.merged | -(uint32_t)(second.pair != pair)));
 }
 
 // False if the pairs push one another round in a circle.
-static bool insert(Merger *merger, Slot homeless)
+static bool insert(Merger *merger, MergeSlot homeless)
 {
-    Slot *slot = slot_for(merger, homeless.pair, 0);
+    MergeSlot *slot = slot_for(merger, homeless.pair, 0);
     for (int moves = 0; moves < 100; moves++) {
-        Slot evicted = *slot;
+        MergeSlot evicted = *slot;
         *slot = homeless;
         if (evicted.merged == UINT32_MAX)
             return true;
@@ -54,10 +54,10 @@ static bool insert(Merger *merger, Slot homeless)
 
 static bool fill_slots(Merger *merger, const Merge *merges, int merge_count)
 {
-    memset(merger->slots, 0xff, (merger->mask + 1) * sizeof(Slot));
+    memset(merger->slots, 0xff, (merger->mask + 1) * sizeof(MergeSlot));
     for (int i = 0; i < merge_count; i++)
         if (merged_id(merger, merges[i].left, merges[i].right) == NO_MERGE &&
-            !insert(merger, (Slot){(uint32_t)merges[i].left << 16 | merges[i].right, 256 + (uint32_t)i}))
+            !insert(merger, (MergeSlot){(uint32_t)merges[i].left << 16 | merges[i].right, 256 + (uint32_t)i}))
             return false;
     return true;
 }
@@ -73,7 +73,7 @@ Merger *merger_new(const Merge *merges, int merge_count)
     while (slots < 4 * (size_t)merge_count)
         slots *= 2;
     Merger *merger = xmalloc(sizeof *merger);
-    merger->slots = xcalloc(slots, sizeof(Slot));
+    merger->slots = xcalloc(slots, sizeof(MergeSlot));
     merger->mask = slots - 1;
     Random random = {1};
     do
@@ -159,19 +159,19 @@ typedef struct {
     uint32_t best;
     uint8_t place, absorbed, before, after;
     Token merged, token_before, token_after;
-} Step;
+} MergeStep;
 
 // One merge is a long chain of loads that each wait for the last. So several pieces take each stage in turn, and the
 // CPU overlaps their waits.
 static void scan_together(Scan *scans, size_t count, const Merger *merger)
 {
-    Step steps[SCANS_AT_ONCE];
+    MergeStep steps[SCANS_AT_ONCE];
     for (size_t i = 0; i < count; i++)
         steps[i].scan = &scans[i];
     while (count > 0) {
-        for (Step *step = steps; step < steps + count; step++)
+        for (MergeStep *step = steps; step < steps + count; step++)
             step->best = best_offer(step->scan->offers, step->scan->size);
-        for (Step *step = steps; step < steps + count;) {
+        for (MergeStep *step = steps; step < steps + count;) {
             const Scan *scan = step->scan;
             if (step->best >> 8 == NO_MERGE) {
                 scan_end(scan);
@@ -180,13 +180,13 @@ static void scan_together(Scan *scans, size_t count, const Merger *merger)
             }
             uint8_t place = (uint8_t)step->best, absorbed = scan->next[place];
             uint8_t before = scan->previous[place], after = scan->next[absorbed];
-            *step = (Step){
+            *step = (MergeStep){
                 step->scan,           step->best,         place, absorbed, before, after, (Token)(step->best >> 8),
                 scan->tokens[before], scan->tokens[after]};
             step++;
         }
-        for (const Step *step = steps; step < steps + count; step++) {
-            Step now = *step;
+        for (const MergeStep *step = steps; step < steps + count; step++) {
+            MergeStep now = *step;
             Token left = merged_id(merger, now.token_before, now.merged),
                   right = merged_id(merger, now.merged, now.token_after);
             now.scan->tokens[now.place] = now.merged;
@@ -201,7 +201,7 @@ static void scan_together(Scan *scans, size_t count, const Merger *merger)
 
 typedef struct {
     uint32_t previous, next;
-} Link;
+} Symbol;
 
 static void offer(Heap *heap, const Merger *merger, const Token *tokens, uint32_t left, uint32_t right)
 {
@@ -214,10 +214,10 @@ static void offer(Heap *heap, const Merger *merger, const Token *tokens, uint32_
 // uses.
 static size_t merge_by_heap(Token *tokens, uint32_t count, const Merger *merger)
 {
-    Link *links = xcalloc(count + 1, sizeof *links);
+    Symbol *links = xcalloc(count + 1, sizeof *links);
     Heap heap = {0};
     for (uint32_t i = 0; i < count; i++) {
-        links[i] = (Link){i - 1, i + 1};
+        links[i] = (Symbol){i - 1, i + 1};
         if (i + 1 < count)
             offer(&heap, merger, tokens, i, i + 1);
     }

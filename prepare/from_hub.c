@@ -6,9 +6,9 @@
 #include "base/memory.h"
 #include "prepare/hub/download.h"
 #include "prepare/hub_source.h"
-#include "prepare/scored_text.h"
 #include "prepare/splits.h"
 #include "prepare/store.h"
+#include "prepare/stored_text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -89,10 +89,10 @@ typedef struct {
     int64_t end_file;
     int64_t left;  // documents that it may still take
     int64_t after; // documents that will be wanted after those
-} Walk;
+} SourceWalk;
 
 // Takes the next documents, all of one file. There are none once the walk is over.
-static int walk_next(Documents *out, Feed *feed, Walk *walk, Error *err)
+static int walk_next(Documents *out, Feed *feed, SourceWalk *walk, Error *err)
 {
     *out = (Documents){0};
     while (out->count == 0 && walk->left > 0 && walk->place.file < walk->end_file) {
@@ -113,12 +113,12 @@ static int walk_next(Documents *out, Feed *feed, Walk *walk, Error *err)
 }
 
 // From `place`, over this many shards' files or documents.
-static Walk walk_shards(const Feed *feed, SourcePlace place, int64_t shards)
+static SourceWalk walk_shards(const Feed *feed, SourcePlace place, int64_t shards)
 {
     int64_t files = (int64_t)feed->source.repo.count;
     if (feed->source.entry.val_file)
-        return (Walk){place, place.file + shards < files ? place.file + shards : files, .left = INT64_MAX / 2};
-    return (Walk){place, files, .left = shards * SHARD_DOCUMENTS};
+        return (SourceWalk){place, place.file + shards < files ? place.file + shards : files, .left = INT64_MAX / 2};
+    return (SourceWalk){place, files, .left = shards * SHARD_DOCUMENTS};
 }
 
 static int no_documents(const Feed *feed, Split split, Error *err)
@@ -132,7 +132,7 @@ static int train_tokenizer(Feed *feed, SourcePlace start, Error *err)
     int64_t before = feed->build->manifest.tokenizer_characters;
     PieceCounts counts = {.threads = feed->build->threads, .fewer = before ? BPE_CHARACTERS - before : 0};
     size_t shards = before || feed->source.shards < TOKENIZER_SHARDS ? feed->source.shards : TOKENIZER_SHARDS;
-    Walk walk = walk_shards(feed, start, (int64_t)shards);
+    SourceWalk walk = walk_shards(feed, start, (int64_t)shards);
     Documents documents = {0};
     int status = feed->chosen_for_val ? guard_open(&feed->guard, &feed->chosen, feed->chosen.documents, err) : 0;
     while (status == 0 && counts.characters + counts.fewer < BPE_CHARACTERS &&
@@ -151,7 +151,7 @@ static int train_tokenizer(Feed *feed, SourcePlace start, Error *err)
 }
 
 // Writes nothing if the walk has no documents.
-static int write_shard(Feed *feed, Split split, Walk *walk, Error *err)
+static int write_shard(Feed *feed, Split split, SourceWalk *walk, Error *err)
 {
     Documents documents = {0};
     bool any = false;
@@ -242,7 +242,7 @@ static int open_guard(Feed *feed, Error *err)
 }
 
 // Where each split starts, and for the scored ones where it ends.
-static int find_splits(Walk walks[SPLIT_COUNT], Feed *feed, Error *err)
+static int find_splits(SourceWalk walks[SPLIT_COUNT], Feed *feed, Error *err)
 {
     const HubSource *source = &feed->source;
     const Manifest *made = &feed->build->manifest;
@@ -261,7 +261,7 @@ static int find_splits(Walk walks[SPLIT_COUNT], Feed *feed, Error *err)
     if (fetch_files(feed, 0, made->shard_count ? 1 : hub_source_reach_all(source, &certain), err) < 0 ||
         load_file(feed, 0, 1, err) < 0)
         return -1;
-    Walk walk = {.end_file = (int64_t)source->repo.count};
+    SourceWalk walk = {.end_file = (int64_t)source->repo.count};
     int64_t scored = hub_source_scored_documents(source, (int64_t)feed->build->corpus.documents.count);
     if (source->recipe.splits[0])
         return choose_scored(feed, scored, err);
@@ -282,7 +282,7 @@ static int write_training_shards(Feed *feed, SourcePlace place, Error *err)
     int64_t files = (int64_t)feed->source.repo.count;
     place = place_after(made, SPLIT_TRAIN, place);
     for (size_t done = 0; (done = manifest_count(made, SPLIT_TRAIN)) < feed->source.shards && place.file < files;) {
-        Walk walk = walk_shards(feed, place, 1);
+        SourceWalk walk = walk_shards(feed, place, 1);
         walk.after = (int64_t)(feed->source.shards - done - 1) * SHARD_DOCUMENTS;
         if (write_shard(feed, SPLIT_TRAIN, &walk, err) < 0)
             return -1;
@@ -299,7 +299,7 @@ static int write_training_shards(Feed *feed, SourcePlace place, Error *err)
 static int write_splits(Feed *feed, Error *err)
 {
     const Manifest *made = &feed->build->manifest;
-    Walk walks[SPLIT_COUNT] = {0};
+    SourceWalk walks[SPLIT_COUNT] = {0};
     if (find_splits(walks, feed, err) < 0 ||
         (!feed->build->tokenizer && train_tokenizer(feed, walks[SPLIT_TRAIN].place, err) < 0))
         return -1;

@@ -230,11 +230,11 @@ typedef struct {
     bool *copies; // NULL to count holders
     Documents *runs;
     Progress progress;
-} Pass;
+} OverlapPass;
 
 static int search_run(void *context, size_t index, int worker, Error *err)
 {
-    Pass *pass = context;
+    OverlapPass *pass = context;
     Searcher *searcher = &pass->overlap->searchers[worker];
     Documents run = pass->runs[index];
     for (const Document *document = run.items; document < run.items + run.count; document++) {
@@ -252,7 +252,7 @@ static int search_run(void *context, size_t index, int worker, Error *err)
     return 0;
 }
 
-static int run_pass(Pass pass, Error *err)
+static int run_pass(OverlapPass pass, Error *err)
 {
     size_t count = documents_cut(&pass.runs, pass.documents, TASK_BYTES);
     pass.progress = progress_begin("looking for copies", documents_bytes(pass.documents));
@@ -264,12 +264,12 @@ static int run_pass(Pass pass, Error *err)
 
 int overlap_count(Overlap *overlap, const Corpus *corpus, Documents documents, Error *err)
 {
-    return run_pass((Pass){.overlap = overlap, .corpus = corpus, .documents = documents}, err);
+    return run_pass((OverlapPass){.overlap = overlap, .corpus = corpus, .documents = documents}, err);
 }
 
 int overlap_find_copies(bool *copies, Overlap *overlap, const Corpus *corpus, Documents documents, Error *err)
 {
-    return run_pass((Pass){.overlap = overlap, .corpus = corpus, .documents = documents, .copies = copies}, err);
+    return run_pass((OverlapPass){.overlap = overlap, .corpus = corpus, .documents = documents, .copies = copies}, err);
 }
 
 void overlap_settle(Overlap *overlap)

@@ -2,21 +2,13 @@
 // dataset that was there stays whole, no half-made one looks ready, and the same call carries on.
 #pragma once
 
-#include "base/error.h"
+#include "prepare/readers/files.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum { DEFAULT_VOCAB = 8192, SHARD_DOCUMENTS = 84 * 1024 };
-
-typedef enum { FORMAT_AUTO, FORMAT_TEXT, FORMAT_JSONL, FORMAT_CSV, FORMAT_PARQUET } Format;
-
-// Shell patterns, each list ending with NULL. One without a slash is matched against each name in a path, and one with
-// a slash against the path or its beginning.
-typedef struct {
-    const char *const *include, *const *exclude;
-} Patterns;
 
 // Zeros mean the default, or for a hub's dataset what it was prepared with before.
 typedef struct {
@@ -30,12 +22,6 @@ typedef struct {
     bool rebuild; // keep nothing of what was prepared before, but for downloads
     bool replace; // a dataset of this name that holds other content may be replaced
 } PrepareOptions;
-
-// What reading met, for the user to see.
-typedef struct {
-    int64_t files, binary_files;
-    int64_t empty_documents, duplicates;
-} ReadCounts;
 
 // `counts` tells of the files that this call read.
 int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err);

@@ -15,7 +15,7 @@ enum { PACKAGE_BYTES = 15000000, UNPACKED_BYTES = 18000000, SHARD_BYTES = 300000
 
 typedef struct {
     uint64_t start, size;
-} Entry;
+} Definition;
 
 static char *unpacked_root(void)
 {
@@ -95,7 +95,7 @@ static bool read_number(uint64_t *out, const char **at)
 
 static int by_start(const void *left, const void *right)
 {
-    const Entry *a = left, *b = right;
+    const Definition *a = left, *b = right;
     return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
                                 : (a->size > b->size) - (a->size < b->size);
 }
@@ -103,13 +103,13 @@ static int by_start(const void *left, const void *right)
 // Each line of the index is a headword, a start and a size. Many headwords share an entry.
 static int add_entries(Sink *sink, char *index, const Buffer *dictionary, Error *err)
 {
-    Entry *entries = xmalloc(sizeof *entries);
+    Definition *entries = xmalloc(sizeof *entries);
     size_t count = 0;
     int status = 0;
     for (char *rest = NULL, *line = strtok_r(index, "\n", &rest); line && status == 0;
          line = strtok_r(NULL, "\n", &rest)) {
         entries = array_grow(entries, count, sizeof *entries);
-        Entry *entry = &entries[count++];
+        Definition *entry = &entries[count++];
         const char *at = line + strcspn(line, "\t");
         if (!read_number(&entry->start, &at) || !read_number(&entry->size, &at) ||
             entry->start + entry->size > dictionary->size)

@@ -1,4 +1,4 @@
-#include "prepare/scored_text.h"
+#include "prepare/stored_text.h"
 
 #include "base/memory.h"
 

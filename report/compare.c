@@ -22,7 +22,7 @@ static bool scores_compare(const Night *a, const Night *b)
     return same;
 }
 
-static const char *group_name(const Entry *entry, Grouping by)
+static const char *group_name(const Contender *entry, Grouping by)
 {
     const Night *night = entry->night;
     const char *names[] = {entry->label, night->dataset, night->tag_name, night->card, night->model};
@@ -61,7 +61,7 @@ static void label_entries(Comparison *comparison)
 static void group_entries(Comparison *comparison)
 {
     comparison->groups = xcalloc(comparison->count + 1, sizeof *comparison->groups);
-    for (Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+    for (Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
         const char *name = group_name(entry, comparison->by);
         while (entry->group < comparison->group_count && strcmp(comparison->groups[entry->group].name, name) != 0)
             entry->group++;
@@ -79,7 +79,7 @@ static void group_entries(Comparison *comparison)
     }
 }
 
-const char *entry_won(const Entry *entry, const char *setting)
+const char *entry_won(const Contender *entry, const char *setting)
 {
     for (size_t i = 0; i < entry->influences.count; i++) {
         const Influence *influence = &entry->influences.items[i];
@@ -89,7 +89,7 @@ const char *entry_won(const Entry *entry, const char *setting)
     return "";
 }
 
-void entry_append_unmeasured(Buffer *out, const Entry *entry)
+void entry_append_unmeasured(Buffer *out, const Contender *entry)
 {
     const char *comma = "";
     for (size_t i = 0; i < entry->influences.count; i++) {
@@ -128,13 +128,13 @@ static void list_winning_settings(Comparison *comparison)
 
 static int compare_ages(const void *left, const void *right)
 {
-    const Night *a = ((const Entry *)left)->night, *b = ((const Entry *)right)->night;
+    const Night *a = ((const Contender *)left)->night, *b = ((const Contender *)right)->night;
     return a->updated_at != b->updated_at ? compare_numbers(&b->updated_at, &a->updated_at) : (a > b) - (a < b);
 }
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const Entry *a = left, *b = right;
+    const Contender *a = left, *b = right;
     if (a->set != b->set)
         return a->set < b->set ? -1 : 1;
     double gain_a = fmax(night_gain_percent(a->night), -INFINITY),
@@ -145,7 +145,7 @@ static int compare_ranks(const void *left, const void *right)
 // Runs are ranked only among those that they compare with.
 static void rank_entries(Comparison *comparison)
 {
-    Entry *entries = comparison->entries;
+    Contender *entries = comparison->entries;
     qsort(entries, comparison->count, sizeof *entries, compare_ages);
     for (size_t i = 0; i < comparison->count; i++) {
         while (!scores_compare(entries[entries[i].set].night, entries[i].night))
@@ -161,7 +161,7 @@ static char *describe_basis(const Comparison *comparison)
         return xstrdup("There is only one run.");
     if (comparison->absolute)
         return xstrdup("These runs share their data, protocol, card, build and promoted kernels, so val_bpb compares.");
-    const Entry *first = comparison->entries, *other = first;
+    const Contender *first = comparison->entries, *other = first;
     while (other->set == first->set)
         other++;
     Buffer text = {0};
@@ -184,7 +184,7 @@ Comparison comparison_of(const Nights *nights, Grouping by)
             out.unscored += !night->best;
             continue;
         }
-        out.entries[out.count++] = (Entry){.night = night, .influences = influences_of(night)};
+        out.entries[out.count++] = (Contender){.night = night, .influences = influences_of(night)};
     }
     rank_entries(&out);
     label_entries(&out);
@@ -227,7 +227,7 @@ ComparisonCell comparison_held_out(const Night *night)
     return cell;
 }
 
-ComparisonCell comparison_cell(const Comparison *comparison, const Entry *entry, int column)
+ComparisonCell comparison_cell(const Comparison *comparison, const Contender *entry, int column)
 {
     const Night *night = entry->night;
     double baseline = comparison->absolute ? night->baseline_val_bpb : NAN;
@@ -272,7 +272,7 @@ static void append_winning_settings(Buffer *out, const Comparison *comparison)
     TextTable table = {0};
     for (size_t row = 0; row <= comparison->won_count; row++) {
         text_table_add(&table, row ? comparison->won[row - 1] : "Settings that won");
-        for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
+        for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
             text_table_add(&table, row ? entry_won(entry, comparison->won[row - 1]) : entry->label);
         text_table_end_row(&table);
     }
@@ -291,7 +291,7 @@ static void append_notes(Buffer *out, const Comparison *comparison)
 {
     Buffer line = {0};
     buffer_putc(out, '\n');
-    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+    for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
         buffer_printf(&line, "%s also kept, with no measured effect of their own: ", entry->label);
         size_t empty = line.size;
         entry_append_unmeasured(&line, entry);
@@ -304,7 +304,7 @@ static void append_notes(Buffer *out, const Comparison *comparison)
         }
     }
     bool quoted = false;
-    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
+    for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
         quoted |= !entry->night->journal && entry->influences.count > 0 && entry->influences.items[0].won;
     if (quoted)
         buffer_puts(out, "For a results file, a setting won if its log kept it alone; such a file holds no noise.\n");
@@ -340,7 +340,7 @@ cJSON *comparison_to_json(const Comparison *comparison)
     status_add_text(json, "basis", comparison->basis);
     cJSON_AddNumberToObject(json, "skipped_lines", comparison->skipped_lines);
     cJSON *runs = cJSON_AddArrayToObject(json, "runs"), *groups = cJSON_AddArrayToObject(json, "groups");
-    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+    for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
         cJSON *run = night_to_json(entry->night), *won = cJSON_AddObjectToObject(run, "settings_won");
         cJSON *unmeasured = cJSON_AddObjectToObject(run, "settings_unmeasured");
         for (size_t i = 0; i < entry->influences.count; i++) {

@@ -12,7 +12,7 @@ typedef struct {
     size_t group; // its index in Comparison.groups
     size_t set;   // the same for entries whose scores compare; 0 for the set with the newest run
     Influences influences;
-} Entry;
+} Contender;
 
 typedef struct {
     const char *name;
@@ -22,7 +22,7 @@ typedef struct {
 
 // Points into the nights, which must outlive it.
 typedef struct {
-    Entry *entries; // those with a score, set by set; within a set, the largest gain first
+    Contender *entries; // those with a score, set by set; within a set, the largest gain first
     size_t count;
     Group *groups;
     size_t group_count;
@@ -38,9 +38,9 @@ typedef struct {
 Comparison comparison_of(const Nights *nights, Grouping by);
 void comparison_free(Comparison *comparison);
 // The winner's value of a setting that won (see Influence), or "".
-const char *entry_won(const Entry *entry, const char *setting);
+const char *entry_won(const Contender *entry, const char *setting);
 // Appends the winner's other new values, as "A=1, B=2": they were kept, but their own effects are not known.
-void entry_append_unmeasured(Buffer *out, const Entry *entry);
+void entry_append_unmeasured(Buffer *out, const Contender *entry);
 
 void comparison_append_text(Buffer *out, const Comparison *comparison);
 // The caller releases the result.
@@ -54,6 +54,6 @@ typedef struct {
     double value; // to sort by; NAN for words
     char text[160];
 } ComparisonCell;
-ComparisonCell comparison_cell(const Comparison *comparison, const Entry *entry, int column);
+ComparisonCell comparison_cell(const Comparison *comparison, const Contender *entry, int column);
 // The final check's gain, and whether it is confirmed.
 ComparisonCell comparison_held_out(const Night *night);

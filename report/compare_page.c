@@ -22,13 +22,13 @@ static void draw_convergence(Buffer *out, const void *data, int width)
                           .legend = legend,
                           .legend_count = comparison->group_count};
     layout.y.unit = comparison->absolute ? NULL : "%";
-    Point **lines = xcalloc(comparison->count + 1, sizeof(Point *));
+    ChartPoint **lines = xcalloc(comparison->count + 1, sizeof(ChartPoint *));
     size_t *counts = xcalloc(comparison->count + 1, sizeof *counts);
     for (size_t i = 0; i < comparison->count; i++) {
         const Night *night = comparison->entries[i].night;
         lines[i] = best_so_far_points(&counts[i], night, night->best->stretch);
         counts[i] = comparison->absolute || !isnan(night->baseline_val_bpb) ? counts[i] : 0;
-        for (Point *point = lines[i]; point < lines[i] + counts[i]; point++) {
+        for (ChartPoint *point = lines[i]; point < lines[i] + counts[i]; point++) {
             point->y = comparison->absolute ? point->y : 100 * (point->y / night->baseline_val_bpb - 1);
             axis_include(&layout.x, point->x);
             axis_include(&layout.y, point->y);
@@ -41,7 +41,7 @@ static void draw_convergence(Buffer *out, const void *data, int width)
     Chart chart = chart_begin(out, &layout);
     for (size_t i = 0; i < comparison->count; i++) {
         const char *colour = series_colour(comparison->entries[i].group);
-        Marker end = {colour, comparison->entries[i].label, .large = true};
+        ChartMarker end = {colour, comparison->entries[i].label, .large = true};
         chart_line(&chart, lines[i], counts[i], (Stroke){colour, 2, .stepped = true});
         if (counts[i] > 0)
             chart_marker(&chart, lines[i][counts[i] - 1], end);
@@ -56,7 +56,7 @@ static void draw_convergence(Buffer *out, const void *data, int width)
 // The figure of a night's baseline or best that a chart of pairs shows.
 typedef double Measure(const Comparison *comparison, const Night *night, const Row *row);
 
-static void draw_pairs(Buffer *out, const Comparison *comparison, int width, Axis axis, Measure *measure)
+static void draw_pairs(Buffer *out, const Comparison *comparison, int width, ChartAxis axis, Measure *measure)
 {
     const char **names = xcalloc(comparison->count + 1, sizeof *names);
     for (size_t i = 0; i < comparison->count; i++) {
@@ -82,14 +82,14 @@ static void draw_pairs(Buffer *out, const Comparison *comparison, int width, Axi
     Chart chart = chart_begin(out, &layout);
     for (size_t i = 0; i < comparison->count; i++) {
         const Night *night = comparison->entries[i].night;
-        Point pair[] = {{measure(comparison, night, night->baseline), (double)i},
-                        {measure(comparison, night, night->best), (double)i}};
+        ChartPoint pair[] = {{measure(comparison, night, night->baseline), (double)i},
+                             {measure(comparison, night, night->best), (double)i}};
         if (isnan(pair[0].x) || isnan(pair[1].x))
             continue;
         chart_line(&chart, pair, 2, (Stroke){.colour = COLOUR_MUTED, .width = 3, .opacity = 0.6});
         for (size_t j = 0; j < 2; j++) {
             Figure tooltip = format_fixed(pair[j].x, 4, axis.unit ? axis.unit : "");
-            chart_marker(&chart, pair[j], (Marker){legend[j].colour, tooltip.text, .large = true});
+            chart_marker(&chart, pair[j], (ChartMarker){legend[j].colour, tooltip.text, .large = true});
         }
     }
     chart_end(&chart);
@@ -105,7 +105,7 @@ static double measure_score(const Comparison *comparison, const Night *night, co
 static void draw_scores(Buffer *out, const void *data, int width)
 {
     const Comparison *comparison = data;
-    Axis axis = axis_empty(comparison->absolute ? "val_bpb" : "change from the baseline");
+    ChartAxis axis = axis_empty(comparison->absolute ? "val_bpb" : "change from the baseline");
     axis.unit = comparison->absolute ? NULL : "%";
     draw_pairs(out, comparison, width, axis, measure_score);
 }
@@ -182,7 +182,7 @@ static void add_winning_settings(Page *page, const Comparison *comparison)
 static void add_unmeasured_settings(Page *page, const Comparison *comparison)
 {
     bool any = false;
-    for (const Entry *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
+    for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++) {
         Buffer settings = {0};
         entry_append_unmeasured(&settings, entry);
         if (settings.size > 0 && !any)
@@ -198,7 +198,7 @@ static void add_unmeasured_settings(Page *page, const Comparison *comparison)
 
 static void add_headline(Page *page, const Comparison *comparison)
 {
-    const Entry *leader = &comparison->entries[0];
+    const Contender *leader = &comparison->entries[0];
     bool ranked = comparison->absolute && night_gain(leader->night) > 0;
     for (size_t i = 0; i < comparison->count; i++)
         ranked &= !isnan(night_gain(comparison->entries[i].night));
@@ -209,7 +209,7 @@ static void add_headline(Page *page, const Comparison *comparison)
     else
         page_add(page, "Each run against its own baseline");
     page_add(page, "</h1><p>%s", comparison->basis);
-    for (const Entry *entry = leader; entry < leader + comparison->count; entry++)
+    for (const Contender *entry = leader; entry < leader + comparison->count; entry++)
         if (entry->night->tag && *entry->night->changed)
             page_add(page, " In %s, %s.", entry->label, entry->night->changed);
     page_add(page, "</p></header>\n");

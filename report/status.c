@@ -220,7 +220,7 @@ static void add_scores(cJSON *object, const Night *night)
 {
     status_add_text(object, "dataset", night->dataset);
     status_add_text(object, "tag", night->tag_name);
-    status_add_text(object, "state", run_state_name(night->state));
+    status_add_text(object, "state", night_state_name(night->state));
     cJSON_AddBoolToObject(object, "failed", night->failed);
     add_figure(object, "best_val_bpb", night->best ? night->best->val_bpb : NAN);
     status_add_text(object, "best_experiment", night->best ? night->best->id : "");

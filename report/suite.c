@@ -41,7 +41,7 @@ SuiteEntry *suite_entry(Suite *suite, const char *dataset)
     return &suite->entries[suite->count++];
 }
 
-void suite_set_stage(SuiteEntry *entry, Stage stage, const char *note)
+void suite_set_stage(SuiteEntry *entry, SuiteStage stage, const char *note)
 {
     free(entry->note);
     entry->note = xstrdup(note);
@@ -55,7 +55,7 @@ static void read_entries(Suite *suite, const cJSON *list)
         int stage = STAGE_COUNT - 1;
         while (stage > STAGE_WAITING && strcmp(stage_names[stage], json_string(item, "stage", "")) != 0)
             stage--;
-        suite_set_stage(entry, (Stage)stage, json_string(item, "note", ""));
+        suite_set_stage(entry, (SuiteStage)stage, json_string(item, "note", ""));
         free(entry->from);
         entry->from = xstrdup(json_string(item, "from", ""));
     }

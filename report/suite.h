@@ -7,12 +7,12 @@
 // It is laid out like a dataset's folder, so a suite is claimed as a tag is. The caller frees the path.
 char *suites_dir(void);
 
-typedef enum { STAGE_WAITING, STAGE_PREPARING, STAGE_RUNNING, STAGE_DONE, STAGE_FAILED, STAGE_COUNT } Stage;
+typedef enum { STAGE_WAITING, STAGE_PREPARING, STAGE_RUNNING, STAGE_DONE, STAGE_FAILED, STAGE_COUNT } SuiteStage;
 
 typedef struct {
     char *dataset;
     char *from; // the files to prepare it from, or ""
-    Stage stage;
+    SuiteStage stage;
     char *note; // why it ended or failed, or ""
 } SuiteEntry;
 
@@ -32,7 +32,7 @@ void suite_free(Suite *suite);
 
 // Finds the dataset's entry, or adds one. Adding moves the others.
 SuiteEntry *suite_entry(Suite *suite, const char *dataset);
-void suite_set_stage(SuiteEntry *entry, Stage stage, const char *note);
+void suite_set_stage(SuiteEntry *entry, SuiteStage stage, const char *note);
 // The tag, and so the branch, of a dataset's run: TAG-DATASET. The caller frees it.
 char *suite_run_tag(const Suite *suite, const SuiteEntry *entry);
 // Reads the dataset's run into `nights`, which the caller releases. NULL if it has not started.

@@ -12,7 +12,7 @@ enum { WIDEST_CELL = 200 };
 typedef struct {
     int cells;
     bool used, has_words;
-} Column;
+} TextColumn;
 
 void text_table_add(TextTable *table, const char *text)
 {
@@ -28,9 +28,9 @@ void text_table_end_row(TextTable *table)
     assert(table->columns > 0 && table->count % table->columns == 0);
 }
 
-static Column measure(const TextTable *table, size_t index)
+static TextColumn measure(const TextTable *table, size_t index)
 {
-    Column column = {.has_words = index == 0};
+    TextColumn column = {.has_words = index == 0};
     for (size_t i = index; i < table->count; i += table->columns) {
         const char *cell = table->cells[i];
         int cells = text_cells(cell);
@@ -44,12 +44,12 @@ static Column measure(const TextTable *table, size_t index)
 void text_table_finish(Buffer *out, TextTable *table)
 {
     assert(table->columns > 0);
-    Column *columns = xcalloc(table->columns, sizeof *columns);
+    TextColumn *columns = xcalloc(table->columns, sizeof *columns);
     for (size_t i = 0; i < table->columns; i++)
         columns[i] = measure(table, i);
     int owed = 0; // spaces, written only if something follows them
     for (size_t i = 0; i < table->count; i++) {
-        const Column *column = &columns[i % table->columns];
+        const TextColumn *column = &columns[i % table->columns];
         int spare = column->cells - text_cells(table->cells[i]);
         if (column->used) {
             buffer_printf(out, "%*s%s", owed + (column->has_words ? 0 : spare), "", table->cells[i]);

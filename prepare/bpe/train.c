@@ -15,7 +15,7 @@ typedef struct {
     int64_t count;
     uint32_t length;
     Token tokens[];
-} Word;
+} BpeWord;
 
 enum { WORD_UNIT = 8, PREFETCH_AHEAD = 12 };
 
@@ -34,7 +34,7 @@ typedef struct {
     int64_t count;
     uint32_t word_count, last_word;
     size_t next_in_list;
-} Tally;
+} PairTally;
 
 typedef struct {
     uint32_t key, word;
@@ -47,25 +47,25 @@ typedef struct {
     size_t round_start[MAX_VOCAB + 1]; // by token made; the first round is 255's
     Buffer lists;                      // of uint32_t
     Heap heap;
-    Tally tallies[KEYS];
+    PairTally tallies[KEYS];
     uint64_t seen[KEYS / 64];
     Sighting *sightings;
     size_t sighting_count;
-} Trainer;
+} BpeTrainer;
 
-static Word *word_at(const Trainer *trainer, uint32_t place)
+static BpeWord *word_at(const BpeTrainer *trainer, uint32_t place)
 {
-    return (Word *)(trainer->words + (size_t)place * WORD_UNIT);
+    return (BpeWord *)(trainer->words + (size_t)place * WORD_UNIT);
 }
 
 static size_t word_units(size_t length)
 {
-    return (offsetof(Word, tokens) + length * sizeof(Token) + WORD_UNIT - 1) / WORD_UNIT;
+    return (offsetof(BpeWord, tokens) + length * sizeof(Token) + WORD_UNIT - 1) / WORD_UNIT;
 }
 
-static void see(Trainer *trainer, uint32_t key, uint32_t word, int64_t count)
+static void see(BpeTrainer *trainer, uint32_t key, uint32_t word, int64_t count)
 {
-    Tally *tally = &trainer->tallies[key];
+    PairTally *tally = &trainer->tallies[key];
     tally->count += count;
     if (tally->word_count && tally->last_word == word)
         return;
@@ -82,7 +82,7 @@ static Merge pair_of_key(uint32_t key, int made)
     return key < RIGHT ? (Merge){(Token)key, (Token)made} : (Merge){(Token)made, (Token)(key - RIGHT)};
 }
 
-static Pair *find_pair(const Trainer *trainer, Token left, Token right)
+static Pair *find_pair(const BpeTrainer *trainer, Token left, Token right)
 {
     int made = left > right ? left : right;
     uint32_t key = made < 256 ? 256U * left + right : left < right ? left : RIGHT + (uint32_t)right;
@@ -95,19 +95,19 @@ static Pair *find_pair(const Trainer *trainer, Token left, Token right)
 }
 
 // Each new pair took the place of an old one: (x, n) of (x, a), (n, y) of (b, y), and (n, n) of (b, a).
-static void take_from_old_pair(const Trainer *trainer, Merge pair, int64_t count, Merge merge, int made)
+static void take_from_old_pair(const BpeTrainer *trainer, Merge pair, int64_t count, Merge merge, int made)
 {
     Token left = pair.left == made ? merge.right : pair.left, right = pair.right == made ? merge.left : pair.right;
     find_pair(trainer, left, right)->count -= count;
 }
 
-static void end_round(Trainer *trainer, Merge merge, int made)
+static void end_round(BpeTrainer *trainer, Merge merge, int made)
 {
     size_t listed = trainer->lists.size / sizeof(uint32_t), added_bytes = trainer->sighting_count * sizeof(uint32_t);
     for (uint32_t block = 0; block < KEYS / 64; block++) {
         for (uint64_t bits = trainer->seen[block]; bits; bits &= bits - 1) {
             uint32_t key = 64 * block + (uint32_t)__builtin_ctzll(bits);
-            Tally *tally = &trainer->tallies[key];
+            PairTally *tally = &trainer->tallies[key];
             Merge pair = pair_of_key(key, made);
             if (made >= 256)
                 take_from_old_pair(trainer, pair, tally->count, merge, made);
@@ -118,7 +118,7 @@ static void end_round(Trainer *trainer, Merge merge, int made)
             trainer->pairs[trainer->pair_count++] = (Pair){tally->count, listed, tally->word_count, key};
             size_t first = listed;
             listed += tally->word_count;
-            *tally = (Tally){.next_in_list = first};
+            *tally = (PairTally){.next_in_list = first};
         }
         trainer->seen[block] = 0;
     }
@@ -131,7 +131,7 @@ static void end_round(Trainer *trainer, Merge merge, int made)
     trainer->sighting_count = 0;
 }
 
-static void load_words(Trainer *trainer, const PieceTable *pieces)
+static void load_words(BpeTrainer *trainer, const PieceTable *pieces)
 {
     size_t units = 0, bytes = 0, size = 0;
     for (size_t i = 0; i <= pieces->mask; i++) {
@@ -147,7 +147,7 @@ static void load_words(Trainer *trainer, const PieceTable *pieces)
         const unsigned char *text = (const unsigned char *)piece_table_text(pieces, &pieces->entries[i], &size);
         if (size <= 1)
             continue;
-        Word *word = word_at(trainer, place);
+        BpeWord *word = word_at(trainer, place);
         word->count = pieces->entries[i].count;
         word->length = (uint32_t)size;
         for (size_t at = 0; at < size; at++)
@@ -158,14 +158,14 @@ static void load_words(Trainer *trainer, const PieceTable *pieces)
     }
 }
 
-static bool starts_pair(const Word *word, size_t at, Merge merge)
+static bool starts_pair(const BpeWord *word, size_t at, Merge merge)
 {
     return at + 1 < word->length && word->tokens[at] == merge.left && word->tokens[at + 1] == merge.right;
 }
 
-static void merge_in_word(Trainer *trainer, uint32_t place, Merge merge, Token made)
+static void merge_in_word(BpeTrainer *trainer, uint32_t place, Merge merge, Token made)
 {
-    Word *word = word_at(trainer, place);
+    BpeWord *word = word_at(trainer, place);
     uint32_t kept = 0;
     for (size_t at = 0; at < word->length;) {
         if (!starts_pair(word, at, merge)) {
@@ -185,7 +185,7 @@ static void merge_in_word(Trainer *trainer, uint32_t place, Merge merge, Token m
 }
 
 // False once no pair is left.
-static bool pop_commonest(HeapItem *out, Trainer *trainer)
+static bool pop_commonest(HeapItem *out, BpeTrainer *trainer)
 {
     while (trainer->heap.count) {
         *out = heap_pop(&trainer->heap);
@@ -200,7 +200,7 @@ static bool pop_commonest(HeapItem *out, Trainer *trainer)
 
 int bpe_train(Merge *out, int wanted, PieceTable *pieces)
 {
-    Trainer *trainer = xcalloc(1, sizeof *trainer);
+    BpeTrainer *trainer = xcalloc(1, sizeof *trainer);
     load_words(trainer, pieces);
     piece_table_free(pieces);
     end_round(trainer, (Merge){0, 0}, 255);

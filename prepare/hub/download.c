@@ -99,7 +99,7 @@ typedef struct {
     const HubFile *files;
     char **paths;
     Progress progress;
-} Job;
+} DownloadJob;
 
 typedef struct {
     const HubFile *file;
@@ -108,9 +108,9 @@ typedef struct {
     int64_t have;
     bool answered; // the response under way has sent its first bytes
     Progress *progress;
-} Transfer;
+} FileTransfer;
 
-static int start_over(Transfer *transfer, Error *err)
+static int start_over(FileTransfer *transfer, Error *err)
 {
     progress_add(transfer->progress, -transfer->have);
     transfer->have = 0;
@@ -122,7 +122,7 @@ static int start_over(Transfer *transfer, Error *err)
 // Bytes from the wrong place, should a server send them, are caught by the hash.
 static int receive(void *context, const HttpResponse *response, const char *bytes, size_t size, Error *err)
 {
-    Transfer *transfer = context;
+    FileTransfer *transfer = context;
     if (!transfer->answered && response->status != 206 && start_over(transfer, err) < 0)
         return -1;
     transfer->answered = true;
@@ -138,7 +138,7 @@ static int receive(void *context, const HttpResponse *response, const char *byte
 }
 
 // Each try resolves the address anew, as the signed one that it redirects to expires.
-static int try_rest(Transfer *transfer, HttpResponse *response, Error *err)
+static int try_rest(FileTransfer *transfer, HttpResponse *response, Error *err)
 {
     char range[48];
     snprintf(range, sizeof range, "bytes=%" PRId64 "-", transfer->have);
@@ -154,7 +154,7 @@ static int try_rest(Transfer *transfer, HttpResponse *response, Error *err)
     return status;
 }
 
-static int fetch_rest(Transfer *transfer, Error *err)
+static int fetch_rest(FileTransfer *transfer, Error *err)
 {
     HttpResponse response = {0};
     Backoff backoff = hub_backoff(TRIES);
@@ -173,7 +173,7 @@ static int fetch_rest(Transfer *transfer, Error *err)
     return status;
 }
 
-static int fetch_checked(Transfer *transfer, const char *path, Error *err)
+static int fetch_checked(FileTransfer *transfer, const char *path, Error *err)
 {
     transfer->have = lseek(transfer->fd, 0, SEEK_END);
     progress_add(transfer->progress, transfer->have);
@@ -193,12 +193,12 @@ static int fetch_checked(Transfer *transfer, const char *path, Error *err)
 static int fetch_task(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
-    Job *job = context;
+    DownloadJob *job = context;
     const HubFile *file = &job->files[index];
     if (job->paths[index])
         return 0;
     char *path = job->paths[index] = own_path(job->repo, file);
-    Transfer transfer = {file, hub_file_url(job->repo, file), xformat("%s.part", path), .progress = &job->progress};
+    FileTransfer transfer = {file, hub_file_url(job->repo, file), xformat("%s.part", path), .progress = &job->progress};
     transfer.fd = open_locked(transfer.part_path, err);
     int status = transfer.fd < 0 ? -1 : 0;
     if (status == 0 && is_right(path, file)) // another process brought it meanwhile
@@ -215,7 +215,7 @@ static int fetch_task(void *context, size_t index, int worker, Error *err)
 static int find_task(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
-    const Job *job = context;
+    const DownloadJob *job = context;
     const HubFile *file = &job->files[index];
     if (!file->hash[0])
         return fail(err, "the hub lists no hash for %s; if %s is gated, accept its terms and set HF_TOKEN", file->path,
@@ -224,7 +224,7 @@ static int find_task(void *context, size_t index, int worker, Error *err)
     return 0;
 }
 
-static int make_room(const Job *job, size_t count, int64_t bytes, Error *err)
+static int make_room(const DownloadJob *job, size_t count, int64_t bytes, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
         char *path = own_path(job->repo, &job->files[i]), *part = xformat("%s.part", path);
@@ -247,7 +247,7 @@ static int make_room(const Job *job, size_t count, int64_t bytes, Error *err)
 
 int download_files(char **paths, const HubRepo *repo, const HubFile *files, size_t count, Error *err)
 {
-    Job job = {.repo = repo, .files = files, .paths = paths};
+    DownloadJob job = {.repo = repo, .files = files, .paths = paths};
     if (parallel_for(count, AT_ONCE, find_task, &job, err) < 0)
         return -1;
     int64_t bytes = 0;

@@ -29,7 +29,7 @@ struct ParquetCursor {
     uint32_t *entry_starts;
     size_t entry_count;
     // Of the page under way:
-    Page page;
+    ParquetPage page;
     RunDecoder levels, indices;
     DeltaDecoder deltas, prefixes;
     size_t values_read;
@@ -155,7 +155,7 @@ static int begin_values(ParquetCursor *cursor, Error *err)
     return 0;
 }
 
-static int load_dictionary(ParquetCursor *cursor, const Page *page, Error *err)
+static int load_dictionary(ParquetCursor *cursor, const ParquetPage *page, Error *err)
 {
     if (cursor->entry_starts || (size_t)page->count > page->values.left / 4)
         return fail(err, "it is corrupt: a second dictionary, or one of more entries than fit");
@@ -174,7 +174,7 @@ static int load_dictionary(ParquetCursor *cursor, const Page *page, Error *err)
 
 static int next_page(ParquetCursor *cursor, Error *err)
 {
-    Page page;
+    ParquetPage page;
     cursor->page_start = (size_t)(cursor->chunk.at - cursor->file->bytes);
     if (cursor->chunk.left == 0)
         return fail(err, "the column ends %" PRId64 " rows too soon, so the file is corrupt", cursor->rows_left);

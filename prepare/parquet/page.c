@@ -21,10 +21,10 @@ typedef struct {
     int64_t definition_bytes, repetition_bytes; // version 2
     bool packed, has_crc;
     uint32_t crc;
-} Header;
+} PageHeader;
 
 // `kind` is the field of PageHeader that holds the struct: 5 for data, 7 for a dictionary, 8 for data of version 2.
-static void read_details(Header *header, Bytes *in, int kind)
+static void read_details(PageHeader *header, Bytes *in, int kind)
 {
     for (ThriftField field = {0}; thrift_next(in, &field);) {
         if (field.id == 1)
@@ -44,9 +44,9 @@ static void read_details(Header *header, Bytes *in, int kind)
     }
 }
 
-static Header read_header(Bytes *in)
+static PageHeader read_header(Bytes *in)
 {
-    Header header = {.type = -1, .packed = true};
+    PageHeader header = {.type = -1, .packed = true};
     for (ThriftField field = {0}; thrift_next(in, &field);) {
         header.has_crc |= field.id == 4;
         if (field.id == 1)
@@ -129,7 +129,8 @@ static int unpack(Bytes *body, size_t size, int64_t codec, Buffer *room, Error *
     return 0;
 }
 
-static int split_body(Page *page, const Header *header, int64_t codec, bool optional, Buffer *room, Error *err)
+static int split_body(ParquetPage *page, const PageHeader *header, int64_t codec, bool optional, Buffer *room,
+                      Error *err)
 {
     Bytes *body = &page->values;
     size_t size = (size_t)header->size;
@@ -153,9 +154,9 @@ static int split_body(Page *page, const Header *header, int64_t codec, bool opti
     return 0;
 }
 
-int page_read(Page *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err)
+int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err)
 {
-    Header header = read_header(chunk);
+    PageHeader header = read_header(chunk);
     if (chunk->failed)
         return fail(err, "its header is corrupt");
     if (header.size > PARQUET_MAX_PAGE_BYTES || header.packed_size > PARQUET_MAX_PAGE_BYTES)
@@ -167,11 +168,11 @@ int page_read(Page *out, Bytes *chunk, int64_t codec, bool optional, Buffer *roo
     if (header.has_crc && crc32(0, body.at, (uInt)body.left) != header.crc)
         return fail(err, "it is corrupt: its checksum does not match");
     bool is_data = header.type == DATA_PAGE || header.type == DATA_PAGE_V2;
-    *out = (Page){.kind = is_data                          ? PAGE_DATA
-                          : header.type == DICTIONARY_PAGE ? PAGE_DICTIONARY
-                                                           : PAGE_OTHER,
-                  .count = header.count,
-                  .encoding = header.encoding,
-                  .values = body};
+    *out = (ParquetPage){.kind = is_data                          ? PAGE_DATA
+                                 : header.type == DICTIONARY_PAGE ? PAGE_DICTIONARY
+                                                                  : PAGE_OTHER,
+                         .count = header.count,
+                         .encoding = header.encoding,
+                         .values = body};
     return out->kind == PAGE_OTHER ? 0 : split_body(out, &header, codec, optional, room, err);
 }

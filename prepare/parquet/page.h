@@ -11,7 +11,7 @@ typedef struct {
     int64_t count; // of values, nulls included
     int64_t encoding;
     Bytes levels, values; // point into the file or into `room`; a required column has no levels
-} Page;
+} ParquetPage;
 
 // Reads the page at the front of `chunk`, and moves past it.
-int page_read(Page *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err);
+int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err);

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "prepare/readers/column.h"
-#include "prepare/readers/files_kind.h"
+#include "prepare/readers/kind.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 // What a file's beginning says of it.
-#include "prepare/readers/files_kind.h"
+#include "prepare/readers/kind.h"
 
 #include "base/csv.h"
 #include "base/memory.h"

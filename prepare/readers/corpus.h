@@ -4,7 +4,6 @@
 
 #include "base/buffer.h"
 #include "base/parallel.h"
-#include "prepare/prepare.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,6 +22,12 @@ typedef struct {
     Document *items;
     size_t count;
 } Documents;
+
+// What reading met, for the user to see.
+typedef struct {
+    int64_t files, binary_files;
+    int64_t empty_documents, duplicates;
+} ReadCounts;
 
 // One thread's text: the first `written` bytes are in the file, and the rest in `tail`.
 typedef struct {

@@ -1,10 +1,10 @@
-#include "prepare/readers/files_folder.h"
+#include "prepare/readers/folder.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "prepare/readers/column.h"
-#include "prepare/readers/files_kind.h"
+#include "prepare/readers/kind.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@ typedef struct {
     FileRole role;
     Slice slice;
     Reading reading;
-} Task;
+} ReadTask;
 
 typedef struct {
     Corpus *corpus;
@@ -26,9 +26,9 @@ typedef struct {
     Progress *progress;
     size_t file_count; // of those that are not descriptions
     bool has_source;
-    Task *tasks;
+    ReadTask *tasks;
     size_t task_count;
-} Job;
+} ReadJob;
 
 static Format format_of(const InputFile *input, const ReadOptions *options)
 {
@@ -36,7 +36,7 @@ static Format format_of(const InputFile *input, const ReadOptions *options)
 }
 
 // Parquet is read from its end, so one that is packed or piped is first copied to a file.
-static int read_streamed_parquet(const Job *job, Reading *reading, TextStream *stream, Error *err)
+static int read_streamed_parquet(const ReadJob *job, Reading *reading, TextStream *stream, Error *err)
 {
     int fd = nameless_file(job->corpus->dir, err), status = fd < 0 ? -1 : 0;
     while (status == 0 && stream->raw.size) {
@@ -56,7 +56,7 @@ static int read_streamed_parquet(const Job *job, Reading *reading, TextStream *s
 }
 
 // JSON is known by its content under any name. In a tree, a lone JSON value is code like the rest.
-static Format format_of_text(const Task *task, const TextStream *stream, const ReadOptions *options)
+static Format format_of_text(const ReadTask *task, const TextStream *stream, const ReadOptions *options)
 {
     if (options->format != FORMAT_AUTO)
         return options->format;
@@ -88,7 +88,7 @@ static int check_lines(const TextStream *stream, Error *err)
                 lines.sample);
 }
 
-static int read_plain(const Job *job, Task *task, TextStream *stream, Error *err)
+static int read_plain(const ReadJob *job, ReadTask *task, TextStream *stream, Error *err)
 {
     const char *path = task->input->path;
     bool in_tree = task->role == ROLE_IN_TREE;
@@ -99,7 +99,7 @@ static int read_plain(const Job *job, Task *task, TextStream *stream, Error *err
     return read_text(&task->reading, stream, job->file_count, err);
 }
 
-static int read_as_parquet(const Job *job, Task *task, TextStream *stream, Error *err)
+static int read_as_parquet(const ReadJob *job, ReadTask *task, TextStream *stream, Error *err)
 {
     if (byte_stream_is_packed(stream->bytes) || task->input->size == 0)
         return task->slice.index == 0 ? read_streamed_parquet(job, &task->reading, stream, err) : 0;
@@ -121,7 +121,7 @@ static int fail_binary(const TextStream *stream, Error *err)
                 1 + count_line_feeds(stream->text.data, length), err->message);
 }
 
-static int read_opened(const Job *job, Task *task, TextStream *stream, Error *err)
+static int read_opened(const ReadJob *job, ReadTask *task, TextStream *stream, Error *err)
 {
     if (content_check_readable(&stream->raw, err) < 0)
         return -1;
@@ -157,7 +157,7 @@ static bool is_judged(const ReadOptions *options)
 }
 
 // A tree's tables are mostly fixtures and settings. Those whose text is not plain to see are left out.
-static bool leaves_out_table(Task *task, int status)
+static bool leaves_out_table(ReadTask *task, int status)
 {
     Survey *survey = &task->reading.survey;
     Error ignored;
@@ -171,7 +171,7 @@ static bool leaves_out_table(Task *task, int status)
     return true;
 }
 
-static int fail_in_file(const Task *task, Error *err)
+static int fail_in_file(const ReadTask *task, Error *err)
 {
     if (task->input->folder)
         error_set(err, "%s (--exclude leaves a file out)", err->message);
@@ -180,8 +180,8 @@ static int fail_in_file(const Task *task, Error *err)
 
 static int read_task(void *context, size_t index, int worker, Error *err)
 {
-    const Job *job = context;
-    Task *task = &job->tasks[index];
+    const ReadJob *job = context;
+    ReadTask *task = &job->tasks[index];
     Reading *reading = &task->reading;
     *reading = (Reading){.options = job->options,
                          .sink = {.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0},
@@ -206,28 +206,28 @@ static int read_task(void *context, size_t index, int worker, Error *err)
     return status < 0 ? fail_in_file(task, err) : 0;
 }
 
-static bool has_column(const Task *task)
+static bool has_column(const ReadTask *task)
 {
     return task->reading.survey.has_column && task->reading.survey.values > 0;
 }
 
-static bool share_column(const Task *a, const Task *b)
+static bool share_column(const ReadTask *a, const ReadTask *b)
 {
     return column_names_match(a->reading.survey.column, b->reading.survey.column);
 }
 
 // Judges the small files among neighbours that have the same column. The files of a dataset's folder must agree on it.
-static int judge_columns(const Job *job, Error *err)
+static int judge_columns(const ReadJob *job, Error *err)
 {
     for (size_t i = 0; i < job->task_count;) {
-        const Task *first = &job->tasks[i], *other = NULL;
+        const ReadTask *first = &job->tasks[i], *other = NULL;
         Survey small = {0};
         if (!has_column(first)) {
             i++;
             continue;
         }
         for (; i < job->task_count && !other; i += !other) {
-            const Task *task = &job->tasks[i];
+            const ReadTask *task = &job->tasks[i];
             if (has_column(task) && !share_column(first, task))
                 other = task;
             else if (has_column(task) && task->reading.survey.values < ENOUGH_VALUES)
@@ -245,12 +245,12 @@ static int judge_columns(const Job *job, Error *err)
     return 0;
 }
 
-static void print_left_out(const Job *job)
+static void print_left_out(const ReadJob *job)
 {
     enum { MOST_NAMED = 5 };
     Buffer names = {0};
     size_t count = 0;
-    for (const Task *task = job->tasks; task < job->tasks + job->task_count; task++)
+    for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count; task++)
         if (task->role == ROLE_DESCRIPTION && task->slice.index == 0 && count++ < MOST_NAMED)
             buffer_printf(&names, "%s%s", count > 1 ? ", " : "", task->input->path);
     if (count > MOST_NAMED)
@@ -261,11 +261,11 @@ static void print_left_out(const Job *job)
 }
 
 // One sample for each column, and one of the text files.
-static void print_samples(const Job *job)
+static void print_samples(const ReadJob *job)
 {
-    const Task *shown[5];
+    const ReadTask *shown[5];
     size_t count = 0;
-    for (const Task *task = job->tasks; task < job->tasks + job->task_count && count < COUNT_OF(shown); task++) {
+    for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count && count < COUNT_OF(shown); task++) {
         const Survey *survey = &task->reading.survey;
         bool is_new = survey->values > 0;
         for (size_t i = 0; i < count && is_new; i++)
@@ -281,14 +281,14 @@ static void print_samples(const Job *job)
 }
 
 // A large Parquet file is shared out by row group.
-static size_t slice_count(const Job *job, const InputFile *input)
+static size_t slice_count(const ReadJob *job, const InputFile *input)
 {
     size_t wanted = format_of(input, job->options) == FORMAT_PARQUET ? 1 + (size_t)input->size / (4 << 20) : 1;
     size_t most = 4 * (size_t)job->corpus->threads;
     return wanted < most ? wanted : most;
 }
 
-static int make_tasks(Job *job, InputFiles inputs, Error *err)
+static int make_tasks(ReadJob *job, InputFiles inputs, Error *err)
 {
     FileRole *roles = xcalloc(inputs.count, sizeof *roles);
     int status = folders_choose_roles(roles, inputs, job->options, job->corpus->threads, err);
@@ -299,7 +299,7 @@ static int make_tasks(Job *job, InputFiles inputs, Error *err)
         for (Slice slice = {0, is_read ? slice_count(job, &inputs.items[i]) : 1}; slice.index < slice.count;
              slice.index++) {
             job->tasks = array_grow(job->tasks, job->task_count, sizeof *job->tasks);
-            job->tasks[job->task_count++] = (Task){.input = &inputs.items[i], .role = roles[i], .slice = slice};
+            job->tasks[job->task_count++] = (ReadTask){.input = &inputs.items[i], .role = roles[i], .slice = slice};
         }
     }
     free(roles);
@@ -308,7 +308,7 @@ static int make_tasks(Job *job, InputFiles inputs, Error *err)
 
 int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err)
 {
-    Job job = {.corpus = corpus, .options = options, .progress = progress};
+    ReadJob job = {.corpus = corpus, .options = options, .progress = progress};
     Charset charset;
     int status = charset_open(&charset, options->encoding, err) < 0 ? fail_within(err, "--encoding") : 0;
     charset_close(&charset);

@@ -1,8 +1,8 @@
-#include "prepare/readers/files_folder.h"
+#include "prepare/readers/folder.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "prepare/readers/files_kind.h"
+#include "prepare/readers/kind.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,10 +19,10 @@ typedef enum {
     KIND_DESCRIPTION,
     KIND_ASSET,
     KIND_COUNT,
-} Kind;
+} FileKind;
 
 typedef struct {
-    Kind kind;
+    FileKind kind;
     int64_t size; // for a pointer, of the file that it stands for
     bool is_pointer;
     bool is_card; // a hub's README, which starts with YAML
@@ -38,9 +38,9 @@ typedef struct {
     int64_t files[KIND_COUNT], bytes[KIND_COUNT];
     const char *largest[KIND_COUNT];
     bool has_hub_metadata;
-} Census;
+} FolderCensus;
 
-static Kind kind_of_opened(const char *path, TextStream *stream, const ReadOptions *options)
+static FileKind kind_of_opened(const char *path, TextStream *stream, const ReadOptions *options)
 {
     Error ignored; // reading the file reports it
     bool binary = false, is_table = format_of_name(path) != FORMAT_TEXT;
@@ -84,9 +84,9 @@ static int glance_at(void *context, size_t index, int worker, Error *err)
     return 0;
 }
 
-static Census take_census(const Folders *folders, size_t first, size_t end)
+static FolderCensus take_census(const Folders *folders, size_t first, size_t end)
 {
-    Census census = {0};
+    FolderCensus census = {0};
     int64_t most[KIND_COUNT] = {0};
     for (size_t i = first; i < end; i++) {
         Glance glance = folders->glances[i];
@@ -108,7 +108,7 @@ static int64_t of_data(const int64_t counts[KIND_COUNT])
 }
 
 // Code and pages outweigh the data, or far outnumber it. A dataset's loading script alone makes no tree.
-static bool is_tree(const Census *census)
+static bool is_tree(const FolderCensus *census)
 {
     int64_t files = census->files[KIND_SOURCE] + census->files[KIND_PAGE], data_files = of_data(census->files);
     int64_t bytes = census->bytes[KIND_SOURCE] + census->bytes[KIND_PAGE], data_bytes = of_data(census->bytes);
@@ -117,7 +117,7 @@ static bool is_tree(const Census *census)
     return bytes >= data_bytes || (files > 2 * data_files && (files >= MANY_SOURCES || 20 * bytes >= data_bytes));
 }
 
-static int check_dataset(const Census *census, bool all_as_text, Error *err)
+static int check_dataset(const FolderCensus *census, bool all_as_text, Error *err)
 {
     int64_t readable = census->bytes[KIND_TABLE] + census->bytes[KIND_TEXT] + census->bytes[KIND_PAGE];
     int64_t data_files = of_data(census->files) + census->files[KIND_PAGE];
@@ -151,7 +151,7 @@ static FileRole role_in_tree(Glance glance, const char *path)
     return name_is_hub_metadata(path) ? ROLE_DESCRIPTION : ROLE_IN_TREE;
 }
 
-static FileRole role_in_dataset(Kind kind, const Census *census, bool all_as_text)
+static FileRole role_in_dataset(FileKind kind, const FolderCensus *census, bool all_as_text)
 {
     if (kind == KIND_ASSET || kind == KIND_BINARY)
         return ROLE_BINARY;
@@ -162,7 +162,7 @@ static FileRole role_in_dataset(Kind kind, const Census *census, bool all_as_tex
 
 static int choose_in_folder(FileRole *roles, const Folders *folders, size_t first, size_t end, Error *err)
 {
-    Census census = take_census(folders, first, end);
+    FolderCensus census = take_census(folders, first, end);
     bool tree = is_tree(&census), all_as_text = folders->options->format == FORMAT_TEXT;
     for (size_t i = first; i < end; i++)
         roles[i] = tree ? role_in_tree(folders->glances[i], folders->inputs.items[i].path)

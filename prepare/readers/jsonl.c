@@ -18,9 +18,9 @@ typedef struct {
     size_t arrays; // opened so far
     JsonRecord record;
     Buffer scratch;
-} Reader;
+} JsonlReader;
 
-static const JsonMember *find_member(const Reader *reader)
+static const JsonMember *find_member(const JsonlReader *reader)
 {
     size_t length = reader->column ? strlen(reader->column) : 0;
     for (size_t i = 0; reader->column && i < reader->record.member_count; i++) {
@@ -32,7 +32,7 @@ static const JsonMember *find_member(const Reader *reader)
 }
 
 // For the first record, and for any that spells the column's name another way or lacks it.
-static const JsonMember *choose_member(Reader *reader, Error *err)
+static const JsonMember *choose_member(JsonlReader *reader, Error *err)
 {
     const JsonRecord *record = &reader->record;
     const char *wanted = reader->column ? reader->column : reader->wanted;
@@ -56,7 +56,7 @@ static const JsonMember *choose_member(Reader *reader, Error *err)
     return chosen < 0 ? NULL : &record->members[chosen];
 }
 
-static void survey_others(Reader *reader, const JsonMember *chosen)
+static void survey_others(JsonlReader *reader, const JsonMember *chosen)
 {
     for (size_t i = 0; i < reader->record.member_count; i++) {
         const JsonMember *other = &reader->record.members[i];
@@ -66,7 +66,7 @@ static void survey_others(Reader *reader, const JsonMember *chosen)
     }
 }
 
-static int add_record(Reader *reader, Error *err)
+static int add_record(JsonlReader *reader, Error *err)
 {
     JsonSpan text = reader->record.value;
     if (reader->record.is_object) {
@@ -91,7 +91,7 @@ static int add_record(Reader *reader, Error *err)
 
 // Passes what lies between records: white space, an enclosing array's punctuation, and the byte-order marks of files
 // that were joined.
-static void skip_separators(Reader *reader)
+static void skip_separators(JsonlReader *reader)
 {
     TextStream *stream = reader->stream;
     for (; stream->at < stream->text.size; stream->at++) {
@@ -107,7 +107,7 @@ static void skip_separators(Reader *reader)
     }
 }
 
-static int explain_fault(const Reader *reader, size_t fault, Error *err)
+static int explain_fault(const JsonlReader *reader, size_t fault, Error *err)
 {
     const TextStream *stream = reader->stream;
     if (fault == stream->text.size)
@@ -119,7 +119,7 @@ static int explain_fault(const Reader *reader, size_t fault, Error *err)
     return fail(err, "not valid JSON: expected %s at '%.*s'", reader->record.expected, shown < 24 ? shown : 24, found);
 }
 
-static int read_records(Reader *reader, Error *err)
+static int read_records(JsonlReader *reader, Error *err)
 {
     TextStream *stream = reader->stream;
     for (;;) {
@@ -145,7 +145,7 @@ static int read_records(Reader *reader, Error *err)
 
 int read_jsonl(Reading *reading, TextStream *stream, Error *err)
 {
-    Reader reader = {.reading = reading, .stream = stream, .wanted = reading->options->column, .line = 1};
+    JsonlReader reader = {.reading = reading, .stream = stream, .wanted = reading->options->column, .line = 1};
     int status = read_records(&reader, err);
     if (status < 0 && !stream->invalid)
         error_prefix(err, "line %zu", reader.line);

@@ -1,5 +1,5 @@
 // What a file's name says of it.
-#include "prepare/readers/files_kind.h"
+#include "prepare/readers/kind.h"
 
 #include "base/memory.h"
 

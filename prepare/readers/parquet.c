@@ -16,9 +16,9 @@ typedef struct {
     double least;
     Charset charset;
     Buffer decoded;
-} Table;
+} ParquetTable;
 
-static int choose_columns(Table *table, Reading *reading, Error *err)
+static int choose_columns(ParquetTable *table, Reading *reading, Error *err)
 {
     const ReadOptions *options = reading->options;
     const Parquet *file = &table->file;
@@ -42,7 +42,7 @@ static int choose_columns(Table *table, Reading *reading, Error *err)
     return table->text < 0 ? -1 : 0;
 }
 
-static int add_value(Reading *reading, Table *table, ParquetValue value, Error *err)
+static int add_value(Reading *reading, ParquetTable *table, ParquetValue value, Error *err)
 {
     size_t used = 0;
     if (reading->options->published)
@@ -66,7 +66,7 @@ static void survey_nested(Survey *survey, const Parquet *file, size_t group)
     }
 }
 
-static int read_rows(Reading *reading, Table *table, size_t group, ParquetCursor *texts, ParquetCursor *scores,
+static int read_rows(Reading *reading, ParquetTable *table, size_t group, ParquetCursor *texts, ParquetCursor *scores,
                      Error *err)
 {
     reading->sink.new_group = true;
@@ -85,7 +85,7 @@ static int read_rows(Reading *reading, Table *table, size_t group, ParquetCursor
     return 0;
 }
 
-static int read_group(Reading *reading, Table *table, size_t group, Error *err)
+static int read_group(Reading *reading, ParquetTable *table, size_t group, Error *err)
 {
     ParquetCursor *texts = NULL, *scores = NULL;
     int status = parquet_cursor_open(&texts, &table->file, group, (size_t)table->text, err);
@@ -101,7 +101,7 @@ static int read_group(Reading *reading, Table *table, size_t group, Error *err)
 int read_parquet(Reading *reading, const char *path, Slice slice, Error *err)
 {
     Mapping mapping;
-    Table table = {.score = -1, .least = reading->options->filter.least};
+    ParquetTable table = {.score = -1, .least = reading->options->filter.least};
     int status = file_map(&mapping, path, err);
     if (status == 0)
         status = parquet_open(&table.file, mapping.data, mapping.size, err);

@@ -6,6 +6,8 @@
 
 enum { MAX_RECORD_BYTES = 128 << 20 }; // of one JSON or CSV record, escapes and other columns included
 
+typedef enum { FORMAT_AUTO, FORMAT_TEXT, FORMAT_JSONL, FORMAT_CSV, FORMAT_PARQUET } Format;
+
 // Keeps the Parquet rows whose `column` is at least `least`.
 typedef struct {
     const char *column; // NULL keeps all

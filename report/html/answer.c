@@ -1,4 +1,4 @@
-#include "report/html/report_answer.h"
+#include "report/html/answer.h"
 
 #include "agent/judge/final_check.h"
 #include "base/memory.h"

@@ -30,12 +30,12 @@ const char *series_colour(size_t index)
     return colours[index % COUNT_OF(colours)];
 }
 
-Axis axis_empty(const char *title)
+ChartAxis axis_empty(const char *title)
 {
-    return (Axis){.low = INFINITY, .high = -INFINITY, .title = title};
+    return (ChartAxis){.low = INFINITY, .high = -INFINITY, .title = title};
 }
 
-void axis_include(Axis *axis, double value)
+void axis_include(ChartAxis *axis, double value)
 {
     if (isfinite(value)) {
         axis->low = fmin(axis->low, value);
@@ -43,7 +43,7 @@ void axis_include(Axis *axis, double value)
     }
 }
 
-void axis_pad(Axis *axis, double below, double above)
+void axis_pad(ChartAxis *axis, double below, double above)
 {
     if (axis->low > axis->high)
         axis->low = axis->high = 0;
@@ -57,30 +57,30 @@ void axis_pad(Axis *axis, double below, double above)
     axis->high += above * length;
 }
 
-static Point to_pixels(const Chart *chart, Point point)
+static ChartPoint to_pixels(const Chart *chart, ChartPoint point)
 {
     const Box *plot = &chart->plot;
     double across = (point.x - chart->x.low) / (chart->x.high - chart->x.low);
     double up = (point.y - chart->y.low) / (chart->y.high - chart->y.low);
-    return (Point){plot->left + fmax(-10, fmin(across, 10)) * (plot->right - plot->left),
-                   plot->bottom - fmax(-10, fmin(up, 10)) * (plot->bottom - plot->top)};
+    return (ChartPoint){plot->left + fmax(-10, fmin(across, 10)) * (plot->right - plot->left),
+                        plot->bottom - fmax(-10, fmin(up, 10)) * (plot->bottom - plot->top)};
 }
 
-static void draw_text(Buffer *out, Point at, const char *anchor, const char *kind, const char *text)
+static void draw_text(Buffer *out, ChartPoint at, const char *anchor, const char *kind, const char *text)
 {
     buffer_printf(out, "<text x=\"%.1f\" y=\"%.1f\" text-anchor=\"%s\" class=\"%s\">", at.x, at.y, anchor, kind);
     markup_append(out, text);
     buffer_puts(out, "</text>\n");
 }
 
-static void draw_rule(Buffer *out, Point from, Point to, double opacity)
+static void draw_rule(Buffer *out, ChartPoint from, ChartPoint to, double opacity)
 {
     buffer_printf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" stroke=\"#8a939f\" opacity=\"%g\"/>\n", from.x, from.y, to.x,
                   to.y, opacity);
 }
 
 // 1, 2 or 5 times a power of ten, giving no more than `most` intervals.
-static double tick_step(const Axis *axis, double most)
+static double tick_step(const ChartAxis *axis, double most)
 {
     double rough = (axis->high - axis->low) / fmax(most, 2), power = pow(10, floor(log10(rough)));
     double step = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
@@ -90,25 +90,25 @@ static double tick_step(const Axis *axis, double most)
 static void draw_ticks(Chart *chart, bool vertical)
 {
     const Box *plot = &chart->plot;
-    const Axis *axis = vertical ? &chart->y : &chart->x;
+    const ChartAxis *axis = vertical ? &chart->y : &chart->x;
     double step = tick_step(axis, vertical ? (plot->bottom - plot->top) / 32 : (plot->right - plot->left) / 55);
     int decimals = (int)fmax(0, -floor(log10(step) + 1e-9));
     double first = ceil(axis->low / step);
     for (int i = 0; i < 50 && (first + i) * step <= axis->high; i++) {
         double value = (first + i) * step;
-        Point at = to_pixels(chart, (Point){value, value});
+        ChartPoint at = to_pixels(chart, (ChartPoint){value, value});
         Figure label = format_fixed(value, decimals, axis->unit ? axis->unit : "");
         if (vertical) {
-            draw_rule(chart->out, (Point){plot->left, at.y}, (Point){plot->right, at.y}, 0.2);
-            draw_text(chart->out, (Point){plot->left - 8, at.y + 4}, "end", "tick", label.text);
+            draw_rule(chart->out, (ChartPoint){plot->left, at.y}, (ChartPoint){plot->right, at.y}, 0.2);
+            draw_text(chart->out, (ChartPoint){plot->left - 8, at.y + 4}, "end", "tick", label.text);
         } else {
-            draw_rule(chart->out, (Point){at.x, plot->bottom}, (Point){at.x, plot->bottom + 4}, 0.7);
-            draw_text(chart->out, (Point){at.x, plot->bottom + 17}, "middle", "tick", label.text);
+            draw_rule(chart->out, (ChartPoint){at.x, plot->bottom}, (ChartPoint){at.x, plot->bottom + 4}, 0.7);
+            draw_text(chart->out, (ChartPoint){at.x, plot->bottom + 17}, "middle", "tick", label.text);
         }
     }
 }
 
-static void draw_mark(Buffer *out, Point at, Mark mark, const char *colour)
+static void draw_mark(Buffer *out, ChartPoint at, Mark mark, const char *colour)
 {
     if (mark == MARK_DOT)
         buffer_printf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"4\" fill=\"%s\"/>", at.x, at.y, colour);
@@ -125,15 +125,15 @@ static void draw_mark(Buffer *out, Point at, Mark mark, const char *colour)
 // Returns its height.
 static double draw_legend(Buffer *out, const ChartLayout *layout)
 {
-    Point at = {0, LINE_HEIGHT / 2.0};
+    ChartPoint at = {0, LINE_HEIGHT / 2.0};
     for (size_t i = 0; i < layout->legend_count; i++) {
         Buffer label = {0};
         text_append_fitted(&label, layout->legend[i].label, (int)((layout->width - 30) / WIDE_CELL));
         double width = 36 + text_width(buffer_text(&label));
         if (at.x > 0 && at.x + width > layout->width + 8)
-            at = (Point){0, at.y + LINE_HEIGHT};
-        draw_mark(out, (Point){at.x + 10, at.y}, layout->legend[i].mark, layout->legend[i].colour);
-        draw_text(out, (Point){at.x + 22, at.y + 4}, "start", "key", buffer_text(&label));
+            at = (ChartPoint){0, at.y + LINE_HEIGHT};
+        draw_mark(out, (ChartPoint){at.x + 10, at.y}, layout->legend[i].mark, layout->legend[i].colour);
+        draw_text(out, (ChartPoint){at.x + 22, at.y + 4}, "start", "key", buffer_text(&label));
         at.x += width;
         buffer_free(&label);
     }
@@ -164,18 +164,18 @@ static void draw_frame(Chart *chart, const ChartLayout *layout)
     for (size_t i = 0; i < layout->row_count; i++) {
         Buffer name = {0};
         append_row_name(&name, layout, i);
-        double y = to_pixels(chart, (Point){0, (double)i}).y;
-        draw_text(chart->out, (Point){plot->left - 8, y + 4}, "end", "key", buffer_text(&name));
+        double y = to_pixels(chart, (ChartPoint){0, (double)i}).y;
+        draw_text(chart->out, (ChartPoint){plot->left - 8, y + 4}, "end", "key", buffer_text(&name));
         buffer_free(&name);
     }
     if (layout->row_count == 0)
         draw_ticks(chart, true);
     draw_ticks(chart, false);
-    draw_rule(chart->out, (Point){plot->left, plot->bottom}, (Point){plot->right, plot->bottom}, 0.7);
+    draw_rule(chart->out, (ChartPoint){plot->left, plot->bottom}, (ChartPoint){plot->right, plot->bottom}, 0.7);
     if (chart->y.title)
-        draw_text(chart->out, (Point){2, plot->top - 11}, "start", "tick", chart->y.title);
+        draw_text(chart->out, (ChartPoint){2, plot->top - 11}, "start", "tick", chart->y.title);
     if (chart->x.title)
-        draw_text(chart->out, (Point){(plot->left + plot->right) / 2, plot->bottom + 34}, "middle", "tick",
+        draw_text(chart->out, (ChartPoint){(plot->left + plot->right) / 2, plot->bottom + 34}, "middle", "tick",
                   chart->x.title);
 }
 
@@ -194,7 +194,7 @@ Chart chart_begin(Buffer *out, const ChartLayout *layout)
 
     Chart chart = {.out = out, .x = layout->x, .y = layout->y};
     if (layout->row_count > 0)
-        chart.y = (Axis){.low = (double)layout->row_count - 0.5, .high = -0.5};
+        chart.y = (ChartAxis){.low = (double)layout->row_count - 0.5, .high = -0.5};
     chart.plot = (Box){.left = left_margin(layout),
                        .top = top + (chart.y.title ? 24 : 6),
                        .right = layout->width - 22,
@@ -220,16 +220,16 @@ static void begin_clipped_path(const Chart *chart)
     buffer_printf(chart->out, "viewBox=\"%.1f %.1f %.1f %.1f\"><path d=\"", plot->left, plot->top, width, height);
 }
 
-void chart_line(Chart *chart, const Point *points, size_t count, Stroke stroke)
+void chart_line(Chart *chart, const ChartPoint *points, size_t count, Stroke stroke)
 {
     begin_clipped_path(chart);
     for (size_t i = 0; i < count; i++) {
-        Point at = to_pixels(chart, points[i]);
+        ChartPoint at = to_pixels(chart, points[i]);
         if (i == 0 || !stroke.stepped) {
             buffer_printf(chart->out, "%c%.1f %.1f", i ? 'L' : 'M', at.x, at.y);
             continue;
         }
-        Point from = to_pixels(chart, points[i - 1]);
+        ChartPoint from = to_pixels(chart, points[i - 1]);
         buffer_printf(chart->out, "H%.1fV%.1f", at.x, at.y);
         take(chart, (Box){from.x, from.y - 1, at.x, from.y + 1});
         take(chart, (Box){at.x - 1, fmin(from.y, at.y), at.x + 1, fmax(from.y, at.y)});
@@ -241,26 +241,26 @@ void chart_line(Chart *chart, const Point *points, size_t count, Stroke stroke)
                   stroke.dashed ? " stroke-dasharray=\"4 3\"" : "");
 }
 
-void chart_band(Chart *chart, const Point *points, size_t count, double reach, const char *colour)
+void chart_band(Chart *chart, const ChartPoint *points, size_t count, double reach, const char *colour)
 {
     begin_clipped_path(chart);
     for (size_t i = 0; i + 1 < count; i++) {
-        Point from = to_pixels(chart, (Point){points[i].x, points[i].y + reach});
-        Point to = to_pixels(chart, (Point){points[i + 1].x, points[i].y - reach});
+        ChartPoint from = to_pixels(chart, (ChartPoint){points[i].x, points[i].y + reach});
+        ChartPoint to = to_pixels(chart, (ChartPoint){points[i + 1].x, points[i].y - reach});
         buffer_printf(chart->out, "M%.1f %.1fH%.1fV%.1fH%.1fz", from.x, from.y, to.x, to.y, from.x);
     }
     buffer_printf(chart->out, "\" class=\"band\" fill=\"%s\" opacity=\".16\"/></svg>\n", colour);
 }
 
 // `at` lies within the plot.
-static bool *dot_cell(const Chart *chart, Point at)
+static bool *dot_cell(const Chart *chart, ChartPoint at)
 {
     size_t columns = (size_t)(chart->plot.right / DOT_CELL + 1);
     return &chart->dotted[(size_t)(at.y / DOT_CELL) * columns + (size_t)(at.x / DOT_CELL)];
 }
 
 // True the first time that a cell is asked for.
-static bool claim_dot_cell(Chart *chart, Point at)
+static bool claim_dot_cell(Chart *chart, ChartPoint at)
 {
     bool *cell = dot_cell(chart, at);
     bool was_free = !*cell;
@@ -268,13 +268,13 @@ static bool claim_dot_cell(Chart *chart, Point at)
     return was_free;
 }
 
-void chart_marker(Chart *chart, Point point, Marker marker)
+void chart_marker(Chart *chart, ChartPoint point, ChartMarker marker)
 {
     Buffer *out = chart->out;
-    Point at = to_pixels(chart, point);
+    ChartPoint at = to_pixels(chart, point);
     bool above = at.y < chart->plot.top - 0.5;
-    at = (Point){fmax(chart->plot.left, fmin(at.x, chart->plot.right)),
-                 fmax(chart->plot.top, fmin(at.y, chart->plot.bottom))};
+    at = (ChartPoint){fmax(chart->plot.left, fmin(at.x, chart->plot.right)),
+                      fmax(chart->plot.top, fmin(at.y, chart->plot.bottom))};
     if (marker.large)
         take(chart, (Box){at.x - 4, at.y - 4, at.x + 4, at.y + 4});
     else if (!claim_dot_cell(chart, at))
@@ -295,9 +295,9 @@ void chart_marker(Chart *chart, Point point, Marker marker)
     buffer_puts(out, "</g>\n");
 }
 
-void chart_bar(Chart *chart, double from, Point point, const char *colour)
+void chart_bar(Chart *chart, double from, ChartPoint point, const char *colour)
 {
-    Point start = to_pixels(chart, (Point){from, point.y}), end = to_pixels(chart, point);
+    ChartPoint start = to_pixels(chart, (ChartPoint){from, point.y}), end = to_pixels(chart, point);
     Box box = {fmin(start.x, end.x), end.y - 7, fmax(start.x, end.x) + 1, end.y + 7};
     buffer_printf(chart->out, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"14\" rx=\"2\" fill=\"%s\"/>\n",
                   box.left, box.top, box.right - box.left, colour);
@@ -319,33 +319,33 @@ static bool covers_dots(const Chart *chart, Box box)
 {
     for (int y = (int)box.top; y <= box.bottom; y += DOT_CELL)
         for (int x = (int)box.left; x <= fmin(box.right, chart->plot.right); x += DOT_CELL)
-            if (*dot_cell(chart, (Point){x, y}))
+            if (*dot_cell(chart, (ChartPoint){x, y}))
                 return true;
     return false;
 }
 
-static void draw_label(Chart *chart, Point at, Box box, const char *text)
+static void draw_label(Chart *chart, ChartPoint at, Box box, const char *text)
 {
     bool leftwards = box.left < at.x;
-    Point edge = {leftwards ? box.right : box.left, (box.top + box.bottom) / 2};
+    ChartPoint edge = {leftwards ? box.right : box.left, (box.top + box.bottom) / 2};
     if (fabs(edge.y - at.y) > 1) {
         buffer_printf(chart->out, "<path d=\"M%.1f %.1fV%.1fH%.1f\" fill=\"none\" stroke=\"#8a939f\"/>", at.x,
                       at.y + copysign(5, edge.y - at.y), edge.y, edge.x + (leftwards ? 2 : -2));
         take(chart, (Box){at.x - 1, fmin(at.y, edge.y), at.x + 1, fmax(at.y, edge.y)});
     }
-    draw_text(chart->out, (Point){edge.x, edge.y + 4}, leftwards ? "end" : "start", "label", text);
+    draw_text(chart->out, (ChartPoint){edge.x, edge.y + 4}, leftwards ? "end" : "start", "label", text);
     take(chart, box);
 }
 
-bool chart_label(Chart *chart, Point point, const char *text, int cells)
+bool chart_label(Chart *chart, ChartPoint point, const char *text, int cells)
 {
     // Nothing lies under and to the left of a best-so-far line, so those places come first.
-    static const Point places[] = {{-1, 0}, {-1, 16}, {-1, 32}, {1, -16}, {-1, 48}, {1, -32},
-                                   {1, 0},  {-1, 64}, {1, 16},  {1, -48}, {1, 32},  {-1, -16}};
+    static const ChartPoint places[] = {{-1, 0}, {-1, 16}, {-1, 32}, {1, -16}, {-1, 48}, {1, -32},
+                                        {1, 0},  {-1, 64}, {1, 16},  {1, -48}, {1, 32},  {-1, -16}};
     Buffer fitted = {0};
     text_append_fitted(&fitted, text, cells);
     double width = text_width(buffer_text(&fitted));
-    Point at = to_pixels(chart, point);
+    ChartPoint at = to_pixels(chart, point);
     bool placed = false;
     // Small dots are spared in the first round.
     for (size_t turn = 0; turn < 2 * COUNT_OF(places) && !placed; turn++) {

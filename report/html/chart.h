@@ -18,18 +18,18 @@ const char *series_colour(size_t index);
 
 typedef struct {
     double x, y;
-} Point;
+} ChartPoint;
 
 typedef struct {
     double low, high;
     const char *title, *unit; // either may be NULL
     bool whole;               // ticks only at whole numbers
-} Axis;
+} ChartAxis;
 
 // An axis starts empty, grows to hold each value (NAN is passed over), and is then given a margin on both sides.
-Axis axis_empty(const char *title);
-void axis_include(Axis *axis, double value);
-void axis_pad(Axis *axis, double below, double above); // as parts of its length
+ChartAxis axis_empty(const char *title);
+void axis_include(ChartAxis *axis, double value);
+void axis_pad(ChartAxis *axis, double below, double above); // as parts of its length
 
 typedef enum { MARK_DOT, MARK_CROSS, MARK_LINE, MARK_DASHES, MARK_AREA } Mark;
 
@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     const char *title; // for screen readers and file viewers
     int width, height; // in pixels; the legend's rows come on top of the height
-    Axis x, y;
+    ChartAxis x, y;
     const LegendEntry *legend;
     size_t legend_count;
     // Instead of a y axis: names for the rows at y = 0, 1, ..., from the top.
@@ -55,7 +55,7 @@ typedef struct {
 
 typedef struct {
     Buffer *out;
-    Axis x, y;
+    ChartAxis x, y;
     Box plot;
     Box *taken; // by labels, bars, large dots and stepped lines
     size_t taken_count;
@@ -72,16 +72,16 @@ typedef struct {
     const char *colour, *tooltip; // the tooltip may be NULL
     Mark mark;                    // MARK_DOT or MARK_CROSS
     bool large;                   // small ones that fall on each other are drawn once
-} Marker;
+} ChartMarker;
 
 Chart chart_begin(Buffer *out, const ChartLayout *layout);
-void chart_line(Chart *chart, const Point *points, size_t count, Stroke stroke);
+void chart_line(Chart *chart, const ChartPoint *points, size_t count, Stroke stroke);
 // Shades `reach` above and below the stepped line through the points.
-void chart_band(Chart *chart, const Point *points, size_t count, double reach, const char *colour);
+void chart_band(Chart *chart, const ChartPoint *points, size_t count, double reach, const char *colour);
 // A point above the chart is drawn as an arrow at the top edge.
-void chart_marker(Chart *chart, Point point, Marker marker);
+void chart_marker(Chart *chart, ChartPoint point, ChartMarker marker);
 // A bar in a named row, from x = `from` to point.x.
-void chart_bar(Chart *chart, double from, Point point, const char *colour);
+void chart_bar(Chart *chart, double from, ChartPoint point, const char *colour);
 // Writes at most `cells` characters beside a point where they cover no other label. False if there is no such place.
-bool chart_label(Chart *chart, Point point, const char *text, int cells);
+bool chart_label(Chart *chart, ChartPoint point, const char *text, int cells);
 void chart_end(Chart *chart);

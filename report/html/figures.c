@@ -12,15 +12,15 @@
 enum { PIXELS_A_LABEL = 85, MOST_TOOLTIPS = 1000, MOST_KEPT_CURVES = 12, MOST_OTHER_CURVES = 20, MOST_BARS = 12 };
 enum { MOST_STRETCHES = 50 };
 
-Point *best_so_far_points(size_t *count, const Night *night, int stretch)
+ChartPoint *best_so_far_points(size_t *count, const Night *night, int stretch)
 {
-    Point *points = xcalloc((size_t)night->row_count + 1, sizeof *points);
+    ChartPoint *points = xcalloc((size_t)night->row_count + 1, sizeof *points);
     *count = 0;
     for (int i = 0; i < night->row_count; i++) {
         double best = night->rows[i].stretch == stretch ? night->rows[i].best_so_far : NAN;
         bool last = i + 1 == night->row_count || night->rows[i + 1].stretch != stretch;
         if (!isnan(best) && (*count == 0 || best != points[*count - 1].y || last))
-            points[(*count)++] = (Point){i, best};
+            points[(*count)++] = (ChartPoint){i, best};
     }
     return points;
 }
@@ -44,9 +44,9 @@ const Row **keeps_by_gain(size_t *count, const Night *night)
 }
 
 // Holds every keep and most other scores. One bad experiment would otherwise flatten the rest.
-static Axis score_axis(const Night *night)
+static ChartAxis score_axis(const Night *night)
 {
-    Axis axis = axis_empty("val_bpb");
+    ChartAxis axis = axis_empty("val_bpb");
     double *scores = xcalloc((size_t)night->row_count + 1, sizeof *scores);
     size_t count = 0;
     for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
@@ -73,14 +73,14 @@ static bool stands_out(const Night *night, const Row *row)
     return row->kind == ROW_KEEP || row->kind == ROW_BASELINE || row == night->best;
 }
 
-static void mark_row(Chart *chart, const Night *night, const Row *row, Point point)
+static void mark_row(Chart *chart, const Night *night, const Row *row, ChartPoint point)
 {
     Buffer tooltip = {0};
-    Marker marker = {.colour = COLOUR_MUTED, .large = stands_out(night, row)};
+    ChartMarker marker = {.colour = COLOUR_MUTED, .large = stands_out(night, row)};
     if (marker.large)
         marker.colour = row->kind == ROW_BASELINE ? COLOUR_BASELINE : COLOUR_KEEP;
     if (isnan(row->val_bpb))
-        marker = (Marker){.colour = row->kind == ROW_CRASH ? COLOUR_CRASH : COLOUR_MUTED, .mark = MARK_CROSS};
+        marker = (ChartMarker){.colour = row->kind == ROW_CRASH ? COLOUR_CRASH : COLOUR_MUTED, .mark = MARK_CROSS};
     if (marker.large || night->row_count <= MOST_TOOLTIPS) {
         buffer_printf(&tooltip, "%s, %s, %s\n", row->id, row->status, format_score(row->val_bpb).text);
         text_append_fitted(&tooltip, row->description, 160);
@@ -105,7 +105,7 @@ static void label_keeps(Chart *chart, const Night *night, int width)
     size_t count = 0;
     const Row **keeps = keeps_by_gain(&count, night);
     for (size_t i = 0; i < count && i < (size_t)(width / PIXELS_A_LABEL); i++) {
-        Point point = {(double)(keeps[i] - night->rows), keeps[i]->val_bpb};
+        ChartPoint point = {(double)(keeps[i] - night->rows), keeps[i]->val_bpb};
         char *text = keep_label(keeps[i]);
         if (!isnan(point.y) && !chart_label(chart, point, text, 42) && !chart_label(chart, point, text, 26))
             chart_label(chart, point, keeps[i]->id, 10);
@@ -117,17 +117,17 @@ static void label_keeps(Chart *chart, const Night *night, int width)
 // No line crosses a change of conditions.
 static void draw_stretch(Chart *chart, const Night *night, int stretch)
 {
-    Point edges[] = {{chart->x.low, night->baseline_val_bpb}, {chart->x.high, night->baseline_val_bpb}};
+    ChartPoint edges[] = {{chart->x.low, night->baseline_val_bpb}, {chart->x.high, night->baseline_val_bpb}};
     for (int i = 1; i < night->row_count; i++) {
         int before = night->rows[i - 1].stretch, after = night->rows[i].stretch;
         if (before != after && (before == stretch || after == stretch))
             edges[before == stretch].x = i - 0.5;
     }
     if (stretch > 0)
-        chart_line(chart, (Point[]){{edges[0].x, chart->y.low}, {edges[0].x, chart->y.high}}, 2,
+        chart_line(chart, (ChartPoint[]){{edges[0].x, chart->y.low}, {edges[0].x, chart->y.high}}, 2,
                    (Stroke){COLOUR_CRASH, 1, .dashed = true});
     size_t count = 0;
-    Point *best = best_so_far_points(&count, night, stretch);
+    ChartPoint *best = best_so_far_points(&count, night, stretch);
     if (!isnan(night->noise))
         chart_band(chart, best, count, night->noise, COLOUR_KEEP);
     if (stretch == night->best->stretch && !isnan(night->baseline_val_bpb))
@@ -174,14 +174,14 @@ void figure_progress(Buffer *out, const void *data, int width)
         for (int i = 0; i < night->row_count; i++) {
             const Row *row = &night->rows[i];
             if (stands_out(night, row) == layer)
-                mark_row(&chart, night, row, (Point){i, isnan(row->val_bpb) ? layout.y.high : row->val_bpb});
+                mark_row(&chart, night, row, (ChartPoint){i, isnan(row->val_bpb) ? layout.y.high : row->val_bpb});
         }
     }
     label_keeps(&chart, night, width);
     chart_end(&chart);
 }
 
-size_t smooth_loss_points(Point *points, const LossCurve *curve)
+size_t smooth_loss_points(ChartPoint *points, const LossCurve *curve)
 {
     // Batches differ more than good runs do. The window is narrow at first, where the loss falls fast.
     for (int i = 0; i < curve->count; i++) {
@@ -192,12 +192,12 @@ size_t smooth_loss_points(Point *points, const LossCurve *curve)
             sum += inside ? curve->points[j].loss : 0;
             near += inside;
         }
-        points[i] = (Point){100 * progress, sum / near};
+        points[i] = (ChartPoint){100 * progress, sum / near};
     }
     return (size_t)curve->count;
 }
 
-void loss_axis_include(Axis *loss, const Point *points, size_t count)
+void loss_axis_include(ChartAxis *loss, const ChartPoint *points, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (points[i].x >= fmin(10, points[count - 1].x / 2))
@@ -206,7 +206,7 @@ void loss_axis_include(Axis *loss, const Point *points, size_t count)
 
 static void draw_curve(Chart *chart, const LossCurve *curve, Stroke stroke)
 {
-    Point points[LOSS_CURVE_POINTS];
+    ChartPoint points[LOSS_CURVE_POINTS];
     if (curve->count > 1)
         chart_line(chart, points, smooth_loss_points(points, curve), stroke);
 }
@@ -232,8 +232,8 @@ void figure_losses(Buffer *out, const void *data, int width)
     LossCurve ends[] = {night_read_curve(night, baseline), night_read_curve(night, night->best)};
     if (!night->best || (ends[0].count < 2 && ends[1].count < 2))
         return;
-    Axis loss = axis_empty("training loss");
-    Point points[LOSS_CURVE_POINTS];
+    ChartAxis loss = axis_empty("training loss");
+    ChartPoint points[LOSS_CURVE_POINTS];
     for (size_t i = 0; i < COUNT_OF(ends); i++)
         loss_axis_include(&loss, points, smooth_loss_points(points, &ends[i]));
     axis_pad(&loss, 0.05, 0.1);
@@ -259,7 +259,7 @@ void figure_losses(Buffer *out, const void *data, int width)
 void figure_memory(Buffer *out, const void *data, int width)
 {
     const Night *night = data;
-    Axis memory = axis_empty("peak memory (GB)");
+    ChartAxis memory = axis_empty("peak memory (GB)");
     for (int i = 0; i < night->row_count; i++)
         if (!isnan(night->rows[i].val_bpb))
             axis_include(&memory, night->rows[i].memory_gb);
@@ -267,7 +267,7 @@ void figure_memory(Buffer *out, const void *data, int width)
         return;
     double scale = memory.high < 1 ? 1024 : 1;
     if (scale > 1)
-        memory = (Axis){.low = memory.low * scale, .high = memory.high * scale, .title = "peak memory (MB)"};
+        memory = (ChartAxis){.low = memory.low * scale, .high = memory.high * scale, .title = "peak memory (MB)"};
     axis_pad(&memory, 0.06, 0.06);
     const LegendEntry legend[] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
                                   {night->manual ? "best" : "kept", COLOUR_KEEP, MARK_DOT},
@@ -283,9 +283,9 @@ void figure_memory(Buffer *out, const void *data, int width)
     for (int layer = 0; layer < 2; layer++)
         for (const Row *row = night->rows; row < night->rows + night->row_count; row++)
             if (stands_out(night, row) == layer && !row->apart && !isnan(row->val_bpb) && !isnan(row->memory_gb))
-                mark_row(&chart, night, row, (Point){row->memory_gb * scale, row->val_bpb});
+                mark_row(&chart, night, row, (ChartPoint){row->memory_gb * scale, row->val_bpb});
     if (!isnan(night->best->memory_gb))
-        chart_label(&chart, (Point){night->best->memory_gb * scale, night->best->val_bpb}, "best", 4);
+        chart_label(&chart, (ChartPoint){night->best->memory_gb * scale, night->best->val_bpb}, "best", 4);
     chart_end(&chart);
 }
 
@@ -296,7 +296,7 @@ void figure_settings(Buffer *out, const void *data, int width)
     if (count == 0)
         return;
     char *names[MOST_BARS];
-    Axis change = {.title = "change in val_bpb"};
+    ChartAxis change = {.title = "change in val_bpb"};
     for (size_t i = 0; i < count; i++) {
         const SettingChange *setting = influences->effects[i].row->changes;
         names[i] = xformat("%s %s\u2192%s", setting->name, setting->from, setting->to);
@@ -312,7 +312,7 @@ void figure_settings(Buffer *out, const void *data, int width)
     Chart chart = chart_begin(out, &layout);
     for (size_t i = 0; i < count; i++) {
         double gain = influences->effects[i].gain;
-        chart_bar(&chart, 0, (Point){-gain, (double)i}, gain > 0 ? COLOUR_KEEP : COLOUR_CRASH);
+        chart_bar(&chart, 0, (ChartPoint){-gain, (double)i}, gain > 0 ? COLOUR_KEEP : COLOUR_CRASH);
     }
     chart_end(&chart);
     for (size_t i = 0; i < count; i++)

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "records/layout.h"
+#include "report/html/answer.h"
 #include "report/html/figures.h"
-#include "report/html/report_answer.h"
 #include "report/night/format.h"
 
 #include <math.h>

@@ -165,16 +165,16 @@ typedef struct {
     // Of the clause that is being read.
     bool in_reason, in_doubt, joined, has_change, has_words, has_action;
     Span last_word;
-} Scan;
+} WordScan;
 
-static void end_clause(Scan *scan, bool joins)
+static void end_clause(WordScan *scan, bool joins)
 {
     bool beside_another = scan->joined || joins;
     scan->statement.more |= !scan->has_change && scan->has_words && (beside_another || scan->has_action);
-    *scan = (Scan){scan->statement, scan->sought, scan->alluded, .joined = joins};
+    *scan = (WordScan){scan->statement, scan->sought, scan->alluded, .joined = joins};
 }
 
-static void add_change(Scan *scan, StatedChange change)
+static void add_change(WordScan *scan, StatedChange change)
 {
     Statement *statement = &scan->statement;
     scan->has_change = true;
@@ -190,7 +190,7 @@ static void add_change(Scan *scan, StatedChange change)
 }
 
 // Returns where to go on.
-static const char *scan_word(Scan *scan, Span word)
+static const char *scan_word(WordScan *scan, Span word)
 {
     const char *end = word.text + word.size;
     bool purpose = scan->has_change && same_word(word, "to", 2);
@@ -219,9 +219,9 @@ static const char *scan_word(Scan *scan, Span word)
     return end;
 }
 
-static Scan scan_text(const char *text, const char *sought)
+static WordScan scan_text(const char *text, const char *sought)
 {
-    Scan scan = {.sought = sought};
+    WordScan scan = {.sought = sought};
     for (const char *at = text; *at;) {
         if (is_word_byte(*at)) {
             at = scan_word(&scan, word_at(at));

@@ -142,7 +142,7 @@ bool night_read_diff(Buffer *out, const Night *night, const Experiment *experime
     return found;
 }
 
-const char *run_state_name(RunState state)
+const char *night_state_name(NightState state)
 {
     static const char *const names[] = {"unknown", "running", "ended", "dead"};
     return names[state];

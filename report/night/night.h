@@ -30,7 +30,7 @@ typedef enum {
     RUN_LIVE,
     RUN_ENDED,
     RUN_DEAD, // it stopped without a word: killed, or the machine went down
-} RunState;
+} NightState;
 
 typedef struct {
     const char *dataset, *tag_name, *card, *model;
@@ -49,7 +49,7 @@ typedef struct {
     double noise; // the standard deviation between seeds
     double updated_at;
     int skipped_lines; // of its whole file
-    RunState state;
+    NightState state;
     bool failed;              // it ended on a fault
     pid_t pid;                // if live; 0 if it is out of sight
     const Journal *journal;   // NULL for a results file
@@ -77,7 +77,7 @@ Error night_model_problem(const Night *night);
 // Replaces the contents of `out` with an experiment's patch. False if its folder does not have it.
 bool night_read_diff(Buffer *out, const Night *night, const Experiment *experiment);
 // "running", "dead", "ended" or "unknown".
-const char *run_state_name(RunState state);
+const char *night_state_name(NightState state);
 
 typedef struct NightFile NightFile;
 

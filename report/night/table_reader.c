@@ -78,7 +78,7 @@ typedef struct {
     Header header; // that the record is read by
     bool after_header, after_lost_keep;
     CsvRecord record;
-} Reader;
+} TableReader;
 
 // Which of the lists holds this word, whatever its case and punctuation; -1 for none.
 static int find_word(const char *text, const char *const *lists, size_t count)
@@ -103,14 +103,14 @@ static size_t filled_fields(const CsvRecord *record)
     return count;
 }
 
-static bool read_record(Reader *reader, size_t from, bool quotes)
+static bool read_record(TableReader *reader, size_t from, bool quotes)
 {
     reader->at = from;
     CsvDialect dialect = {reader->header.delimiter, quotes};
     return csv_next(&reader->record, dialect, reader->text, reader->size, &reader->at, true) == CSV_RECORD;
 }
 
-static const char *cell(const Reader *reader, Column column)
+static const char *cell(const TableReader *reader, Column column)
 {
     return reader->header.columns[column] < 0
                ? ""
@@ -119,7 +119,7 @@ static const char *cell(const Reader *reader, Column column)
 
 // Reads a number as any locale or spreadsheet writes it, or gives NAN. In a `whole` number, a mark before three digits
 // groups them; in another, the last mark is the decimal one.
-static double cell_number(const Reader *reader, Column column, bool whole)
+static double cell_number(const TableReader *reader, Column column, bool whole)
 {
     char digits[64];
     size_t length = 0;
@@ -145,7 +145,7 @@ static double cell_number(const Reader *reader, Column column, bool whole)
 }
 
 // Logs write 0 for a figure that they do not have.
-static double cell_figure(const Reader *reader, Column column, bool whole)
+static double cell_figure(const TableReader *reader, Column column, bool whole)
 {
     double number = cell_number(reader, column, whole);
     return number > 0 && number < 1e15 ? number : NAN;
@@ -163,7 +163,7 @@ static char *own_text(Table *table, const char *text, size_t size)
     return memcpy(copy, text, size);
 }
 
-static char *cell_text(Reader *reader, Column column)
+static char *cell_text(TableReader *reader, Column column)
 {
     const char *text = cell(reader, column);
     text += strspn(text, " \t");
@@ -197,7 +197,7 @@ static void read_changes(Table *table, Row *row)
     row->changes_more = statement.more;
 }
 
-static bool record_is_row(const Reader *reader)
+static bool record_is_row(const TableReader *reader)
 {
     double score = cell_number(reader, COLUMN_SCORE, false);
     if (score < 0 || score > HIGHEST_SCORE)
@@ -216,7 +216,7 @@ static bool record_is_row(const Reader *reader)
 }
 
 // In a file that never met a spreadsheet a quote is a plain character, and may pair up with one rows further down.
-static bool quotes_swallowed_a_row(const Reader *reader)
+static bool quotes_swallowed_a_row(const TableReader *reader)
 {
     size_t delimiters = 0;
     for (size_t i = 0; i < reader->record.text.size; i++)
@@ -224,7 +224,7 @@ static bool quotes_swallowed_a_row(const Reader *reader)
     return reader->record.lines > 1 && delimiters + 1 >= reader->header.width;
 }
 
-static void add_row(Reader *reader)
+static void add_row(TableReader *reader)
 {
     Table *table = reader->table;
     char *status = cell_text(reader, COLUMN_STATUS);
@@ -267,14 +267,14 @@ static void add_row(Reader *reader)
     reader->after_header = reader->after_lost_keep = false;
 }
 
-static bool read_row(Reader *reader, size_t from)
+static bool read_row(TableReader *reader, size_t from)
 {
     return (read_record(reader, from, true) && !quotes_swallowed_a_row(reader) && record_is_row(reader)) ||
            (read_record(reader, from, false) && record_is_row(reader));
 }
 
 // Takes the record, from its field `first` on, for a header. One with a number in it names nothing.
-static Header name_columns(const Reader *reader, size_t first, const char *first_name)
+static Header name_columns(const TableReader *reader, size_t first, const char *first_name)
 {
     Header header = {reader->header.delimiter, .width = filled_fields(&reader->record) - first, .end = reader->at};
     memset(header.columns, -1, sizeof header.columns);
@@ -293,9 +293,9 @@ static Header name_columns(const Reader *reader, size_t first, const char *first
 }
 
 // Reads the line as a header, with the delimiter under which it names the most columns.
-static Header header_at(Reader *reader, size_t from)
+static Header header_at(TableReader *reader, size_t from)
 {
-    Reader line = {.text = reader->text, .size = reader->size, .record = reader->record};
+    TableReader line = {.text = reader->text, .size = reader->size, .record = reader->record};
     line.size = line.size - from > LONGEST_HEADER ? from + LONGEST_HEADER : line.size;
     Header best = {0};
     for (const char *delimiter = "\t,;|"; *delimiter; delimiter++) {
@@ -315,16 +315,16 @@ static bool names_score(const Header *header)
 }
 
 // A title may hold a column's name too, but no row of its own shape follows it.
-static bool heads_a_row(Reader *reader, const Header *header)
+static bool heads_a_row(TableReader *reader, const Header *header)
 {
-    Reader next = {.text = reader->text, .size = reader->size, .header = *header, .record = reader->record};
+    TableReader next = {.text = reader->text, .size = reader->size, .header = *header, .record = reader->record};
     bool fits = names_score(header) && read_row(&next, header->end) && filled_fields(&next.record) <= header->width;
     reader->record = next.record;
     return fits;
 }
 
 // The first header that rows follow; or else the one that names the most columns.
-static int find_first_header(Reader *reader, Error *err)
+static int find_first_header(TableReader *reader, Error *err)
 {
     for (const char *at = reader->text, *end = at + reader->size; at < end; at++) {
         size_t size = strcspn(at, "\r\n");
@@ -351,7 +351,7 @@ static int find_first_header(Reader *reader, Error *err)
     return -1;
 }
 
-static void adopt_header(Reader *reader, Header header)
+static void adopt_header(TableReader *reader, Header header)
 {
     reader->header = header;
     reader->at = header.end;
@@ -359,7 +359,7 @@ static void adopt_header(Reader *reader, Header header)
 }
 
 // Where a file with no last line break was joined to another, that one's header begins within the row's last cell.
-static void adopt_joined_header(Reader *reader)
+static void adopt_joined_header(TableReader *reader)
 {
     size_t last = reader->header.width - 1, size = 0;
     if (filled_fields(&reader->record) <= reader->header.width)
@@ -373,7 +373,7 @@ static void adopt_joined_header(Reader *reader)
 }
 
 // Above every header, a line of a title must not pass for a row.
-static bool is_unmistakable_row(const Reader *reader)
+static bool is_unmistakable_row(const TableReader *reader)
 {
     if (reader->header.columns[COLUMN_STATUS] >= 0)
         return find_word(cell(reader, COLUMN_STATUS), status_names, COUNT_OF(status_names)) >= 0;
@@ -381,7 +381,7 @@ static bool is_unmistakable_row(const Reader *reader)
 }
 
 // Each row is read by the last header above it, and rows above the first header by that one.
-static void read_rows(Reader *reader)
+static void read_rows(TableReader *reader)
 {
     for (bool headed = false; reader->at < reader->size;) {
         size_t from = reader->at;
@@ -412,7 +412,7 @@ int table_parse(Table *out, const void *bytes, size_t size, Error *err)
         return fail(err, "this is a workbook or an archive; save the sheet with the val_bpb column as CSV or TSV");
     Buffer text = {0};
     int status = charset_read(&text, bytes, size, err);
-    Reader reader = {.table = out, .text = buffer_text(&text), .size = text.size};
+    TableReader reader = {.table = out, .text = buffer_text(&text), .size = text.size};
     status = status < 0 ? fail_within(err, "cannot look for val_bpb") : find_first_header(&reader, err);
     if (status == 0)
         read_rows(&reader);

@@ -67,8 +67,8 @@ static void draw_curves(Area area, const Night *night, const LossCurve *curve, c
     if (best && best->stretch != (row ? row : &night->rows[night->row_count - 1])->stretch)
         best = NULL;
     LossCurve best_curve = night_read_curve(night, best);
-    Point points[2][LOSS_CURVE_POINTS];
-    Axis loss = axis_empty(NULL);
+    ChartPoint points[2][LOSS_CURVE_POINTS];
+    ChartAxis loss = axis_empty(NULL);
     Trace traces[] = {
         {points[0], smooth_loss_points(points[0], &best_curve), TONE_GOOD, .dotted = true},
         {points[1], smooth_loss_points(points[1], curve), TONE_ACCENT, .dotted = false},
@@ -78,7 +78,7 @@ static void draw_curves(Area area, const Night *night, const LossCurve *curve, c
     if (area.rows < 2 || loss.low > loss.high)
         return;
     axis_pad(&loss, 0.02, 0.05);
-    screen_plot(area, (Axis){.low = 0, .high = 100}, loss, traces, COUNT_OF(traces));
+    screen_plot(area, (ChartAxis){.low = 0, .high = 100}, loss, traces, COUNT_OF(traces));
     // The curves fall, so the top right corner is free.
     char *best_name = xformat("best (%s)", best ? best->id : "");
     int cells = (traces[1].count ? text_cells(name) + 6 : 0) + (traces[0].count ? text_cells(best_name) + 6 : 0);

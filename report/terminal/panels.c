@@ -18,7 +18,7 @@ static void draw_title(Area line, const Watch *watch)
     if (night && !watch->events) {
         night_append_name(&name, night);
         if (night->state != RUN_UNKNOWN)
-            buffer_printf(&name, "  [%s]", night->failed ? "failed" : run_state_name(night->state));
+            buffer_printf(&name, "  [%s]", night->failed ? "failed" : night_state_name(night->state));
         buffer_printf(&totals, "%d", night->row_count);
         if (night->tag && night->tag->max > 0)
             buffer_printf(&totals, " of %d", night->tag->max);
@@ -216,14 +216,14 @@ static void draw_best_so_far(Area area, const Night *night)
     if (!night || !night->best)
         return;
     Trace trace = {.tone = TONE_GOOD, .stepped = true};
-    Point *points = best_so_far_points(&trace.count, night, night->rows[night->row_count - 1].stretch);
-    Axis score = axis_empty(NULL);
+    ChartPoint *points = best_so_far_points(&trace.count, night, night->rows[night->row_count - 1].stretch);
+    ChartAxis score = axis_empty(NULL);
     for (size_t i = 0; i < trace.count; i++)
         axis_include(&score, points[i].y);
     axis_pad(&score, 0.03, 0.03);
     trace.points = points;
     if (trace.count > 0)
-        screen_plot(area, (Axis){.high = fmax(1, night->row_count - 1)}, score, &trace, 1);
+        screen_plot(area, (ChartAxis){.high = fmax(1, night->row_count - 1)}, score, &trace, 1);
     free(points);
 }
 

@@ -212,16 +212,16 @@ typedef struct {
 
 typedef struct {
     Area area;
-    Axis x, y;
+    ChartAxis x, y;
     PlotCell *cells;
 } Plot;
 
-static Point to_dots(const Plot *plot, Point point)
+static ChartPoint to_dots(const Plot *plot, ChartPoint point)
 {
     double across = (point.x - plot->x.low) / (plot->x.high - plot->x.low);
     double down = (plot->y.high - point.y) / (plot->y.high - plot->y.low);
-    return (Point){fmin(fmax(across, 0), 1) * (plot->area.columns * DOTS_ACROSS - 1),
-                   fmin(fmax(down, -20), 20) * (plot->area.rows * DOTS_DOWN - 1)};
+    return (ChartPoint){fmin(fmax(across, 0), 1) * (plot->area.columns * DOTS_ACROSS - 1),
+                        fmin(fmax(down, -20), 20) * (plot->area.rows * DOTS_DOWN - 1)};
 }
 
 static void set_dot(Plot *plot, const Trace *trace, int x, int y)
@@ -233,7 +233,7 @@ static void set_dot(Plot *plot, const Trace *trace, int x, int y)
     *cell = (PlotCell){(cell->trace == trace ? cell->dots : 0) | bits[y % DOTS_DOWN][x % DOTS_ACROSS], trace};
 }
 
-static void draw_segment(Plot *plot, const Trace *trace, Point from, Point to)
+static void draw_segment(Plot *plot, const Trace *trace, ChartPoint from, ChartPoint to)
 {
     int steps = (int)ceil(fmax(fmax(fabs(to.x - from.x), fabs(to.y - from.y)), 1));
     for (int i = 0; i <= steps; i++)
@@ -248,7 +248,7 @@ static void draw_cell(Area place, PlotCell cell)
     repeat(&place, 1, cell.trace->tone, braille, cell.trace->dotted ? "." : "*");
 }
 
-static void draw_scale(Area area, Axis y)
+static void draw_scale(Area area, ChartAxis y)
 {
     int decimals = (int)fmin(5, fmax(2, 1 - floor(log10(y.high - y.low))));
     for (int row = 0; row < area.rows; row++) {
@@ -261,7 +261,7 @@ static void draw_scale(Area area, Axis y)
     }
 }
 
-void screen_plot(Area area, Axis x, Axis y, const Trace *traces, size_t count)
+void screen_plot(Area area, ChartAxis x, ChartAxis y, const Trace *traces, size_t count)
 {
     if (area.rows < 2 || area.columns < 16)
         return;
@@ -269,8 +269,8 @@ void screen_plot(Area area, Axis x, Axis y, const Trace *traces, size_t count)
     Plot plot = {area, x, y, xcalloc((size_t)area.rows * (size_t)area.columns, sizeof(PlotCell))};
     for (const Trace *trace = traces; trace < traces + count; trace++) {
         for (size_t i = 0; i < trace->count; i++) {
-            Point from = to_dots(&plot, trace->points[i ? i - 1 : 0]), to = to_dots(&plot, trace->points[i]);
-            Point corner = trace->stepped ? (Point){to.x, from.y} : to;
+            ChartPoint from = to_dots(&plot, trace->points[i ? i - 1 : 0]), to = to_dots(&plot, trace->points[i]);
+            ChartPoint corner = trace->stepped ? (ChartPoint){to.x, from.y} : to;
             draw_segment(&plot, trace, from, corner);
             draw_segment(&plot, trace, corner, to);
         }

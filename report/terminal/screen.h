@@ -44,13 +44,13 @@ void screen_heading(Area *area, const char *title);
 void screen_meter(Area *line, int cells, double part, Tone tone);
 
 typedef struct {
-    const Point *points;
+    const ChartPoint *points;
     size_t count;
     Tone tone;
     bool dotted, stepped;
 } Trace;
 // Later traces are drawn over earlier ones. The y axis is labelled on the left.
-void screen_plot(Area area, Axis x, Axis y, const Trace *traces, size_t count);
+void screen_plot(Area area, ChartAxis x, ChartAxis y, const Trace *traces, size_t count);
 // Like screen_print: a sample of a trace's line and its name.
 void screen_key(Area *line, Trace trace, const char *name);
 
