@@ -1,12 +1,7 @@
 #include "backends/backend.h"
 
-#include "backends/cpu/backend.h"
 #include "base/file.h"
 #include "base/memory.h"
-
-#ifdef AUTORESEARCH_HAVE_CUDA
-#include "backends/cuda/backend.h"
-#endif
 
 #include <stdlib.h>
 #include <string.h>

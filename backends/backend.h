@@ -112,3 +112,10 @@ int backend_open(Backend **out, BackendKind kind, BackendOptions options, Error 
 BackendTraits backend_traits(BackendKind kind);
 // Names the CUDA backend's matmuls by their source, its compiler and flags, and cuBLASLt. It needs no card.
 Digest backend_matmuls_digest(void);
+
+// Each backend's own side of those calls.
+Backend *cpu_backend_open(BackendOptions options);
+BackendTraits cpu_backend_traits(void);
+int cuda_backend_open(Backend **out, BackendOptions options, Error *err);
+BackendTraits cuda_backend_traits(void);
+size_t cuda_cublas_version(void); // 0 if cuBLASLt cannot be loaded

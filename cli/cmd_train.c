@@ -46,7 +46,7 @@ static int read_checkpoint(Materials *held, const Args *args, Error *err)
 {
     const char *path = args_text(args, "resume", NULL);
     TrainSetup *setup = &held->setup;
-    const RunState *state = &held->checkpoint.state;
+    const TrainingState *state = &held->checkpoint.state;
     if (checkpoint_open(&held->checkpoint, path, err) < 0)
         return EXIT_FAILURE;
     if (!held->checkpoint.has_optimiser)
@@ -107,8 +107,8 @@ static int open_materials(Materials *held, const Args *args, Reporter *reporter,
     int status = resume ? read_checkpoint(held, args, err) : train_setup_read_for(setup, args, &hardware, err);
     if (status != 0)
         return status;
-    setup->protocol.ranks = held->ranks.seat.size > 1 ? held->ranks.seat.size : 0;
-    if (save && held->ranks.seat.rank == 0 && checkpoint_check_path(save, may_overwrite(args), err) < 0)
+    setup->protocol.ranks = held->ranks.self.size > 1 ? held->ranks.self.size : 0;
+    if (save && held->ranks.self.rank == 0 && checkpoint_check_path(save, may_overwrite(args), err) < 0)
         return fail_within(err, "--save");
     if (open_dataset(held, args, err) < 0)
         return EXIT_FAILURE;
@@ -226,7 +226,7 @@ static int follow(TrainSummary *summary, Materials *held, const Args *args, Erro
     if (status == 0)
         status = train(summary, held, args, &silent, err);
     if (summary->status == TRAIN_FAILED)
-        error_prefix(err, "rank %d", held->ranks.seat.rank);
+        error_prefix(err, "rank %d", held->ranks.self.rank);
     else
         *err = (Error){0};
     return status;
@@ -240,7 +240,7 @@ static int run(const Args *args, Error *err)
     if (status == 0)
         status = ranks_read(&held.ranks, args, err);
     if (status == 0)
-        status = (held.ranks.seat.rank == 0 ? lead : follow)(&summary, &held, args, err);
+        status = (held.ranks.self.rank == 0 ? lead : follow)(&summary, &held, args, err);
     team_leave(held.ranks.team, summary.status != TRAIN_FAILED);
     materials_free(&held);
     return summary.status == TRAIN_STOPPED && stop_requested ? 128 + stop_requested : status;

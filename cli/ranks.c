@@ -7,17 +7,17 @@
 
 int ranks_read(Ranks *out, const Args *args, Error *err)
 {
-    *out = (Ranks){.seat.size = 1};
+    *out = (Ranks){.self.size = 1};
     int wanted = (int)args_int(args, "gpus", 0);
     if (wanted == 1)
         return 0;
-    if (seat_from_environment(&out->seat, err) < 0)
+    if (rank_from_environment(&out->self, err) < 0)
         return -1;
-    if (wanted && out->seat.size > 1 && wanted != out->seat.size)
+    if (wanted && out->self.size > 1 && wanted != out->self.size)
         return fail_usage(err, "--gpus is %d, and the launcher started %d ranks; leave --gpus out", wanted,
-                          out->seat.size);
-    out->launches = wanted && out->seat.size == 1;
-    return out->launches ? seat_for_launcher(&out->seat, wanted, err) : 0;
+                          out->self.size);
+    out->launches = wanted && out->self.size == 1;
+    return out->launches ? rank_for_launcher(&out->self, wanted, err) : 0;
 }
 
 int ranks_hardware(Hardware *out, const Ranks *ranks, const Args *args, Error *err)
@@ -25,11 +25,11 @@ int ranks_hardware(Hardware *out, const Ranks *ranks, const Args *args, Error *e
     if (hardware_from_args(out, args, 0, err) < 0)
         return -1;
     int cards = out->device_count;
-    if (ranks->launches && cards && cards < ranks->seat.size)
+    if (ranks->launches && cards && cards < ranks->self.size)
         return fail(err, "--gpus is %d, and this machine shows %d; `autoresearch hardware` lists the cards",
-                    ranks->seat.size, cards);
+                    ranks->self.size, cards);
     // A scheduler may show each rank only its own card.
-    int device = cards ? ranks->seat.local_rank % cards : 0;
+    int device = cards ? ranks->self.local_rank % cards : 0;
     return device ? hardware_detect(out, "cuda", device, err) : 0;
 }
 
@@ -46,17 +46,17 @@ static Words same_command(const Args *args)
 
 int ranks_join(Ranks *ranks, const Args *args, Error *err)
 {
-    if (ranks->seat.size == 1)
+    if (ranks->self.size == 1)
         return 0;
     Words command = same_command(args);
-    int status = team_join(&ranks->team, &ranks->seat, ranks->launches ? command.items : NULL, err);
+    int status = team_join(&ranks->team, &ranks->self, ranks->launches ? command.items : NULL, err);
     words_free(&command);
-    return status == 0 && ranks->seat.rank > 0 ? team_broadcast(ranks->team, &(char){0}, 1, err) : status;
+    return status == 0 && ranks->self.rank > 0 ? team_broadcast(ranks->team, &(char){0}, 1, err) : status;
 }
 
 int ranks_check_same(Ranks *ranks, const TrainSummary *summary, int64_t first_step, Error *err)
 {
-    if (ranks->seat.rank == 0 && team_broadcast(ranks->team, &(char){0}, 1, err) < 0)
+    if (ranks->self.rank == 0 && team_broadcast(ranks->team, &(char){0}, 1, err) < 0)
         return -1;
     Buffer ours = {0};
     buffer_printf(&ours, "plan %.12s, data %.12s, build %s, step %" PRId64 ", ", summary->plan_hash.hex,

@@ -7,7 +7,7 @@
 #include "train/summary.h"
 
 typedef struct {
-    Seat seat;
+    RankInfo self;
     bool launches; // this is rank 0, and starts the others
     Team *team;    // NULL until ranks_join, and for a process on its own
 } Ranks;

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { PASS_TRAIN, PASS_EVALUATE, PASS_UPDATE, PASS_COUNT } Pass;
+typedef enum { PASS_TRAIN, PASS_EVALUATE, PASS_UPDATE, PASS_COUNT } EnginePass;
 
 // Micro-batches and updates each take turns at ENGINE_QUEUE staging slots, with an event for each slot.
 enum { BATCH_EVENTS = 0, UPDATE_EVENTS = ENGINE_QUEUE, PROFILE_EVENTS = 2 * ENGINE_QUEUE };
@@ -31,6 +31,7 @@ struct Engine {
     Params params, scored; // the second is a view of the first, for evaluation
     Optimiser optimiser;
     Inputs inputs;
+    Constants constants;
     Touched touched;
     Arena arenas[PASS_UPDATE];
     char *workspace; // shared by the passes
@@ -42,11 +43,12 @@ struct Engine {
     bool reduced;      // they have been summed over the ranks
 };
 
-static Walk walk_of(Engine *e, Pass pass, Launcher *launcher)
+static Walk walk_of(Engine *e, EnginePass pass, Launcher *launcher)
 {
     return (Walk){.plan = e->plan,
                   .params = pass == PASS_EVALUATE ? &e->scored : &e->params,
                   .inputs = &e->inputs,
+                  .constants = &e->constants,
                   .traits = e->traits,
                   .options = e->backend_options,
                   .launcher = launcher,
@@ -55,7 +57,7 @@ static Walk walk_of(Engine *e, Pass pass, Launcher *launcher)
                   .backward = pass == PASS_TRAIN};
 }
 
-static void launch_pass(Engine *e, Pass pass, Launcher *launcher)
+static void launch_pass(Engine *e, EnginePass pass, Launcher *launcher)
 {
     if (pass == PASS_UPDATE) {
         optimiser_launch(&e->optimiser, launcher, e->workspace);
@@ -65,7 +67,7 @@ static void launch_pass(Engine *e, Pass pass, Launcher *launcher)
     walk_run(&walk);
 }
 
-static void run_pass(Engine *e, Pass pass)
+static void run_pass(Engine *e, EnginePass pass)
 {
     if (e->graphs[pass])
         e->backend->graph_launch(e->backend, e->graphs[pass]);
@@ -85,7 +87,7 @@ static void run_reducing_pass(Engine *e)
     e->reduced = true;
 }
 
-static bool has_pass(const Engine *e, Pass pass)
+static bool has_pass(const Engine *e, EnginePass pass)
 {
     return pass == PASS_EVALUATE || !e->options.forward_only;
 }
@@ -100,7 +102,7 @@ static size_t lay_out(Engine *e)
         optimiser_lay_out(&e->optimiser, &e->params, &carver, e->traits.activation_bytes);
     inputs_lay_out(&e->inputs, e->plan, e->options.rows, &carver);
     size_t workspace_bytes = e->optimiser.workspace_bytes;
-    for (Pass pass = 0; pass < PASS_UPDATE; pass++) {
+    for (EnginePass pass = 0; pass < PASS_UPDATE; pass++) {
         if (!e->memory && has_pass(e, pass)) {
             launch_pass(e, pass, &(Launcher){0});
             arena_place(&e->arenas[pass], !e->options.no_reuse);
@@ -108,6 +110,7 @@ static size_t lay_out(Engine *e)
         if (e->arenas[pass].bytes > workspace_bytes)
             workspace_bytes = e->arenas[pass].bytes;
     }
+    constants_lay_out(&e->constants, &carver);
     e->workspace = carve(&carver, workspace_bytes, 1);
     return carver.used;
 }
@@ -162,7 +165,7 @@ static int allocate(Engine *e, size_t bytes, Error *err)
 
 static void upload_constants(Engine *e)
 {
-    inputs_upload_rope(&e->inputs, e->plan, e->backend);
+    constants_upload(&e->constants, e->backend);
     optimiser_upload(&e->optimiser, e->backend);
 }
 
@@ -182,7 +185,7 @@ static void upload_step_values(Engine *e, Staging *slot, int64_t step, double pr
     e->micro_batches = 0;
 }
 
-static void record(Engine *e, Pass pass)
+static void record(Engine *e, EnginePass pass)
 {
     e->backend->graph_begin(e->backend);
     launch_pass(e, pass, &(Launcher){.backend = e->backend});
@@ -191,7 +194,7 @@ static void record(Engine *e, Pass pass)
 
 void engine_record_again(Engine *e)
 {
-    for (Pass pass = 0; pass < PASS_COUNT; pass++)
+    for (EnginePass pass = 0; pass < PASS_COUNT; pass++)
         if (e->graphs[pass])
             record(e, pass);
 }
@@ -212,7 +215,7 @@ static int rehearse(Engine *e, size_t bytes, Error *err)
     params_scramble(&e->params, backend);
     if (has_pass(e, PASS_UPDATE))
         upload_step_values(e, &e->staging[0], 0, 0);
-    for (Pass pass = 0; status == 0 && pass < PASS_COUNT; pass++) {
+    for (EnginePass pass = 0; status == 0 && pass < PASS_COUNT; pass++) {
         if (!has_pass(e, pass))
             continue;
         backend->rehearsing = true;
@@ -257,7 +260,8 @@ void engine_close(Engine *e)
     params_free(&e->params);
     optimiser_free(&e->optimiser);
     inputs_free(&e->inputs);
-    for (Pass pass = 0; pass < PASS_UPDATE; pass++)
+    constants_free(&e->constants);
+    for (EnginePass pass = 0; pass < PASS_UPDATE; pass++)
         arena_free(&e->arenas[pass]);
     free(e);
 }
@@ -267,7 +271,7 @@ int engine_rows(const Engine *e)
     return e->options.rows;
 }
 
-static int queue_micro_batch(Engine *e, Pass pass, bool reduces, const int32_t *tokens, Error *err)
+static int queue_micro_batch(Engine *e, EnginePass pass, bool reduces, const int32_t *tokens, Error *err)
 {
     assert(has_pass(e, pass) && e->queued - e->taken < ENGINE_QUEUE);
     int slot = (int)(e->queued % ENGINE_QUEUE);
@@ -349,7 +353,7 @@ int engine_logits(Engine *e, const int32_t *tokens, int position, float *logits,
         return -1;
     // A bf16 is the top half of an fp32, so widening from the end works in place.
     size_t each = e->traits.activation_bytes;
-    float softcap = (float)e->plan->nodes[e->plan->node_count].softcap;
+    float softcap = (float)e->plan->softcap;
     for (size_t i = (size_t)e->plan->vocab; i-- > 0;) {
         float value = 0;
         memcpy((char *)&value + sizeof value - each, (char *)logits + i * each, each);
@@ -388,7 +392,8 @@ int engine_write(Engine *e, int param, TensorKind kind, const float *values, Err
     return e->backend->wait(e->backend, EVERYTHING, err);
 }
 
-static int profile_pass(Engine *e, Profile *profile, Pass pass, int share, int64_t step, double progress, Error *err)
+static int profile_pass(Engine *e, Profile *profile, EnginePass pass, int share, int64_t step, double progress,
+                        Error *err)
 {
     // An untimed micro-batch first keeps the device busy, and its clocks down, while the timed launches are queued.
     if (e->graphs[PASS_TRAIN]) {

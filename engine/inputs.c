@@ -4,28 +4,8 @@
 #include "base/random.h"
 #include "engine/params.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-// The first node with the same rope table as this one.
-static int rope_owner(const Plan *plan, int id)
-{
-    const PlanNode *node = &plan->nodes[id];
-    int owner = 1;
-    while (plan->nodes[owner].op != OP_ATTENTION || plan->nodes[owner].head_dim != node->head_dim ||
-           plan->nodes[owner].rope_base != node->rope_base || plan->nodes[owner].rope_channels != node->rope_channels)
-        owner++;
-    return owner;
-}
-
-static bool adjusts_heads(const Plan *plan)
-{
-    for (int id = 1; id <= plan->node_count; id++)
-        if (plan_adjusts_heads(&plan->nodes[id]))
-            return true;
-    return false;
-}
 
 // Lookup 0 is the tokens' own.
 static Lookup lookup_number(int32_t *targets, int64_t tokens, int number)
@@ -47,42 +27,6 @@ void inputs_lay_out(Inputs *inputs, const Plan *plan, int rows, Carver *carver)
     for (int id = 1, tables = 0; id <= plan->param_count; id++)
         inputs->lookups[id] = lookup_number(inputs->targets, inputs->tokens, plan->params[id].ngram ? ++tables : 0);
     inputs->losses = carve(carver, (size_t)inputs->tokens, sizeof(float));
-
-    inputs->rope = xcalloc((size_t)plan->node_count + 1, sizeof(float *));
-    for (int id = 1; id <= plan->node_count; id++) {
-        if (plan->nodes[id].op != OP_ATTENTION)
-            continue;
-        int owner = rope_owner(plan, id);
-        size_t count = (size_t)plan->seq * (size_t)plan->nodes[id].head_dim;
-        inputs->rope[id] = owner == id ? carve(carver, count, sizeof(float)) : inputs->rope[owner];
-    }
-    if (adjusts_heads(plan))
-        inputs->no_rope = carve(carver, (size_t)plan->seq * MAX_HEAD_DIM, sizeof(float));
-}
-
-static void upload_rope(Backend *backend, float *device, size_t seq, const PlanNode *node)
-{
-    size_t head_dim = (size_t)node->head_dim, bytes = seq * head_dim * sizeof(float);
-    size_t turning = node->rope_base == 0 ? 0 : node->rope_channels ? (size_t)node->rope_channels : head_dim;
-    float *table = xmalloc(bytes);
-    for (size_t j = 0; j < head_dim; j += 2) {
-        double frequency = j < turning ? pow(node->rope_base, -(double)j / (double)turning) : 0;
-        for (size_t t = 0; t < seq; t++) {
-            table[t * head_dim + j] = (float)cos((double)t * frequency);
-            table[t * head_dim + j + 1] = (float)sin((double)t * frequency);
-        }
-    }
-    backend->upload(backend, device, table, bytes);
-    free(table);
-}
-
-void inputs_upload_rope(const Inputs *inputs, const Plan *plan, Backend *backend)
-{
-    for (int id = 1; id <= plan->node_count; id++)
-        if (plan->nodes[id].op == OP_ATTENTION && rope_owner(plan, id) == id)
-            upload_rope(backend, inputs->rope[id], (size_t)plan->seq, &plan->nodes[id]);
-    if (inputs->no_rope)
-        upload_rope(backend, inputs->no_rope, (size_t)plan->seq, &(PlanNode){.head_dim = MAX_HEAD_DIM});
 }
 
 // A radix sort of ids below `rows`, which for a usual vocabulary is a single pass.
@@ -149,7 +93,6 @@ int inputs_stage(const Inputs *inputs, const Plan *plan, int32_t *staging, const
 
 void inputs_free(Inputs *inputs)
 {
-    free(inputs->rope);
     free(inputs->lookups);
     *inputs = (Inputs){0};
 }

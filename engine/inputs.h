@@ -1,4 +1,4 @@
-// What a micro-batch's kernels read besides weights: its tokens, made ready on the host, and the rope tables.
+// What a micro-batch's kernels read besides weights: its tokens, made ready on the host.
 #pragma once
 
 #include "engine/arena.h"
@@ -18,12 +18,9 @@ typedef struct {
     Lookup *lookups; // by parameter
     size_t upload_bytes;
     float *losses;
-    float **rope;   // by node
-    float *no_rope; // a table that turns nothing, for any head_dim; NULL if no node adjusts its heads
 } Inputs;
 
 void inputs_lay_out(Inputs *inputs, const Plan *plan, int rows, Carver *carver);
-void inputs_upload_rope(const Inputs *inputs, const Plan *plan, Backend *backend);
 // Fills upload_bytes of `staging` from tokens[rows][seq + 1], for the caller to upload to `targets`.
 int inputs_stage(const Inputs *inputs, const Plan *plan, int32_t *staging, const int32_t *tokens, int bos, Error *err);
 void inputs_free(Inputs *inputs);

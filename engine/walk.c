@@ -5,12 +5,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-static const Op *const ops[OP_COUNT] = {
-    [OP_EMBED] = &op_embed,         [OP_NORM] = &op_norm,   [OP_MIX] = &op_mix,
-    [OP_LINEAR] = &op_linear,       [OP_MLP] = &op_mlp,     [OP_ATTENTION] = &op_attention,
-    [OP_HEAD_LOSS] = &op_head_loss, [OP_SCALE] = &op_scale, [OP_ACTIVATE] = &op_activate,
-};
-
 Buf new_bytes(Walk *w, size_t bytes)
 {
     if (!w->base)
@@ -117,32 +111,22 @@ void pass_gradient(Walk *w, int node, Buf part)
     LAUNCH(w->launcher, mix_forward, args, row_cost(w, "gradient sum", 3L * width));
 }
 
-static void find_readers(Walk *w)
-{
-    for (int id = 1; id <= w->plan->node_count; id++) {
-        const PlanNode *node = &w->plan->nodes[id];
-        int inputs[MAX_NODE_INPUTS];
-        for (int i = plan_node_inputs(node, inputs); i-- > 0;)
-            w->nodes[inputs[i]].readers++;
-        if (node->op == OP_NORM && w->plan->nodes[node->x].op == OP_MIX && !w->nodes[node->x].normed)
-            w->nodes[node->x].normed = id;
-    }
-}
-
 void walk_run(Walk *w)
 {
     const Plan *plan = w->plan;
     w->tokens = w->inputs->tokens;
     w->buffer_count = 0;
     w->nodes = xcalloc((size_t)plan->node_count + 1, sizeof *w->nodes);
-    find_readers(w);
     for (int id = 1; id <= plan->node_count; id++)
-        ops[plan->nodes[id].op]->forward(w, &plan->nodes[id], &w->nodes[id]);
+        for (int i = 0; i < plan->nodes[id].input_count; i++)
+            w->nodes[plan->nodes[id].inputs[i]].readers++;
+    for (int id = 1; id <= plan->node_count; id++)
+        plan->nodes[id].op->forward(w, &plan->nodes[id], &w->nodes[id]);
     for (int id = plan->node_count; w->backward && id >= 1; id--) {
         const PlanNode *node = &plan->nodes[id];
         if (node->add_to)
             pass_gradient(w, node->add_to, w->nodes[id].gradient);
-        ops[node->op]->backward(w, node, &w->nodes[id]);
+        node->op->backward(w, node, &w->nodes[id]);
         if (w->reduction)
             reduction_advance(w->reduction, id);
     }

@@ -5,25 +5,28 @@
 // A gradient buffer is never changed once another op can see it, so a residual path just shares it.
 #pragma once
 
+#include "engine/constants.h"
 #include "engine/exchange.h"
 #include "engine/inputs.h"
 #include "engine/launch.h"
 #include "engine/params.h"
+#include "plan/op.h"
 
 typedef int Buf; // an arena id; 0 is none
 
-typedef struct {
+struct NodeState {
     Buf value, gradient;
     bool owns_gradient; // no other node shares the buffer
     Buf kept[12];       // what the op's forward pass leaves for its backward
     int readers;        // how many inputs name this node
     int normed;         // of a mix: the norm node that it computes too
-} NodeState;
+};
 
-typedef struct {
+struct Walk {
     const Plan *plan;
     const Params *params;
     const Inputs *inputs;
+    Constants *constants;
     BackendTraits traits;
     BackendOptions options;
     Launcher *launcher;
@@ -39,18 +42,11 @@ typedef struct {
     int64_t tokens;
     int buffer_count;
     NodeState *nodes;
-} Walk;
+};
 
 void walk_run(Walk *w);
 
 // ---- For the ops ----
-
-typedef struct {
-    void (*forward)(Walk *w, const PlanNode *node, NodeState *state);
-    // state->gradient is complete, and has already been passed on to add_to.
-    void (*backward)(Walk *w, const PlanNode *node, NodeState *state);
-} Op;
-extern const Op op_embed, op_norm, op_mix, op_linear, op_mlp, op_attention, op_head_loss, op_scale, op_activate;
 
 Buf new_bytes(Walk *w, size_t bytes);
 Buf new_activation(Walk *w, int64_t width); // [tokens, width]

@@ -3,4 +3,4 @@
 #include "plan/plan.h"
 
 // The rules that tie a parsed plan's parts together. A plan that passes can be run with no further checks.
-int plan_check(const Plan *plan, Error *err);
+int plan_check(Plan *plan, Error *err);

@@ -14,8 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-extern const char runtime_text[], written_text[];
-
 // CPU time is the real limit; the deadline is generous, so that a busy machine refuses no honest source.
 enum { COMPILER_CPU_SECONDS = 10, PROGRAM_CPU_SECONDS = 2, DEADLINE_SECONDS = 60 };
 enum { MAX_OBJECT_BYTES = 32 << 20 };
@@ -80,12 +78,14 @@ static int lay_out(Workshop *shop, const Source *source, Error *err)
     char *folder = xformat("%s/train", shop->dir);
     int status = dir_make(folder, err);
     free(folder);
-    if (status < 0 || write_source(shop, SOURCE_CONFIG_PATH, source->config, err) < 0 ||
-        write_source(shop, SOURCE_MODEL_PATH, source->model, err) < 0 ||
-        write_text(shop, "train/written.h", written_text, err) < 0 ||
-        write_text(shop, "train/ops.h", ops_text, err) < 0)
+    for (size_t i = 0; dsl_files[i][0] && status == 0; i++) {
+        char *name = xformat("train/%s", dsl_files[i][0]);
+        status = write_text(shop, name, dsl_files[i][1], err);
+        free(name);
+    }
+    if (status < 0 || write_source(shop, SOURCE_CONFIG_PATH, source->config, err) < 0)
         return -1;
-    return write_text(shop, "train/runtime.c", runtime_text, err);
+    return write_source(shop, SOURCE_MODEL_PATH, source->model, err);
 }
 
 // The system's programs, libraries and headers, and those beside a compiler that is installed elsewhere.
@@ -152,12 +152,14 @@ static char *runtime_cache_path(const Workshop *shop)
 {
     struct stat compiler = {0};
     stat(shop->compiler, &compiler);
-    char *key = xformat("%s %lld %lld\n%s%s", shop->compiler, (long long)compiler.st_size, (long long)compiler.st_mtime,
-                        ops_text, runtime_text);
-    Digest digest = sha256_of(key, strlen(key));
+    Buffer key = {0};
+    buffer_printf(&key, "%s %lld %lld\n", shop->compiler, (long long)compiler.st_size, (long long)compiler.st_mtime);
+    for (size_t i = 0; dsl_files[i][0]; i++)
+        buffer_puts(&key, dsl_files[i][1]);
+    Digest digest = sha256_of(key.data, key.size);
     char *cache = cache_dir(), *path = xformat("%s/runtime/%.32s", cache, digest.hex);
     free(cache);
-    free(key);
+    buffer_free(&key);
     return path;
 }
 

@@ -80,9 +80,9 @@ typedef struct {
     int term_depth; // at which this statement has named Term, or -1
     bool is_cast;   // it is (Term) or (Term[N]), and not a declaration
     bool is_array;
-} Marker;
+} ZeroMarker;
 
-static void insert(Marker *marker, const char *at, const char *text)
+static void insert(ZeroMarker *marker, const char *at, const char *text)
 {
     at = at < marker->copied ? marker->copied : at;
     buffer_append(&marker->out, marker->copied, (size_t)(at - marker->copied));
@@ -90,12 +90,12 @@ static void insert(Marker *marker, const char *at, const char *text)
     marker->copied = at;
 }
 
-static Level *level_of(Marker *marker)
+static Level *level_of(ZeroMarker *marker)
 {
     return marker->depth < MAX_NESTING ? &marker->levels[marker->depth] : NULL;
 }
 
-static void begin_wrap(Marker *marker, Lexeme value)
+static void begin_wrap(ZeroMarker *marker, Lexeme value)
 {
     Level *level = level_of(marker);
     if (!level || level->wrapping || !value.length || is_one_of(value, "{}.,;)]#"))
@@ -104,7 +104,7 @@ static void begin_wrap(Marker *marker, Lexeme value)
     level->wrapping = true;
 }
 
-static void end_wrap(Marker *marker, Lexeme last)
+static void end_wrap(ZeroMarker *marker, Lexeme last)
 {
     Level *level = level_of(marker);
     if (level && level->wrapping) {
@@ -113,7 +113,7 @@ static void end_wrap(Marker *marker, Lexeme last)
     }
 }
 
-static void enter(Marker *marker, Lexeme before, Lexeme bracket)
+static void enter(ZeroMarker *marker, Lexeme before, Lexeme bracket)
 {
     const Level *outer = level_of(marker);
     Inside inside = INSIDE_OTHER;
@@ -133,7 +133,7 @@ static void enter(Marker *marker, Lexeme before, Lexeme bracket)
         *level_of(marker) = (Level){.inside = inside};
 }
 
-static void take(Marker *marker, Lexeme before, Lexeme now)
+static void take(ZeroMarker *marker, Lexeme before, Lexeme now)
 {
     Level *level = level_of(marker);
     Lexeme next = after(now);
@@ -162,7 +162,7 @@ static void take(Marker *marker, Lexeme before, Lexeme now)
 
 char *explicit_zero_mark(const char *text)
 {
-    Marker marker = {.copied = text, .term_depth = -1};
+    ZeroMarker marker = {.copied = text, .term_depth = -1};
     Lexeme before = {text, 0};
     const char *line_end = NULL; // of the directive that we are in
     for (Lexeme now = after(before); now.length; before = now, now = after(now)) {

@@ -2,22 +2,24 @@
 // Schedules, groups, parameters and nodes have ids from 1, and sit at that index; id 0 is "none".
 #pragma once
 
-#include "backends/kernels.h"
 #include "base/error.h"
 #include "base/sha256.h"
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum {
     PLAN_VERSION = 1,
     PLAN_MAX_BYTES = 4 << 20,
+    PLAN_MAX_ITEMS = 4096, // parameters, and nodes
     PLAN_NAME_SIZE = 96,
     MAX_SCHEDULE_POINTS = 257,
     MAX_MUON_STEPS = 12,
-    MAX_VALUE_TABLES = 4,
-    MAX_HEAD_DIM = 128,
+    MAX_NODE_INPUTS = 32,
     MAX_NGRAM = 8,
     MAX_BATCH_MULTIPLE = 64,
+    MAX_HIDDEN = 1 << 15,
     MAX_WIDTH = 4096, // of a tensor between ops
 };
 
@@ -45,49 +47,21 @@ typedef struct {
     int ngram; // the order of a hashed table; else 0
     ParamInit init;
     double init_value;
-    int first_node; // the first that uses it; found by the checks
+    // Found by the checks:
+    int first_node; // the first that uses it
+    bool joined;    // a matmul reads it and its neighbours as one matrix
 } PlanParam;
 
-typedef enum {
-    OP_EMBED,
-    OP_NORM,
-    OP_MIX,
-    OP_LINEAR,
-    OP_MLP,
-    OP_ATTENTION,
-    OP_HEAD_LOSS,
-    OP_SCALE,    // gate, shift, times and norm_times
-    OP_ACTIVATE, // unary and mul
-    OP_COUNT
-} OpKind;
+typedef struct Op Op; // plan/op.h
 
-typedef struct {
-    int x, weight;
-    double scale;
-} PlanTerm;
-
-typedef struct {
-    int table, gate;
-} PlanValueTable;
-
-// One op, and the tensor that it makes. Members that an op has no use for are 0.
+// One op, and the tensor that it makes.
 typedef struct {
     char name[PLAN_NAME_SIZE];
-    OpKind op;
+    const Op *op;
     int width;
-    int x, add_to, other;      // earlier nodes; `other` is a gate's input or mul's second
-    int weight, out_weight;    // parameters; attention's weight is q, and k and v have the next two ids
-    int gate, gain, sharpness; // parameters too; attention's gate is that on its result
-    int shift, normalise;
-    ActivationKind activation;
-    int gated; // an MLP's second matrix has the id after its weight
-    int term_count;
-    PlanTerm terms[MAX_MIX_TERMS];
-    int heads, kv_heads, head_dim, window, qk_norm, rope_channels, key_offset;
-    double rope_base, qk_scale;
-    int value_count;
-    PlanValueTable values[MAX_VALUE_TABLES];
-    double softcap;
+    int x, add_to;                            // earlier nodes, or 0
+    int input_count, inputs[MAX_NODE_INPUTS]; // those two and any others, as many times as it reads them
+    void *attributes;                         // the op's own, its parameters among them
 } PlanNode;
 
 typedef struct Plan {
@@ -101,8 +75,10 @@ typedef struct Plan {
     PlanGroup *groups;
     PlanParam *params;
     PlanNode *nodes; // the last is the only head_loss
-    char *text;      // the JSON that it came from
-    Digest hash;     // of the parsed values, so spelling and order of members do not count
+    int head;        // its parameter and its soft cap, which the checks copy here
+    double softcap;
+    char *text;  // the JSON that it came from
+    Digest hash; // of the parsed values, so spelling and order of members do not count
 } Plan;
 
 // Parses and validates. On success the caller releases *out with plan_free.
@@ -111,6 +87,7 @@ void plan_free(Plan *plan);
 
 int plan_find_param(const Plan *plan, const char *name); // 0 if there is none
 bool plan_averages(const Plan *plan, int param);
+int64_t plan_elements(const Plan *plan, int param); // 0 for none
 int64_t plan_parameters(const Plan *plan);
 // As the original counts them for MFU: 6 for each weight of a matmul, and 12 * width * window for attention.
 double plan_flops_per_token(const Plan *plan);
@@ -120,9 +97,3 @@ double plan_schedule_at(const Plan *plan, int schedule, int64_t step, double pro
 int plan_tokens_at(const Plan *plan, int64_t step, double progress);
 // The learning-rate multiplier that the progress line shows: the first group's.
 double plan_rate_at(const Plan *plan, int64_t step, double progress);
-
-// Whether attention changes queries or keys after their norm.
-bool plan_adjusts_heads(const PlanNode *node);
-// The nodes that a node reads, as many times as it reads them. Returns their number.
-enum { MAX_NODE_INPUTS = MAX_MIX_TERMS + 3 };
-int plan_node_inputs(const PlanNode *node, int inputs[MAX_NODE_INPUTS]);

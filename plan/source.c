@@ -3,6 +3,7 @@
 #include "base/charset.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,30 @@ extern const char config_text[], model_text[], preset_original_text[], preset_tu
 Source source_builtin(void)
 {
     return (Source){xstrdup(config_text), xstrdup(model_text)};
+}
+
+static const char *dsl_text(const char *name, size_t length)
+{
+    size_t i = 0;
+    while (strlen(dsl_files[i][0]) != length || strncmp(dsl_files[i][0], name, length) != 0)
+        i++;
+    return dsl_files[i][1];
+}
+
+char *source_reference(void)
+{
+    static const char include[] = "#include \"", start[] = "#ifndef OPS_DEFINITIONS\n";
+    Buffer out = {0};
+    for (const char *line = dsl_text("ops.h", 5); *line; line = strchr(line, '\n') + 1) {
+        if (text_starts_with(line, include)) {
+            const char *name = line + strlen(include),
+                       *part = strstr(dsl_text(name, strcspn(name, "\"")), start) + strlen(start);
+            buffer_append(&out, part, (size_t)(strstr(part, "\n#else") - part));
+        } else if (!text_starts_with(line, "// clang-format")) {
+            buffer_append(&out, line, strcspn(line, "\n") + 1);
+        }
+    }
+    return buffer_take(&out);
 }
 
 Source source_copy(const Source *source)

@@ -16,7 +16,9 @@ typedef struct {
     char *config, *model;
 } Source;
 
-extern const char ops_text[]; // plan/dsl/ops.h
+extern const char *const dsl_files[][2]; // the name and the text of each file in plan/dsl/, then NULLs
+// ops.h with its parts in place, less their definitions: all that model.c can say. The caller frees it.
+char *source_reference(void);
 
 Source source_builtin(void);
 Source source_copy(const Source *source);

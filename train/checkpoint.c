@@ -43,7 +43,7 @@ int checkpoint_check_path(const char *path, bool overwrite, Error *err)
     return status;
 }
 
-static void add_state(cJSON *metadata, const RunState *state)
+static void add_state(cJSON *metadata, const TrainingState *state)
 {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddItemToObject(json, "protocol", protocol_to_json(&state->protocol));
@@ -59,7 +59,7 @@ static void add_state(cJSON *metadata, const RunState *state)
     cJSON_Delete(json);
 }
 
-static cJSON *make_metadata(const Plan *plan, const RunState *state, const SaveOptions *options)
+static cJSON *make_metadata(const Plan *plan, const TrainingState *state, const SaveOptions *options)
 {
     Buffer tokenizer = {0};
     tokenizer_save(options->tokenizer, &tokenizer);
@@ -75,8 +75,8 @@ static cJSON *make_metadata(const Plan *plan, const RunState *state, const SaveO
     return metadata;
 }
 
-static int write_header(const Draft *draft, const Instance *instance, const RunState *state, const SaveOptions *options,
-                        Error *err)
+static int write_header(const Draft *draft, const Instance *instance, const TrainingState *state,
+                        const SaveOptions *options, Error *err)
 {
     SafetensorsHeader header = {.json = cJSON_CreateObject()};
     for (int id = 1; id <= instance->plan->param_count; id++) {
@@ -110,7 +110,7 @@ static int write_tensor(const Draft *draft, Engine *engine, int id, TensorKind k
     return status;
 }
 
-int checkpoint_write(Draft *out, const Instance *instance, const RunState *state, const SaveOptions *options,
+int checkpoint_write(Draft *out, const Instance *instance, const TrainingState *state, const SaveOptions *options,
                      Error *err)
 {
     int status = draft_open(out, options->path, 0644, err) < 0 ? -1 : write_header(out, instance, state, options, err);
@@ -139,7 +139,7 @@ static bool is_seconds(double value)
     return value >= 0 && value < 1e9;
 }
 
-static int read_state(RunState *state, const char *text, Error *err)
+static int read_state(TrainingState *state, const char *text, Error *err)
 {
     cJSON *json = NULL;
     if (json_parse(&json, text, strlen(text), err) < 0)

@@ -14,7 +14,7 @@ typedef struct {
     Digest dataset_hash;
     Spent spent;
     double loss_average; // moving, before its bias correction
-} RunState;
+} TrainingState;
 
 typedef struct {
     const char *path;
@@ -28,7 +28,7 @@ int checkpoint_check_path(const char *path, bool overwrite, Error *err);
 // Saving takes two steps, so that a model can be scored before it replaces another. The first writes a draft, which the
 // caller releases with draft_close, also on failure. The second gives it its name: a reader or a crash sees the old
 // file or the new one, whole.
-int checkpoint_write(Draft *out, const Instance *instance, const RunState *state, const SaveOptions *options,
+int checkpoint_write(Draft *out, const Instance *instance, const TrainingState *state, const SaveOptions *options,
                      Error *err);
 int checkpoint_commit(Draft *draft, const SaveOptions *options, Error *err);
 
@@ -36,7 +36,7 @@ typedef struct {
     Plan *plan;
     Source source;
     Tokenizer *tokenizer;
-    RunState state;
+    TrainingState state;
     bool has_optimiser;
     Safetensors file;
     Mapping mapping;

@@ -13,7 +13,7 @@ enum { NATS, BYTES, BYTES_EXACT, TOKENS, TOTAL_COUNT };
 typedef struct {
     int32_t *tokens;
     int rows; // that count: the last micro-batch is filled up with rows that do not
-} Batch;
+} ScoredBatch;
 
 int evaluation_rows_open(Loader **out, const Dataset *dataset, const Protocol *protocol, int rows, Error *err)
 {
@@ -25,7 +25,8 @@ int evaluation_rows_open(Loader **out, const Dataset *dataset, const Protocol *p
     return loader_open(out, dataset, options, err);
 }
 
-static int add_batch(double *totals, const Instance *instance, const Batch *batch, const DatasetInfo *info, Error *err)
+static int add_batch(double *totals, const Instance *instance, const ScoredBatch *batch, const DatasetInfo *info,
+                     Error *err)
 {
     const float *losses = NULL;
     if (engine_losses(instance->engine, &losses, err) < 0)
@@ -51,7 +52,7 @@ int evaluate(Score *out, const Instance *instance, Loader *rows, const Dataset *
     int batch_rows = engine_rows(instance->engine), status = 0;
     ReadPlace place = {0};
     int64_t rows_left = (protocol->eval_tokens + protocol->seq - 1) / protocol->seq, turn = 0, queued = 0, taken = 0;
-    Batch batches[IN_FLIGHT];
+    ScoredBatch batches[IN_FLIGHT];
     for (int i = 0; i < IN_FLIGHT; i++)
         batches[i].tokens = xcalloc((size_t)batch_rows * (size_t)(protocol->seq + 1), sizeof(int32_t));
 
@@ -63,7 +64,7 @@ int evaluate(Score *out, const Instance *instance, Loader *rows, const Dataset *
             status = add_batch(totals, instance, &batches[taken++ % IN_FLIGHT], dataset_info(dataset), err);
             continue;
         }
-        Batch *batch = &batches[queued % IN_FLIGHT];
+        ScoredBatch *batch = &batches[queued % IN_FLIGHT];
         batch->rows = rows_left < batch_rows ? (int)rows_left : batch_rows;
         rows_left -= batch->rows;
         status = loader_next(rows, batch->tokens, batch->rows, &place, err);

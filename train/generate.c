@@ -8,19 +8,19 @@
 typedef struct {
     double weight;
     int token;
-} Candidate;
+} WeightedToken;
 
 static int likelier_first(const void *left, const void *right)
 {
-    const Candidate *a = left, *b = right;
+    const WeightedToken *a = left, *b = right;
     return a->weight != b->weight ? (a->weight < b->weight) - (a->weight > b->weight) : a->token - b->token;
 }
 
 int draw_token(const float *logits, int vocab, double temperature, int top_k, Random *random)
 {
-    Candidate *candidates = xcalloc((size_t)vocab, sizeof *candidates);
+    WeightedToken *candidates = xcalloc((size_t)vocab, sizeof *candidates);
     for (int i = 0; i < vocab; i++)
-        candidates[i] = (Candidate){isnan(logits[i]) ? -INFINITY : logits[i], i};
+        candidates[i] = (WeightedToken){isnan(logits[i]) ? -INFINITY : logits[i], i};
     qsort(candidates, (size_t)vocab, sizeof *candidates, likelier_first);
     int count = top_k > 0 && top_k < vocab ? top_k : vocab, chosen = 0;
     if (temperature > 0) {
@@ -36,19 +36,14 @@ int draw_token(const float *logits, int vocab, double temperature, int top_k, Ra
     return token;
 }
 
-// Every op is causal, so a shorter row gives the same logits, sooner. The copy shares all but its nodes with the plan.
+// Every op is causal, so a shorter row gives the same logits, sooner. The copy shares its lists with the plan.
 static Plan shortened(const Plan *plan, size_t tokens)
 {
     enum { MULTIPLE = 64 };
-    size_t seq = (tokens + MULTIPLE - 1) / MULTIPLE * MULTIPLE,
-           node_bytes = (size_t)(plan->node_count + 1) * sizeof *plan->nodes;
+    size_t seq = (tokens + MULTIPLE - 1) / MULTIPLE * MULTIPLE;
     Plan copy = *plan;
     copy.seq = copy.tokens_per_step = seq < (size_t)plan->seq ? (int)seq : plan->seq;
     copy.rows = 1;
-    copy.nodes = memcpy(xmalloc(node_bytes), plan->nodes, node_bytes);
-    for (int id = 1; id <= copy.node_count; id++)
-        if (copy.nodes[id].window >= copy.seq)
-            copy.nodes[id].window = 0;
     return copy;
 }
 
@@ -98,7 +93,6 @@ int generate(const Checkpoint *model, const Hardware *hardware, const GenerateOp
         made = extend(text, length, &instance, model->tokenizer, options, err);
     }
     instance_close(&instance);
-    free(plan.nodes);
     free(text);
     free(prompt);
     return made;

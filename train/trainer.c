@@ -29,7 +29,7 @@ typedef struct {
     Instance instance;
     Loader *train_rows, *eval_rows;
     Stepper stepper;
-    RunState state;
+    TrainingState state;
     int step_tokens; // of the next step
     bool foretold_repeats;
 } Trainer;

@@ -4,6 +4,7 @@
 #include "agent/tune/tuner.h"
 #include "base/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 extern const char prompt_task_text[]; // agent/propose/prompt.md
@@ -41,7 +42,9 @@ static void append_section(Buffer *out, const char *title, const char *text)
 void prompt_system(Buffer *out, const char *program)
 {
     buffer_puts(out, prompt_task_text);
-    append_file(out, "ops.h", ops_text);
+    char *reference = source_reference();
+    append_file(out, "ops.h", reference);
+    free(reference);
     buffer_puts(out, "\n# The user's brief (program.md)\n");
     append_lines(out, program, strlen(program));
 }

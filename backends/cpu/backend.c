@@ -1,4 +1,6 @@
-#include "backends/cpu/backend.h"
+// The reference backend: fp32, OpenBLAS and OpenMP. Every call runs at once. Work is split by shape, never by the
+// number of threads, so results repeat bit for bit on one machine.
+#include "backends/backend.h"
 
 #include "backends/cpu/kernels.h"
 #include "base/clock.h"

@@ -15,10 +15,10 @@ enum { Q, K, V, OUT, LSE, DOUT, DQ, DK, DV, ROW_DOT, DQ_SUM };
 typedef struct {
     int rows, seq, heads, kv_heads, head_dim, window, backward;
     float scale;
-} Shape;
+} AttentionShape;
 
 typedef struct {
-    Shape shape;
+    AttentionShape shape;
     Graph *graph;
     size_t workspace_bytes;
     void *own_workspace; // only if cuDNN wants more than was planned for it
@@ -32,11 +32,11 @@ typedef struct Attentions {
 
 typedef struct {
     Graph *g;
-    Shape s;
+    AttentionShape s;
     Extent q, kv, out, scores, per_query; // axes are (row, head, token, channel)
 } Builder;
 
-static Builder builder_of(Graph *g, Shape s)
+static Builder builder_of(Graph *g, AttentionShape s)
 {
     int64_t d = s.head_dim, packed = (s.heads + 2 * s.kv_heads) * d, joined = s.heads * d;
     return (Builder){g,
@@ -199,10 +199,11 @@ static Compiled *prepare(Cuda *cuda, const AttentionArgs *args, bool backward)
         return NULL;
     Attentions *all = cuda->attentions;
     const HeadLayout *h = &args->layout;
-    Shape s = {
+    AttentionShape s = {
         (int)(args->tokens / h->seq), h->seq, h->heads, h->kv_heads, h->head_dim, args->window, backward, args->scale};
     for (size_t i = 0; i < all->count; i++)
-        if (memcmp(&all->compiled[i].shape, &s, offsetof(Shape, scale)) == 0 && all->compiled[i].shape.scale == s.scale)
+        if (memcmp(&all->compiled[i].shape, &s, offsetof(AttentionShape, scale)) == 0 &&
+            all->compiled[i].shape.scale == s.scale)
             return &all->compiled[i];
 
     all->compiled = array_grow(all->compiled, all->count, sizeof(Compiled));

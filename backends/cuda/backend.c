@@ -1,5 +1,5 @@
 // The device, its memory, events and graphs, and the table of kernels.
-#include "backends/cuda/backend.h"
+#include "backends/backend.h"
 
 #include "backends/cuda/collective.h"
 #include "backends/cuda/common/context.h"

@@ -10,18 +10,18 @@
 
 enum { MAX_OFFERS = 8, KEY_SIZE = 128 };
 
-// Ways 0 to own - 1 are our kernel's variants, and the rest are cuBLASLt's offers.
+// Algorithms 0 to own - 1 are our kernel's variants, and the rest are cuBLASLt's offers.
 typedef struct {
     char key[KEY_SIZE];
     cublasLtMatmulDesc_t desc;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatmulHeuristicResult_t offers[MAX_OFFERS];
-    int own, offer_count, way;
-} Shape;
+    int own, offer_count, algorithm;
+} MatmulShape;
 
 typedef struct Matmuls {
     cublasLtHandle_t handle;
-    Shape *shapes;
+    MatmulShape *shapes;
     size_t count;
 } Matmuls;
 
@@ -50,7 +50,7 @@ static cudaDataType type_of(Fp8 operand)
     return operand.format == FP8_E4M3 ? CUDA_R_8F_E4M3 : operand.format == FP8_E5M2 ? CUDA_R_8F_E5M2 : CUDA_R_16BF;
 }
 
-static void point_at_scales(const Shape *shape, const MatmulArgs *p)
+static void point_at_scales(const MatmulShape *shape, const MatmulArgs *p)
 {
     if (!p->a8.format)
         return;
@@ -59,7 +59,7 @@ static void point_at_scales(const Shape *shape, const MatmulArgs *p)
     cublas_lt.MatmulDescSetAttribute(shape->desc, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &second, sizeof second);
 }
 
-static void ask_for_offers(Cuda *cuda, Shape *shape, const MatmulArgs *p)
+static void ask_for_offers(Cuda *cuda, MatmulShape *shape, const MatmulArgs *p)
 {
     cublasOperation_t first = p->b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     cublasOperation_t second = p->a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -95,37 +95,40 @@ static void ask_for_offers(Cuda *cuda, Shape *shape, const MatmulArgs *p)
 }
 
 typedef struct {
-    const Shape *shape;
+    const MatmulShape *shape;
     const MatmulArgs *args;
 } Call;
 
-static void run_way(Cuda *cuda, const void *context, int way)
+static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
 {
-    const Shape *shape = ((const Call *)context)->shape;
+    const MatmulShape *shape = ((const Call *)context)->shape;
     const MatmulArgs *p = ((const Call *)context)->args;
-    cuda->backend.launches[way >= shape->own ? ROUTE_LIBRARY : p->a8.format ? ROUTE_HOPPER_FP8 : ROUTE_HOPPER_MATMUL]++;
-    if (way < shape->own) {
-        cuda_check(cuda, hopper_matmul(p, way, cuda->sms, cuda->stream), shape->key);
+    cuda->backend.launches[algorithm >= shape->own ? ROUTE_LIBRARY
+                           : p->a8.format          ? ROUTE_HOPPER_FP8
+                                                   : ROUTE_HOPPER_MATMUL]++;
+    if (algorithm < shape->own) {
+        cuda_check(cuda, hopper_matmul(p, algorithm, cuda->sms, cuda->stream), shape->key);
         return;
     }
     point_at_scales(shape, p);
     float beta = p->add ? p->add_scale : 0;
     blas_check(cuda,
                cublas_lt.Matmul(cuda->matmuls->handle, shape->desc, &p->scale, p->b, shape->b, p->a, shape->a, &beta,
-                                p->add ? p->add : p->c, shape->c, p->c, shape->c, &shape->offers[way - shape->own].algo,
-                                cuda->workspace, WORKSPACE_BYTES, cuda->stream),
+                                p->add ? p->add : p->c, shape->c, p->c, shape->c,
+                                &shape->offers[algorithm - shape->own].algo, cuda->workspace, WORKSPACE_BYTES,
+                                cuda->stream),
                shape->key);
     cuda_epilogue(cuda, p);
 }
 
-static const Shape *prepare(Cuda *cuda, const MatmulArgs *p)
+static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p)
 {
     if (!cuda->matmuls) {
         cuda->matmuls = xcalloc(1, sizeof(Matmuls));
         blas_check(cuda, cublas_lt.Create(&cuda->matmuls->handle), "start");
     }
     Matmuls *matmuls = cuda->matmuls;
-    Shape shape = {.own = cuda->hopper ? hopper_matmul_variants(p) : 0};
+    MatmulShape shape = {.own = cuda->hopper ? hopper_matmul_variants(p) : 0};
     snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d own %d", p->batch,
              (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
              p->b_transposed ? 'T' : 'N', (const char *[]){"", " e4m3", " e5m2"}[p->a8.format],
@@ -137,7 +140,8 @@ static const Shape *prepare(Cuda *cuda, const MatmulArgs *p)
     if (!cuda->failed && !p->c8.format)
         ask_for_offers(cuda, &shape, p);
     if (!cuda->failed)
-        shape.way = tuning_choose(cuda, shape.key, shape.own + shape.offer_count, run_way, &(Call){&shape, p});
+        shape.algorithm =
+            tuning_choose(cuda, shape.key, shape.own + shape.offer_count, run_algorithm, &(Call){&shape, p});
     matmuls->shapes = array_grow(matmuls->shapes, matmuls->count, sizeof shape);
     matmuls->shapes[matmuls->count] = shape;
     return &matmuls->shapes[matmuls->count++];
@@ -155,12 +159,12 @@ void cuda_matmul(Backend *self, const MatmulArgs *args)
         CUDA_TRY(cuda, hopper_weight_gradient(args, cuda->workspace, WORKSPACE_BYTES, cuda->sms, cuda->stream));
         return;
     }
-    const Shape *shape = prepare(cuda, args);
+    const MatmulShape *shape = prepare(cuda, args);
     if (cuda->failed)
         return;
-    if (args->epilogue != EPILOGUE_NONE && shape->way >= shape->own)
+    if (args->epilogue != EPILOGUE_NONE && shape->algorithm >= shape->own)
         self->slow_path = "the epilogue is a pass of its own";
-    run_way(cuda, &(Call){shape, args}, shape->way);
+    run_algorithm(cuda, &(Call){shape, args}, shape->algorithm);
 }
 
 void cuda_matmuls_close(Cuda *cuda)

@@ -12,7 +12,7 @@ enum { TUNING_VERSION = 1, MAX_FILE_BYTES = 8 << 20, ROUNDS = 5, MAX_WAYS = 16 }
 
 struct Tuning {
     char *folder, *path;
-    cJSON *file; // {"version", "card", "shapes": {key: {"way", "microseconds": [of each way]}}}
+    cJSON *file; // {"version", "card", "shapes": {key: {"algorithm", "microseconds": [of each algorithm]}}}
 };
 
 Tuning *tuning_open(const char *card, int sms)
@@ -48,12 +48,12 @@ void tuning_close(Tuning *tuning)
     free(tuning);
 }
 
-static void remember(Tuning *tuning, const char *key, int way, const int *microseconds, int count)
+static void remember(Tuning *tuning, const char *key, int algorithm, const int *microseconds, int count)
 {
     cJSON *shapes = cJSON_GetObjectItemCaseSensitive(tuning->file, "shapes");
     cJSON_DeleteItemFromObjectCaseSensitive(shapes, key);
     cJSON *entry = cJSON_AddObjectToObject(shapes, key);
-    cJSON_AddNumberToObject(entry, "way", way);
+    cJSON_AddNumberToObject(entry, "algorithm", algorithm);
     cJSON_AddItemToObject(entry, "microseconds", cJSON_CreateIntArray(microseconds, count));
     Buffer text = {0};
     Error ignored;
@@ -63,46 +63,46 @@ static void remember(Tuning *tuning, const char *key, int way, const int *micros
     buffer_free(&text);
 }
 
-// The ways take turns, and the order changes: the clock sags under load, which would favour whichever ran first.
-// Each timed pair follows an untimed run of the same way, which also loads its code.
-static void time_ways(Cuda *cuda, float *milliseconds, int count, RunWay *run, const void *context)
+// The algorithms take turns, and the order changes: the clock sags under load, which would favour whichever ran first.
+// Each timed pair follows an untimed run of the same algorithm, which also loads its code.
+static void time_ways(Cuda *cuda, float *milliseconds, int count, RunAlgorithm *run, const void *context)
 {
     cudaEvent_t marks[ROUNDS][MAX_WAYS][2];
     for (int round = 0; round < ROUNDS; round++) {
         for (int turn = 0; turn < count; turn++) {
-            int way = round % 2 ? count - 1 - turn : turn;
+            int algorithm = round % 2 ? count - 1 - turn : turn;
             for (int end = 0; end < 2; end++) {
-                run(cuda, context, way);
+                run(cuda, context, algorithm);
                 if (end)
-                    run(cuda, context, way);
-                marks[round][way][end] = NULL;
-                if (CUDA_TRY(cuda, cudaEventCreate(&marks[round][way][end])))
-                    CUDA_TRY(cuda, cudaEventRecord(marks[round][way][end], cuda->stream));
+                    run(cuda, context, algorithm);
+                marks[round][algorithm][end] = NULL;
+                if (CUDA_TRY(cuda, cudaEventCreate(&marks[round][algorithm][end])))
+                    CUDA_TRY(cuda, cudaEventRecord(marks[round][algorithm][end], cuda->stream));
             }
         }
     }
     CUDA_TRY(cuda, cudaStreamSynchronize(cuda->stream));
-    for (int way = 0; way < count; way++) {
+    for (int algorithm = 0; algorithm < count; algorithm++) {
         float total = 0, slowest = 0; // a stall of the host can spoil one round
         for (int round = 0; round < ROUNDS; round++) {
             float elapsed = 0;
-            CUDA_TRY(cuda, cudaEventElapsedTime(&elapsed, marks[round][way][0], marks[round][way][1]));
+            CUDA_TRY(cuda, cudaEventElapsedTime(&elapsed, marks[round][algorithm][0], marks[round][algorithm][1]));
             total += elapsed;
             slowest = elapsed > slowest ? elapsed : slowest;
-            cudaEventDestroy(marks[round][way][0]);
-            cudaEventDestroy(marks[round][way][1]);
+            cudaEventDestroy(marks[round][algorithm][0]);
+            cudaEventDestroy(marks[round][algorithm][1]);
         }
-        milliseconds[way] = (total - slowest) / (2 * (ROUNDS - 1));
+        milliseconds[algorithm] = (total - slowest) / (2 * (ROUNDS - 1));
     }
 }
 
-int tuning_choose(Cuda *cuda, const char *key, int count, RunWay *run, const void *context)
+int tuning_choose(Cuda *cuda, const char *key, int count, RunAlgorithm *run, const void *context)
 {
     count = count < MAX_WAYS ? count : MAX_WAYS;
     if (count < 2 || cuda->backend.options.deterministic)
         return 0;
     const cJSON *entry = json_get(json_get(cuda->tuning->file, "shapes"), key);
-    double known = json_number(entry, "way", -1);
+    double known = json_number(entry, "algorithm", -1);
     if (known >= 0 && known < count && cJSON_GetArraySize(json_get(entry, "microseconds")) == count)
         return (int)known;
     if (!cuda->backend.rehearsing)
@@ -111,9 +111,9 @@ int tuning_choose(Cuda *cuda, const char *key, int count, RunWay *run, const voi
     float milliseconds[MAX_WAYS] = {0};
     int microseconds[MAX_WAYS], best = 0;
     time_ways(cuda, milliseconds, count, run, context);
-    for (int way = 0; way < count; way++) {
-        microseconds[way] = (int)(1e3F * milliseconds[way]);
-        best = milliseconds[way] < milliseconds[best] ? way : best;
+    for (int algorithm = 0; algorithm < count; algorithm++) {
+        microseconds[algorithm] = (int)(1e3F * milliseconds[algorithm]);
+        best = milliseconds[algorithm] < milliseconds[best] ? algorithm : best;
     }
     if (!cuda->failed)
         remember(cuda->tuning, key, best, microseconds, count);

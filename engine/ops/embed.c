@@ -1,6 +1,28 @@
 // y = the table's row for each token, or for a hash of the last few.
 #include "engine/ops/lookup.h"
 
+extern const Op op_embed;
+
+typedef struct {
+    int weight;
+} EmbedNode;
+
+static const Member members[] = {
+    ID(EmbedNode, weight),
+    {0},
+};
+
+static int check(const Checker *c, const PlanNode *node)
+{
+    const EmbedNode *a = node->attributes;
+    return check_table(c, "table", a->weight, node->width);
+}
+
+int embed_table(const PlanNode *node)
+{
+    return node->op == &op_embed ? ((const EmbedNode *)node->attributes)->weight : 0;
+}
+
 LookupArgs lookup_in(const Walk *w, int table)
 {
     int width = w->plan->params[table].cols;
@@ -16,17 +38,19 @@ LookupArgs lookup_in(const Walk *w, int table)
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
+    const EmbedNode *a = node->attributes;
     state->value = new_activation(w, node->width);
-    LookupArgs args = lookup_in(w, node->weight);
+    LookupArgs args = lookup_in(w, a->weight);
     args.y = at(w, state->value);
     LAUNCH(w->launcher, lookup_forward, args, row_cost(w, "embed", node->width));
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
-    LookupArgs args = lookup_in(w, node->weight);
+    const EmbedNode *a = node->attributes;
+    LookupArgs args = lookup_in(w, a->weight);
     args.dy = at(w, state->gradient);
     LAUNCH(w->launcher, lookup_backward, args, row_cost(w, "embed backward", node->width));
 }
 
-const Op op_embed = {forward, backward};
+const Op op_embed = {"embed", members, sizeof(EmbedNode), .check = check, .forward = forward, .backward = backward};

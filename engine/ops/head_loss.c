@@ -2,6 +2,35 @@
 // own gradient in place, so when training the whole op runs in the backward pass.
 #include "engine/ops/fp8.h"
 
+typedef struct {
+    int weight;
+    double softcap;
+} HeadLossNode;
+
+static const Member members[] = {
+    ID(HeadLossNode, weight),
+    NUMBER(HeadLossNode, softcap, 0, 1e4),
+    {0},
+};
+
+static int check(const Checker *c, const PlanNode *node)
+{
+    const HeadLossNode *a = node->attributes;
+    if (check_weight(c, "matrix", a->weight, c->plan->vocab, c->plan->nodes[node->x].width) < 0)
+        return -1;
+    if (c->plan->params[a->weight].joined) // the head is stored with padding
+        return fail(c->err, "the head cannot be tied to %s; tie it to a table()", c->plan->params[a->weight].name);
+    c->plan->head = a->weight;
+    c->plan->softcap = a->softcap;
+    return 0;
+}
+
+static int64_t flops(const Plan *plan, const PlanNode *node)
+{
+    (void)node;
+    return 6 * plan_elements(plan, plan->head);
+}
+
 // Enough tokens to fill the tensor cores for dW, which has few tiles and sums over tokens.
 enum { CHUNK_ELEMENTS = 1 << 28 };
 
@@ -15,7 +44,6 @@ static void peek(Walk *w, const LossArgs *chunk, int64_t first)
 }
 
 typedef struct {
-    const PlanNode *node;
     Matrix head;
     Buf x, logits;
     Gradient dx;
@@ -28,7 +56,7 @@ static void launch_loss(Walk *w, const Chunk *c, Buf gradient)
     LossArgs loss = {.tokens = c->count,
                      .vocab = w->plan->vocab,
                      .stride = c->head.rows,
-                     .softcap = (float)c->node->softcap,
+                     .softcap = (float)w->plan->softcap,
                      .gradient_scale = c->dx.sum ? 1 / (float)w->tokens : 0,
                      .logits = at(w, c->logits),
                      .targets = advance(w->inputs->targets, c->first, sizeof(int32_t)),
@@ -79,7 +107,8 @@ static void run_chunk_fp8(Walk *w, const Chunk *c, Buf weights)
 
 static void run(Walk *w, const PlanNode *node, Gradient dx)
 {
-    Chunk c = {node, matrix_of(w, node->weight), w->nodes[node->x].value, .dx = dx};
+    const HeadLossNode *a = node->attributes;
+    Chunk c = {matrix_of(w, a->weight), w->nodes[node->x].value, .dx = dx};
     c.head.rows = padded_vocab(w->plan);
     int64_t chunks = (w->tokens * c.head.rows + CHUNK_ELEMENTS - 1) / CHUNK_ELEMENTS;
     int64_t most = ((w->tokens + chunks - 1) / chunks + 255) / 256 * 256;
@@ -107,4 +136,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     run(w, node, next_gradient(w, node->x));
 }
 
-const Op op_head_loss = {forward, backward};
+const Op op_head_loss = {"head_loss",    members,        sizeof(HeadLossNode), .reads_x = true,
+                         .check = check, .flops = flops, .forward = forward,   .backward = backward};

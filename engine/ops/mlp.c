@@ -1,33 +1,74 @@
 // y = activation(x Wup^T) Wdown^T + add_to. Plain relu^2 runs in the matmuls' epilogues, and only its result is kept,
 // as its derivative is 2 sqrt of that. Any other takes one pass between the matmuls, and its input is kept too.
+#include "engine/ops/activate.h"
 #include "engine/ops/fp8.h"
+
+typedef struct {
+    int weight, out_weight;
+    ActivationKind activation;
+    int gated; // the second matrix has the id after `weight`
+} MlpNode;
+
+static const Member members[] = {
+    ID(MlpNode, weight),
+    ID(MlpNode, out_weight),
+    WORD(MlpNode, activation, activation_words),
+    INT(MlpNode, gated, 0, 1),
+    {0},
+};
+
+static int check(const Checker *c, const PlanNode *node)
+{
+    const MlpNode *a = node->attributes;
+    int input_width = c->plan->nodes[node->x].width;
+    if (check_weight(c, "first matrix", a->weight, ANY, input_width) < 0)
+        return -1;
+    int hidden = c->plan->params[a->weight].rows, multiple = a->gated ? 16 : 8;
+    if (hidden % multiple || hidden > MAX_HIDDEN)
+        return fail(c->err, "hidden width %d is not supported; use a multiple of %d up to %d", hidden, multiple,
+                    MAX_HIDDEN);
+    if (a->gated && check_weight(c, "linear matrix", a->weight + 1, hidden, input_width) < 0)
+        return -1;
+    check_join(c, a->weight, 2 * a->gated);
+    return check_weight(c, "second matrix", a->out_weight, node->width, hidden);
+}
+
+static int64_t flops(const Plan *plan, const PlanNode *node)
+{
+    const MlpNode *a = node->attributes;
+    return 6 * ((1 + a->gated) * plan_elements(plan, a->weight) + plan_elements(plan, a->out_weight));
+}
 
 enum { HIDDEN, RAW, X_FP8, UP_FP8, DOWN_FP8 };
 
 static bool in_epilogue(const PlanNode *node)
 {
-    return node->activation == ACTIVATION_RELU2 && !node->gated;
+    const MlpNode *a = node->attributes;
+    return a->activation == ACTIVATION_RELU2 && !a->gated;
 }
 
 // A gated MLP's two matrices form one.
 static Matrix up_matrix(const Walk *w, const PlanNode *node)
 {
-    Matrix up = matrix_of(w, node->weight);
-    up.rows *= 1 + node->gated;
+    const MlpNode *a = node->attributes;
+    Matrix up = matrix_of(w, a->weight);
+    up.rows *= 1 + a->gated;
     return up;
 }
 
 static ActivateArgs activation_of(Walk *w, const PlanNode *node, Buf raw)
 {
-    int hidden = matrix_of(w, node->weight).rows;
-    return (ActivateArgs){w->tokens,        hidden,     up_matrix(w, node).rows,
-                          node->activation, at(w, raw), .factor = node->gated ? at_element(w, raw, hidden) : NULL};
+    const MlpNode *a = node->attributes;
+    int hidden = matrix_of(w, a->weight).rows;
+    return (ActivateArgs){w->tokens,     hidden,     up_matrix(w, node).rows,
+                          a->activation, at(w, raw), .factor = a->gated ? at_element(w, raw, hidden) : NULL};
 }
 
 // Makes the hidden layer, in new buffers.
 static void make_hidden(Walk *w, const PlanNode *node, NodeState *state, const char *label)
 {
-    Matrix up = up_matrix(w, node), down = matrix_of(w, node->out_weight);
+    const MlpNode *a = node->attributes;
+    Matrix up = up_matrix(w, node), down = matrix_of(w, a->out_weight);
     Buf hidden = state->kept[HIDDEN] = new_activation(w, down.cols);
     Buf raw = state->kept[RAW] = in_epilogue(node) ? 0 : new_activation(w, up.rows);
     MatmulArgs project = matmul_forward(w, up, w->nodes[node->x].value, raw ? raw : hidden, 0);
@@ -42,13 +83,14 @@ static void make_hidden(Walk *w, const PlanNode *node, NodeState *state, const c
 
 static bool in_fp8(const Walk *w, const PlanNode *node)
 {
-    return in_epilogue(node) && fp8_suits(w, matrix_of(w, node->weight)) &&
-           fp8_suits(w, matrix_of(w, node->out_weight));
+    const MlpNode *a = node->attributes;
+    return in_epilogue(node) && fp8_suits(w, matrix_of(w, a->weight)) && fp8_suits(w, matrix_of(w, a->out_weight));
 }
 
 static void make_hidden_fp8(Walk *w, const PlanNode *node, NodeState *state, const char *label)
 {
-    Matrix up = matrix_of(w, node->weight);
+    const MlpNode *a = node->attributes;
+    Matrix up = matrix_of(w, a->weight);
     Buf x = state->kept[X_FP8] = quantise_rows(w, FP8_E4M3, w->nodes[node->x].value, 0, w->tokens, up.cols);
     Buf hidden = state->kept[HIDDEN] = new_fp8(w, w->tokens * up.rows);
     MatmulArgs project =
@@ -61,8 +103,9 @@ static void make_hidden_fp8(Walk *w, const PlanNode *node, NodeState *state, con
 
 static void forward_fp8(Walk *w, const PlanNode *node, NodeState *state)
 {
-    Matrix down = matrix_of(w, node->out_weight);
-    state->kept[UP_FP8] = quantise_weights(w, matrix_of(w, node->weight));
+    const MlpNode *a = node->attributes;
+    Matrix down = matrix_of(w, a->out_weight);
+    state->kept[UP_FP8] = quantise_weights(w, matrix_of(w, a->weight));
     state->kept[DOWN_FP8] = quantise_weights(w, down);
     make_hidden_fp8(w, node, state, "mlp up fp8");
     state->value = new_activation(w, node->width);
@@ -75,9 +118,10 @@ static void forward_fp8(Walk *w, const PlanNode *node, NodeState *state)
 
 static void backward_fp8(Walk *w, const PlanNode *node, NodeState *state)
 {
+    const MlpNode *a = node->attributes;
     if (w->plan->recompute)
         make_hidden_fp8(w, node, state, "mlp up again fp8");
-    Matrix up = matrix_of(w, node->weight), down = matrix_of(w, node->out_weight);
+    Matrix up = matrix_of(w, a->weight), down = matrix_of(w, a->out_weight);
     Operand x = {state->kept[X_FP8], FP8_E4M3}, hidden = {state->kept[HIDDEN], FP8_E4M3};
     Operand dy = {quantise_rows(w, FP8_E5M2, state->gradient, 0, w->tokens, down.rows), FP8_E5M2};
     Operand dhidden = {new_fp8(w, w->tokens * down.cols), FP8_E5M2};
@@ -101,11 +145,12 @@ static void backward_fp8(Walk *w, const PlanNode *node, NodeState *state)
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
+    const MlpNode *a = node->attributes;
     if (in_fp8(w, node)) {
         forward_fp8(w, node, state);
         return;
     }
-    Matrix down = matrix_of(w, node->out_weight);
+    Matrix down = matrix_of(w, a->out_weight);
     make_hidden(w, node, state, "mlp up");
     state->value = new_activation(w, node->width);
     launch_matmul(w->launcher, "mlp down",
@@ -114,24 +159,26 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
 
 static Buf activation_backward(Walk *w, const PlanNode *node, Buf raw, Buf dhidden)
 {
+    const MlpNode *a = node->attributes;
     ActivateArgs args = activation_of(w, node, raw);
     Buf draw = new_activation(w, args.stride);
     args.dy = at(w, dhidden);
     args.dx = at(w, draw);
-    args.dfactor = node->gated ? at_element(w, draw, args.width) : NULL;
+    args.dfactor = a->gated ? at_element(w, draw, args.width) : NULL;
     LAUNCH(w->launcher, activate_backward, args, row_cost(w, "mlp activation backward", 2 * args.stride + args.width));
     return draw;
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
+    const MlpNode *a = node->attributes;
     if (in_fp8(w, node)) {
         backward_fp8(w, node, state);
         return;
     }
     if (w->plan->recompute)
         make_hidden(w, node, state, "mlp up again");
-    Matrix up = up_matrix(w, node), down = matrix_of(w, node->out_weight);
+    Matrix up = up_matrix(w, node), down = matrix_of(w, a->out_weight);
     Buf x = w->nodes[node->x].value, hidden = state->kept[HIDDEN], raw = state->kept[RAW], dy = state->gradient;
     Buf dhidden = new_activation(w, down.cols);
 
@@ -147,4 +194,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     launch_matmul(w->launcher, "mlp up dx", matmul_input_gradient(w, up, draw, next_gradient(w, node->x)));
 }
 
-const Op op_mlp = {forward, backward};
+const Op op_mlp = {"mlp",          members,        sizeof(MlpNode),    .reads_x = true,     .can_add = true,
+                   .check = check, .flops = flops, .forward = forward, .backward = backward};

@@ -1,8 +1,6 @@
 // y = x / rms(x). The norm of a mix is left to the mix, which has the row in hand.
 #include "engine/ops/norm.h"
 
-#include "engine/walk.h"
-
 static bool done_by_mix(const Walk *w, const PlanNode *node)
 {
     return w->nodes[node->x].normed == node - w->plan->nodes;
@@ -34,4 +32,4 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     LAUNCH(w->launcher, norm_backward, args, row_cost(w, "norm backward", (dx.so_far ? 4L : 3L) * node->width));
 }
 
-const Op op_norm = {forward, backward};
+const Op op_norm = {"norm", .reads_x = true, .keeps_width = true, .forward = forward, .backward = backward};

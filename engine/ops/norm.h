@@ -1,3 +1,7 @@
 #pragma once
 
+#include "engine/walk.h"
+
+extern const Op op_norm;
+
 enum { NORM_RSTD }; // in the `kept` of a norm that no mix computes

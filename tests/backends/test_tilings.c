@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #ifdef AUTORESEARCH_HAVE_CUDA
-#include "backends/cpu/backend.h"
+#include "backends/backend.h"
 #include "backends/cuda/common/context.h"
 #include "backends/cuda/hopper/matmul.h"
 

@@ -2,6 +2,7 @@
 // ones.
 #include "base/memory.h"
 #include "base/random.h"
+#include "plan/op.h"
 #include "tests/engine/subject.h"
 
 #include <stdlib.h>
@@ -153,14 +154,15 @@ TEST(fp8_trains_near_fp32_and_scores_as_without_it)
 
 TEST(the_zoo_has_every_op)
 {
-    bool seen[OP_COUNT] = {false};
+    bool seen[64] = {false};
     for (const char *const *model = op_models; *model; model++) {
         Plan *plan = zoo_plan(*model, SEQ);
         for (int id = 1; id <= plan->node_count; id++)
-            seen[plan->nodes[id].op] = true;
+            for (int op = 0; op_table[op]; op++)
+                seen[op] |= plan->nodes[id].op == op_table[op];
         plan_free(plan);
     }
-    for (int op = 0; op < OP_COUNT; op++)
+    for (int op = 0; op_table[op]; op++)
         assert_true(seen[op]);
 }
 

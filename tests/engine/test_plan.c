@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "plan/op.h"
 #include "tests/engine/subject.h"
 
 #include <stdlib.h>
@@ -37,7 +38,7 @@ static const Fault faults[] = {
     {"embed", "embed", "width", "12", "embed: width 12 is not supported; use a multiple of 8"},
     {"embed", "embed", "add_to", "1", "embed: it has an input that its op does not take"},
     {"norm", "norm", "x", "2", "norm: its input is not a tensor made before it"},
-    {"norm", "norm", "other", "1", "norm: it has an input that its op does not take"},
+    {"norm", "norm", "other", "1", "norm: 'other' is not known"},
     {"norm", "mix", "terms", "[{\"x\": 1}]", "norm: its result is never used"},
     {"norm", "mix", "terms", "[]", "mix: it has no terms"},
     {"mix", "a", "group", "3", "a: Muon cannot take a [1, 1] tensor"},
@@ -133,11 +134,21 @@ TEST(the_hash_counts_what_is_computed_and_no_more)
     assert_false(keeps_hash(NULL, "clip", "1"));
 }
 
+static const char *any_member(const cJSON *node, Random *random)
+{
+    const Op *const *op = op_table;
+    while (strcmp((*op)->name, json_string(node, "op", "")) != 0)
+        op++;
+    size_t count = 0;
+    while ((*op)->members && (*op)->members[count].key)
+        count++;
+    size_t chosen = random_below(random, count + 2);
+    return chosen < count ? (*op)->members[chosen].key : chosen == count ? "x" : "add_to";
+}
+
 // model.c can print any plan. Under the sanitisers, this shows that the checks leave the kernels nothing to trip on.
 TEST(a_plan_that_passes_can_be_run)
 {
-    static const char *const members[] = {"x",     "add_to", "other",     "weight", "out_weight", "gate",      "gain",
-                                          "shift", "gated",  "sharpness", "window", "normalise",  "key_offset"};
     Random random = {1};
     int accepted = 0;
     for (const char *const *model = op_models; *model; model++) {
@@ -146,7 +157,7 @@ TEST(a_plan_that_passes_can_be_run)
             cJSON *json = cJSON_Duplicate(original, true), *nodes = cJSON_GetObjectItem(json, "nodes");
             cJSON *node = cJSON_GetArrayItem(nodes, random_below(&random, cJSON_GetArraySize(nodes)));
             int value = random_below(&random, 4) ? (int)random_below(&random, 6) : 16 << random_below(&random, 9);
-            set_member(node, members[random_below(&random, COUNT_OF(members))], cJSON_CreateNumber(value));
+            set_member(node, any_member(node, &random), cJSON_CreateNumber(value));
             Plan *plan = NULL;
             if (parse(&plan, json, &(Error){0}) < 0)
                 continue;

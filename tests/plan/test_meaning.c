@@ -1,4 +1,5 @@
 // A source's plan is what the source says.
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "plan/compile.h"
@@ -63,12 +64,15 @@ TEST(a_scale_of_zero_is_zero_and_one_left_out_is_one)
     Plan *plan = NULL;
     Error err;
     assert_ok(compile(&plan, functions, body.data, &err));
+    cJSON *json = cJSON_Parse(plan->text);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        double scale = plan->nodes[3 + i].terms[1].scale;
+        const cJSON *terms = json_get(cJSON_GetArrayItem(json_get(json, "nodes"), 2 + (int)i), "terms");
+        double scale = json_number(cJSON_GetArrayItem(terms, 1), "scale", 0);
         if (scale != cases[i].scale)
             fail_test("%s has the scale %g", cases[i].code, scale);
     }
     plan_free(plan);
+    cJSON_Delete(json);
     buffer_free(&body);
 }
 

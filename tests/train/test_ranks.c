@@ -84,10 +84,10 @@ static double run_micro_batches(const Instance *instance, int step)
     return sum * ranks / instance->plan->tokens_per_step;
 }
 
-static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, const Seat *seat)
+static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, const RankInfo *self)
 {
     // NCCL refuses two ranks of one host on one card, so each claims a host of its own, and they meet on loopback.
-    setenv("NCCL_HOSTID", seat->rank ? "rank1" : "rank0", 1);
+    setenv("NCCL_HOSTID", self->rank ? "rank1" : "rank0", 1);
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_IB_DISABLE", "1", 1);
     Error err;
@@ -95,7 +95,7 @@ static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, co
     must(hardware_detect(&hardware, backend, 0, &err), &err);
     Team *team = NULL;
     Instance instance;
-    must(seat->size > 1 ? team_join(&team, seat, NULL, &err) : 0, &err);
+    must(self->size > 1 ? team_join(&team, self, NULL, &err) : 0, &err);
     if (team) {
         real_sum = team_peers(team)->sum;
         team_peers(team)->sum = counting_sum;
@@ -123,15 +123,15 @@ static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, co
 static void run_ranks(Outcome *outcomes, const Plan *plan, const char *backend, int ranks)
 {
     Error err;
-    Seat seat;
-    assert_ok(seat_for_launcher(&seat, ranks, &err));
-    int listener = rendezvous_listen(&seat, &err); // only to find a free port
+    RankInfo self;
+    assert_ok(rank_for_launcher(&self, ranks, &err));
+    int listener = rendezvous_listen(&self, &err); // only to find a free port
     assert_ok(listener);
     close(listener);
     fflush(NULL);
-    for (seat.rank = 0; seat.rank < ranks; seat.rank++)
+    for (self.rank = 0; self.rank < ranks; self.rank++)
         if (fork() == 0)
-            run_rank(&outcomes[seat.rank], plan, backend, &seat);
+            run_rank(&outcomes[self.rank], plan, backend, &self);
     for (int status = 0; wait(&status) > 0;)
         assert_int_equal(status, 0);
 }

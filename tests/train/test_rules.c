@@ -1,4 +1,4 @@
-// The trainer's arithmetic: the budget, the datasheets, seats and the draw of a token.
+// The trainer's arithmetic: the budget, the datasheets, ranks and the draw of a token.
 #include "backends/datasheet.h"
 #include "base/memory.h"
 #include "tests/support/check.h"
@@ -84,43 +84,43 @@ TEST(cards_are_known_by_the_names_that_drivers_give)
 }
 
 // From an environment of only these NAME=VALUE words. Nothing is connected.
-static int seat_from(Seat *seat, const char *words, Error *err)
+static int rank_from(RankInfo *self, const char *words, Error *err)
 {
     Words env = {0};
     char *copy = xstrdup(words), *rest = copy, **before = environ;
     for (const char *word; (word = strsep(&rest, " "));)
         words_add(&env, word);
     environ = env.items;
-    int status = seat_from_environment(seat, err);
+    int status = rank_from_environment(self, err);
     environ = before;
     words_free(&env);
     free(copy);
     return status;
 }
 
-TEST(launchers_give_a_seat)
+TEST(launchers_give_a_rank)
 {
     Error err;
-    Seat seat, other;
-    assert_ok(seat_from(
-        &seat, "WORLD_SIZE=16 RANK=9 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 MASTER_ADDR=a.invalid MASTER_PORT=29500", &err));
-    assert_true(seat.size == 16 && seat.rank == 9 && seat.local_rank == 1 && seat.port == 29501);
-    assert_string_equal(seat.host, "a.invalid");
+    RankInfo self, other;
+    assert_ok(rank_from(
+        &self, "WORLD_SIZE=16 RANK=9 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 MASTER_ADDR=a.invalid MASTER_PORT=29500", &err));
+    assert_true(self.size == 16 && self.rank == 9 && self.local_rank == 1 && self.port == 29501);
+    assert_string_equal(self.host, "a.invalid");
 
 #define SLURM "SLURM_STEP_NUM_TASKS=4 SLURM_LOCALID=0 SLURM_STEP_NUM_NODES=4 SLURM_STEP_NODELIST=r[2-3]gpu[03,09],head "
-    assert_ok(seat_from(&seat, SLURM "SLURM_PROCID=3 SLURM_JOB_ID=77 SLURM_STEP_ID=0", &err));
-    assert_ok(seat_from(&other, SLURM "SLURM_PROCID=0 SLURM_JOB_ID=77 SLURM_STEP_ID=0", &err));
-    assert_string_equal(seat.host, "r2gpu03");
-    assert_true(seat.rank == 3 && seat.port > 1024 && seat.port == other.port);
+    assert_ok(rank_from(&self, SLURM "SLURM_PROCID=3 SLURM_JOB_ID=77 SLURM_STEP_ID=0", &err));
+    assert_ok(rank_from(&other, SLURM "SLURM_PROCID=0 SLURM_JOB_ID=77 SLURM_STEP_ID=0", &err));
+    assert_string_equal(self.host, "r2gpu03");
+    assert_true(self.rank == 3 && self.port > 1024 && self.port == other.port);
 
-    assert_ok(seat_from(&seat, "SLURM_NTASKS=8 SLURM_PROCID=0 SLURM_LOCALID=0", &err)); // a batch script
-    assert_int_equal(seat.size, 1);
+    assert_ok(rank_from(&self, "SLURM_NTASKS=8 SLURM_PROCID=0 SLURM_LOCALID=0", &err)); // a batch script
+    assert_int_equal(self.size, 1);
 
 #define MPI "OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=0 "
-    assert_ok(seat_from(&seat, MPI "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=4", &err));
-    assert_string_equal(seat.host, "127.0.0.1");
-    assert_fails(seat_from(&seat, MPI "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=2", &err), "set MASTER_ADDR");
-    assert_fails(seat_from(&seat, MPI "OMPI_COMM_WORLD_RANK=4", &err), "OMPI_COMM_WORLD_RANK is '4'");
+    assert_ok(rank_from(&self, MPI "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=4", &err));
+    assert_string_equal(self.host, "127.0.0.1");
+    assert_fails(rank_from(&self, MPI "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=2", &err), "set MASTER_ADDR");
+    assert_fails(rank_from(&self, MPI "OMPI_COMM_WORLD_RANK=4", &err), "OMPI_COMM_WORLD_RANK is '4'");
 }
 
 TEST(draws_follow_temperature_and_top_k)
@@ -144,7 +144,7 @@ int main(void)
         cmocka_unit_test(progress_follows_the_clock_or_the_steps),
         cmocka_unit_test(an_overrun_needs_both_two_percent_and_a_second),
         cmocka_unit_test(cards_are_known_by_the_names_that_drivers_give),
-        cmocka_unit_test(launchers_give_a_seat),
+        cmocka_unit_test(launchers_give_a_rank),
         cmocka_unit_test(draws_follow_temperature_and_top_k),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

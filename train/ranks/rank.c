@@ -58,7 +58,7 @@ static int read_number(int *out, const char *name, int low, int high, Error *err
 }
 
 // "gpu[03-05,09],head" starts with gpu03.
-static void first_slurm_host(Seat *seat, const char *list)
+static void first_slurm_host(RankInfo *self, const char *list)
 {
     Buffer host = {0};
     for (const char *at = list; *at && *at != ',';) {
@@ -70,75 +70,75 @@ static void first_slurm_host(Seat *seat, const char *list)
             buffer_putc(&host, *at++);
         }
     }
-    snprintf(seat->host, sizeof seat->host, "%s", buffer_text(&host));
+    snprintf(self->host, sizeof self->host, "%s", buffer_text(&host));
     buffer_free(&host);
 }
 
-static int read_host(Seat *seat, const Convention *names, Error *err)
+static int read_host(RankInfo *self, const Convention *names, Error *err)
 {
     bool one_machine = names->local_size ? strcmp(text_or_empty(names->local_size), text_or_empty(names->size)) == 0
                                          : strcmp(text_or_empty("SLURM_STEP_NUM_NODES"), "1") == 0;
     const char *nodes = env_text("SLURM_STEP_NODELIST");
     if (one_machine || env_text("MASTER_ADDR"))
-        snprintf(seat->host, sizeof seat->host, "%s", one_machine ? LOOPBACK : env_text("MASTER_ADDR"));
+        snprintf(self->host, sizeof self->host, "%s", one_machine ? LOOPBACK : env_text("MASTER_ADDR"));
     else if (nodes && !names->local_size)
-        first_slurm_host(seat, nodes);
+        first_slurm_host(self, nodes);
     else
         return fail(err,
                     "the job has %d ranks on several machines; set MASTER_ADDR to the host of rank 0 in all of them",
-                    seat->size);
+                    self->size);
     return 0;
 }
 
-static int read_port(Seat *seat, const Convention *names, Error *err)
+static int read_port(RankInfo *self, const Convention *names, Error *err)
 {
     if (env_text("AUTORESEARCH_PORT"))
-        return read_number(&seat->port, "AUTORESEARCH_PORT", 1, 65535, err);
+        return read_number(&self->port, "AUTORESEARCH_PORT", 1, 65535, err);
     if (!env_text("MASTER_PORT")) {
-        Digest digest = sha256_of(seat->job, strlen(seat->job));
-        seat->port = FIRST_PORT + (int)(strtoull(digest.hex + 56, NULL, 16) % PORT_CHOICES);
+        Digest digest = sha256_of(self->job, strlen(self->job));
+        self->port = FIRST_PORT + (int)(strtoull(digest.hex + 56, NULL, 16) % PORT_CHOICES);
         return 0;
     }
-    int status = read_number(&seat->port, "MASTER_PORT", 1, 65535 - names->port_offset, err);
-    seat->port += names->port_offset;
+    int status = read_number(&self->port, "MASTER_PORT", 1, 65535 - names->port_offset, err);
+    self->port += names->port_offset;
     return status;
 }
 
-static int read_seat(Seat *seat, const Convention *names, Error *err)
+static int read_rank(RankInfo *self, const Convention *names, Error *err)
 {
-    if (read_number(&seat->size, names->size, 1, MAX_RANKS, err) < 0)
+    if (read_number(&self->size, names->size, 1, MAX_RANKS, err) < 0)
         return -1;
-    if (seat->size == 1)
+    if (self->size == 1)
         return 0;
-    if (read_number(&seat->rank, names->rank, 0, seat->size - 1, err) < 0 ||
-        read_number(&seat->local_rank, names->local_rank, 0, seat->size - 1, err) < 0)
+    if (read_number(&self->rank, names->rank, 0, self->size - 1, err) < 0 ||
+        read_number(&self->local_rank, names->local_rank, 0, self->size - 1, err) < 0)
         return -1;
     const char *step = text_or_empty(names->job[1]);
-    snprintf(seat->job, sizeof seat->job, "%s%s%s", text_or_empty(names->job[0]), *step ? "." : "", step);
-    return read_host(seat, names, err) < 0 ? -1 : read_port(seat, names, err);
+    snprintf(self->job, sizeof self->job, "%s%s%s", text_or_empty(names->job[0]), *step ? "." : "", step);
+    return read_host(self, names, err) < 0 ? -1 : read_port(self, names, err);
 }
 
-int seat_from_environment(Seat *out, Error *err)
+int rank_from_environment(RankInfo *out, Error *err)
 {
-    *out = (Seat){.size = 1};
+    *out = (RankInfo){.size = 1};
     for (const Convention *names = conventions; names < conventions + COUNT_OF(conventions); names++)
         if (env_text(names->size) && env_text(names->rank) && env_text(names->local_rank))
-            return read_seat(out, names, err);
+            return read_rank(out, names, err);
     return 0;
 }
 
-int seat_for_launcher(Seat *out, int size, Error *err)
+int rank_for_launcher(RankInfo *out, int size, Error *err)
 {
     unsigned char secret[32];
     if (getrandom(secret, sizeof secret, 0) != sizeof secret)
         return fail_errno(err, "cannot get random bytes");
-    *out = (Seat){.size = size, .host = LOOPBACK};
+    *out = (RankInfo){.size = size, .host = LOOPBACK};
     Digest digest = sha256_of(secret, sizeof secret);
     snprintf(out->job, sizeof out->job, "%s", digest.hex);
     return 0;
 }
 
-Words seat_environment(const Seat *leader, int rank)
+Words rank_environment(const RankInfo *leader, int rank)
 {
     Words env = {0};
     words_addf(&env, "AUTORESEARCH_WORLD_SIZE=%d", leader->size);

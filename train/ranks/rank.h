@@ -11,11 +11,11 @@ typedef struct {
     char host[256]; // rank 0's
     int port;       // 0 lets rank 0 pick one
     char job[128];  // tells this job's ranks from another's
-} Seat;
+} RankInfo;
 
 // Reads what `train --gpus`, torchrun, mpirun or srun has set, in that order.
-int seat_from_environment(Seat *out, Error *err);
+int rank_from_environment(RankInfo *out, Error *err);
 // Rank 0 of a new job on this machine.
-int seat_for_launcher(Seat *out, int size, Error *err);
-// The environment from which another rank of that job reads its seat.
-Words seat_environment(const Seat *leader, int rank);
+int rank_for_launcher(RankInfo *out, int size, Error *err);
+// The environment from which another rank of that job reads its place.
+Words rank_environment(const RankInfo *leader, int rank);

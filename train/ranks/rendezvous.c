@@ -15,7 +15,7 @@
 // What a rank sends first on each connection; rank 0 answers with one byte. All ranks run the same program.
 typedef struct {
     char greeting[32];
-    char job[sizeof((Seat *)0)->job];
+    char job[sizeof((RankInfo *)0)->job];
     int32_t rank, size, is_pulse;
 } Hello;
 #define GREETING "autoresearch ranks 1"
@@ -54,35 +54,35 @@ static void set_patience(int fd, int seconds)
 }
 
 // Across machines it listens on every address: a host's own name often resolves to 127.0.1.1 there.
-int rendezvous_listen(Seat *seat, Error *err)
+int rendezvous_listen(RankInfo *self, Error *err)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)seat->port)};
-    if (strcmp(seat->host, "localhost") == 0)
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)self->port)};
+    if (strcmp(self->host, "localhost") == 0)
         address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    else if (text_starts_with(seat->host, "127.") && inet_pton(AF_INET, seat->host, &address.sin_addr) != 1)
-        return fail(err, "MASTER_ADDR is '%s', which is not an IPv4 address", seat->host);
+    else if (text_starts_with(self->host, "127.") && inet_pton(AF_INET, self->host, &address.sin_addr) != 1)
+        return fail(err, "MASTER_ADDR is '%s', which is not an IPv4 address", self->host);
     socklen_t length = sizeof address;
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, (struct sockaddr *)&address, length) < 0 || listen(fd, 2 * MAX_RANKS) < 0 ||
         getsockname(fd, (struct sockaddr *)&address, &length) < 0) {
-        error_set_errno(err, "rank 0 cannot listen on port %d (AUTORESEARCH_PORT chooses another)", seat->port);
+        error_set_errno(err, "rank 0 cannot listen on port %d (AUTORESEARCH_PORT chooses another)", self->port);
         if (fd >= 0)
             close(fd);
         return -1;
     }
-    seat->port = ntohs(address.sin_port);
+    self->port = ntohs(address.sin_port);
     return fd;
 }
 
-static void admit(Link *links, int fd, const Seat *seat)
+static void admit(Link *links, int fd, const RankInfo *self)
 {
     Hello hello = {0};
     set_patience(fd, 2);
     int *place = NULL;
     if (socket_receive(fd, &hello, sizeof hello) && strncmp(hello.greeting, GREETING, sizeof hello.greeting) == 0 &&
-        strncmp(hello.job, seat->job, sizeof hello.job) == 0 && hello.size == seat->size && hello.rank > 0 &&
-        hello.rank < seat->size)
+        strncmp(hello.job, self->job, sizeof hello.job) == 0 && hello.size == self->size && hello.rank > 0 &&
+        hello.rank < self->size)
         place = hello.is_pulse ? &links[hello.rank].pulse : &links[hello.rank].data;
     if (place && *place < 0 && socket_send(fd, "y", 1)) {
         set_patience(fd, 0);
@@ -101,32 +101,32 @@ static int first_missing(const Link *links, int size)
     return 0;
 }
 
-int rendezvous_gather(Link *links, int listener, const Seat *seat, Process *children, Error *err)
+int rendezvous_gather(Link *links, int listener, const RankInfo *self, Process *children, Error *err)
 {
     double deadline = clock_now() + RENDEZVOUS_SECONDS;
-    for (int missing; (missing = first_missing(links, seat->size));) {
+    for (int missing; (missing = first_missing(links, self->size));) {
         if (children && process_wait(&children[missing], 0))
             return fail(err, "rank %d ended before it joined the job", missing);
         if (clock_now() > deadline)
             return fail(err,
                         "rank %d did not reach %s port %d within %d s; check that it started, and that no firewall "
                         "is between them",
-                        missing, seat->host, seat->port, RENDEZVOUS_SECONDS);
+                        missing, self->host, self->port, RENDEZVOUS_SECONDS);
         poll(&(struct pollfd){listener, POLLIN, 0}, 1, 100);
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         if (fd >= 0)
-            admit(links, fd, seat);
+            admit(links, fd, self);
     }
     return 0;
 }
 
 // A connected socket, or -1 with the reason in `err`.
-static int dial(const Seat *seat, Error *err)
+static int dial(const RankInfo *self, Error *err)
 {
     char port[16];
-    snprintf(port, sizeof port, "%d", seat->port);
+    snprintf(port, sizeof port, "%d", self->port);
     struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM}, *found = NULL;
-    int code = getaddrinfo(seat->host, port, &wanted, &found), fd = -1;
+    int code = getaddrinfo(self->host, port, &wanted, &found), fd = -1;
     if (code != 0)
         return fail(err, "%s", gai_strerror(code));
     for (const struct addrinfo *address = found; address && fd < 0; address = address->ai_next) {
@@ -143,31 +143,31 @@ static int dial(const Seat *seat, Error *err)
     return fd;
 }
 
-static int connect_one(int *fd, const Seat *seat, bool is_pulse, double deadline, Error *err)
+static int connect_one(int *fd, const RankInfo *self, bool is_pulse, double deadline, Error *err)
 {
-    while ((*fd = dial(seat, err)) < 0) {
+    while ((*fd = dial(self, err)) < 0) {
         if (clock_now() > deadline)
-            return fail_within(err, "cannot reach rank 0 at %s port %d within %d s", seat->host, seat->port,
+            return fail_within(err, "cannot reach rank 0 at %s port %d within %d s", self->host, self->port,
                                RENDEZVOUS_SECONDS);
         clock_sleep(0.1);
     }
-    Hello hello = {.greeting = GREETING, .rank = seat->rank, .size = seat->size, .is_pulse = is_pulse};
-    memcpy(hello.job, seat->job, sizeof hello.job);
+    Hello hello = {.greeting = GREETING, .rank = self->rank, .size = self->size, .is_pulse = is_pulse};
+    memcpy(hello.job, self->job, sizeof hello.job);
     char answer = 0;
     set_patience(*fd, RENDEZVOUS_SECONDS);
     if (!socket_send(*fd, &hello, sizeof hello) || !socket_receive(*fd, &answer, 1) || answer != 'y')
         return fail(err,
                     "%s port %d did not take this process as rank %d of %d: another job may be using that port, "
                     "and AUTORESEARCH_PORT chooses another",
-                    seat->host, seat->port, seat->rank, seat->size);
+                    self->host, self->port, self->rank, self->size);
     set_patience(*fd, 0);
     return 0;
 }
 
-int rendezvous_connect(Link *link, const Seat *seat, Error *err)
+int rendezvous_connect(Link *link, const RankInfo *self, Error *err)
 {
     double deadline = clock_now() + RENDEZVOUS_SECONDS;
-    return connect_one(&link->data, seat, false, deadline, err) < 0
+    return connect_one(&link->data, self, false, deadline, err) < 0
                ? -1
-               : connect_one(&link->pulse, seat, true, deadline, err);
+               : connect_one(&link->pulse, self, true, deadline, err);
 }

@@ -10,13 +10,13 @@ typedef struct {
     int data, pulse;
 } Link;
 
-// Returns a socket, and sets seat->port if that was 0. If the seat's host is loopback, only loopback can connect.
-int rendezvous_listen(Seat *seat, Error *err);
+// Returns a socket, and sets self->port if that was 0. If its host is loopback, only loopback can connect.
+int rendezvous_listen(RankInfo *self, Error *err);
 // On rank 0: fills links[1 .. size - 1]. Connections from anything but this job are dropped. `children` is NULL, or
 // the processes of those ranks, by rank, so that one that ends is noticed at once.
-int rendezvous_gather(Link *links, int listener, const Seat *seat, Process *children, Error *err);
+int rendezvous_gather(Link *links, int listener, const RankInfo *self, Process *children, Error *err);
 // On another rank. Keeps trying while rank 0 is not there yet.
-int rendezvous_connect(Link *link, const Seat *seat, Error *err);
+int rendezvous_connect(Link *link, const RankInfo *self, Error *err);
 
 // Each moves all of the bytes, or returns false.
 bool socket_send(int fd, const void *bytes, size_t size);

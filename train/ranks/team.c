@@ -194,12 +194,12 @@ static int peers_unite(Peers *peers, uint64_t *bits, size_t words, Error *err)
     return reduce((Team *)peers, bits, words, UNITE_BITS, err);
 }
 
-static int start_ranks(Team *team, const Seat *seat, char *const *command, Error *err)
+static int start_ranks(Team *team, const RankInfo *self, char *const *command, Error *err)
 {
-    team->children = xcalloc((size_t)seat->size, sizeof *team->children);
+    team->children = xcalloc((size_t)self->size, sizeof *team->children);
     int status = 0;
-    for (int rank = 1; rank < seat->size && status == 0; rank++) {
-        Words env = seat_environment(seat, rank);
+    for (int rank = 1; rank < self->size && status == 0; rank++) {
+        Words env = rank_environment(self, rank);
         ProcessOptions options = {.argv = command,
                                   .environment = ENV_NO_KEYS,
                                   .extra_env = env.items,
@@ -211,14 +211,14 @@ static int start_ranks(Team *team, const Seat *seat, char *const *command, Error
     return status;
 }
 
-static int gather(Team *team, Seat seat, char *const *command, Error *err)
+static int gather(Team *team, RankInfo self, char *const *command, Error *err)
 {
-    int listener = rendezvous_listen(&seat, err);
+    int listener = rendezvous_listen(&self, err);
     if (listener < 0)
         return -1;
-    int status = command ? start_ranks(team, &seat, command, err) : 0;
+    int status = command ? start_ranks(team, &self, command, err) : 0;
     if (status == 0)
-        status = rendezvous_gather(team->links, listener, &seat, team->children, err);
+        status = rendezvous_gather(team->links, listener, &self, team->children, err);
     close(listener);
     return status;
 }
@@ -234,18 +234,18 @@ static int start_watcher(Team *team, Error *err)
     return fail(err, "cannot start the thread that watches the other ranks");
 }
 
-int team_join(Team **out, const Seat *seat, char *const *command, Error *err)
+int team_join(Team **out, const RankInfo *self, char *const *command, Error *err)
 {
     Team *team = xcalloc(1, sizeof *team);
     team->peers = (Peers){
-        .rank = seat->rank, .size = seat->size, .broadcast = peers_broadcast, .sum = peers_sum, .unite = peers_unite};
+        .rank = self->rank, .size = self->size, .broadcast = peers_broadcast, .sum = peers_sum, .unite = peers_unite};
     team->leaving = -1;
-    team->links = xcalloc((size_t)seat->size, sizeof *team->links);
-    for (int rank = 0; rank < seat->size; rank++)
+    team->links = xcalloc((size_t)self->size, sizeof *team->links);
+    for (int rank = 0; rank < self->size; rank++)
         team->links[rank] = (Link){-1, -1};
-    int status = seat->rank == 0 ? gather(team, *seat, command, err) : rendezvous_connect(&team->links[0], seat, err);
+    int status = self->rank == 0 ? gather(team, *self, command, err) : rendezvous_connect(&team->links[0], self, err);
     // The first to come wait here for the last, as rank 0 sends no pulse until then.
-    if (status == 0 && seat->rank > 0 &&
+    if (status == 0 && self->rank > 0 &&
         poll(&(struct pollfd){team->links[0].pulse, POLLIN, 0}, 1, 1000 * RENDEZVOUS_SECONDS) == 0)
         status = fail(err, "the job's other ranks did not all join within %d s", RENDEZVOUS_SECONDS);
     if (status < 0 || start_watcher(team, err) < 0) {

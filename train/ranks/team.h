@@ -11,8 +11,8 @@
 
 typedef struct Team Team;
 
-// With `command`, this process is rank 0 of seat_for_launcher, and starts that command for each other rank.
-int team_join(Team **out, const Seat *seat, char *const *command, Error *err);
+// With `command`, this process is rank 0 of rank_for_launcher, and starts that command for each other rank.
+int team_join(Team **out, const RankInfo *self, char *const *command, Error *err);
 // After a failure of this rank alone: tells the others now, since closing a device can wait for them.
 void team_abandon(Team *team, const Error *cause);
 // Unless `finished`, the other ranks take this one for dead.

@@ -56,6 +56,8 @@ BACKEND_KERNELS(CUDA_KERNEL)
 void cuda_epilogue(Cuda *cuda, const MatmulArgs *args);
 // Takes dq and dk, in place, back through the QK norm and the rope.
 void cuda_heads_backward(Cuda *cuda, const AttentionArgs *args);
+// Copies the listed rows of a gradient into packed[count, width], or back.
+void cuda_pack_rows(Cuda *cuda, const TableRows *table, float *packed, bool unpack, cudaStream_t stream);
 // out[i] += the sum over p of partials[p * stride + i], in a fixed order.
 void cuda_add_partials(Cuda *cuda, float *out, const float *partials, int count, int parts, int stride);
 

@@ -1,5 +1,5 @@
 // packed[i, :] = gradient[rows[i], :], or back again with touched[rows[i]] = 1. Each way moves 8 bytes a value.
-#include "backends/cuda/collective.h"
+#include "backends/cuda/common/context.h"
 
 static __global__ void pack_kernel(TableRows table, float4 *packed, bool unpack)
 {

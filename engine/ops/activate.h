@@ -1,0 +1,5 @@
+#pragma once
+
+#include "engine/walk.h"
+
+extern const char *const activation_words[ACTIVATION_COUNT + 1];

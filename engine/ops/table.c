@@ -1,0 +1,19 @@
+#include "plan/op.h"
+
+// clang-format off
+#define OPS(X)   \
+    X(embed)     \
+    X(norm)      \
+    X(mix)       \
+    X(linear)    \
+    X(mlp)       \
+    X(attention) \
+    X(head_loss) \
+    X(scale)     \
+    X(activate)
+// clang-format on
+
+#define DECLARE(name) extern const Op op_##name;
+OPS(DECLARE)
+#define ROW(name) &op_##name,
+const Op *const op_table[] = {OPS(ROW) NULL};
