@@ -1,3 +1,4 @@
+#include "agent/jobs/lifeline.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "cli/ranks.h"
@@ -237,6 +238,8 @@ static int run(const Args *args, Error *err)
     Materials held = {0};
     TrainSummary summary = {.status = TRAIN_FAILED};
     int status = check_usage(args, err);
+    if (status == 0 && args_has(args, "lifeline"))
+        status = lifeline_watch(args_text(args, "lifeline", ""), err);
     if (status == 0)
         status = ranks_read(&held.ranks, args, err);
     if (status == 0)
@@ -251,6 +254,7 @@ static const Option options[] = {
     {"no-record", OPTION_FLAG, NULL, "add no row to results.tsv", 0, 0},
     {"gpus", OPTION_INT, "N", "share each step among N cards of this machine, or N processes on the CPU", 1, MAX_RANKS},
     {"dataset-version", OPTION_TEXT, "HASH", "an earlier version of the dataset, such as a tag's", 0, 0},
+    {"lifeline", OPTION_TEXT, "FILE", "for `run`: end at once when this file is no longer locked", 0, 0},
     {"split", OPTION_TEXT, "val|heldout", "which rows to score (val)", 0, 0},
     {"save", OPTION_TEXT, "FILE", "write the model as safetensors, at the end or on Ctrl-C", 0, 0},
     {"overwrite", OPTION_FLAG, NULL, "let --save replace an existing file, once the training has succeeded", 0, 0},
