@@ -29,7 +29,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-    libcjson libcrypto libcurl libgit2 liblz4 libseccomp libzstd ncursesw openblas zlib)
+    libarchive libcjson libcrypto libcurl libgit2 liblz4 libseccomp libzstd ncursesw openblas zlib)
 find_library(SNAPPY_LIBRARY snappy REQUIRED)
 
 file(STRINGS scripts/layers.txt folders REGEX "^[a-z]")

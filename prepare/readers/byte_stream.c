@@ -1,62 +1,125 @@
+// libarchive unpacks all but gzip. Its gzip reader checks no CRC and stops in silence at padding between members, so a
+// damaged file would give wrong text. zlib checks, and stands before libarchive.
 #include "prepare/readers/byte_stream.h"
 
 #include "base/memory.h"
 
+#include <archive.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 #include <zlib.h>
-#include <zstd.h>
 
-typedef enum { PLAIN, GZIP, ZSTD } Packing;
+enum { BLOCK_BYTES = 1 << 16 };
 
 struct ByteStream {
     int fd;
     Progress *progress;
-    Packing packing;
-    z_stream gzip;
-    ZSTD_DStream *zstd;
-    bool file_ended, inside_frame;
-    int64_t offset; // of input[0] in the file
-    size_t used, filled;
-    unsigned char input[1 << 16];
+    struct archive *archive;
+    z_stream gzip; // next_in and avail_in are what is left of `input`, whatever the file
+    bool is_gzip, inside_member, file_ended, ended;
+    int64_t taken, supplied; // bytes: from the file, and to libarchive
+    Error fault;             // of the file or of its gzip data
+    unsigned char input[BLOCK_BYTES], inflated[BLOCK_BYTES];
 };
 
 static int refill(ByteStream *stream, Error *err)
 {
-    stream->offset += (int64_t)stream->filled;
-    stream->used = stream->filled = 0;
-    while (!stream->file_ended && stream->filled < sizeof stream->input) {
-        ssize_t got = read(stream->fd, stream->input + stream->filled, sizeof stream->input - stream->filled);
+    size_t filled = 0;
+    while (!stream->file_ended && filled < BLOCK_BYTES) {
+        ssize_t got = read(stream->fd, stream->input + filled, BLOCK_BYTES - filled);
         if (got < 0 && errno != EINTR)
             return fail_errno(err, "cannot read");
         stream->file_ended = got == 0;
-        stream->filled += got > 0 ? (size_t)got : 0;
+        filled += got > 0 ? (size_t)got : 0;
     }
+    stream->gzip.next_in = stream->input;
+    stream->gzip.avail_in = (uInt)filled;
+    stream->taken += (int64_t)filled;
     if (stream->progress)
-        progress_add(stream->progress, (int64_t)stream->filled);
+        progress_add(stream->progress, (int64_t)filled);
     return 0;
 }
 
-static int detect_packing(ByteStream *stream, Error *err)
+static la_ssize_t inflate_block(ByteStream *stream, Error *err)
 {
-    const unsigned char *head = stream->input;
-    if (stream->filled >= 2 && head[0] == 0x1f && head[1] == 0x8b) {
-        stream->packing = GZIP;
-        return inflateInit2(&stream->gzip, 16 + MAX_WBITS) == Z_OK ? 0 : fail(err, "zlib cannot start");
+    z_stream *gzip = &stream->gzip;
+    gzip->next_out = stream->inflated;
+    for (gzip->avail_out = BLOCK_BYTES; gzip->avail_out > 0;) {
+        if (!gzip->avail_in && refill(stream, err) < 0)
+            return -1;
+        if (!stream->inside_member && !gzip->avail_in)
+            break;
+        if (!stream->inside_member && *gzip->next_in == 0) { // padding after a member, as gzip allows
+            gzip->next_in++, gzip->avail_in--;
+            continue;
+        }
+        int result = inflate(gzip, Z_NO_FLUSH);
+        int64_t place = stream->taken - gzip->avail_in;
+        stream->inside_member = result != Z_STREAM_END;
+        if (result == Z_STREAM_END)
+            inflateReset(gzip);
+        else if (result == Z_BUF_ERROR)
+            return fail(err, "its gzip data is truncated at byte %" PRId64 "; get the file again", place);
+        else if (result != Z_OK)
+            return fail(err, "its gzip data is corrupt near byte %" PRId64 " (%s); get the file again", place,
+                        gzip->msg ? gzip->msg : "zlib failed");
     }
-    // pzstd starts with a skippable frame.
-    if (stream->filled >= 4 &&
-        (memcmp(head, "\x28\xb5\x2f\xfd", 4) == 0 || (head[0] >> 4 == 5 && memcmp(head + 1, "\x2a\x4d\x18", 3) == 0))) {
-        stream->packing = ZSTD;
-        if (!(stream->zstd = ZSTD_createDStream()))
-            return fail(err, "zstd cannot start");
-        ZSTD_DCtx_setParameter(stream->zstd, ZSTD_d_windowLogMax, 31); // as `zstd --long=31` writes
+    return BLOCK_BYTES - gzip->avail_out;
+}
+
+static la_ssize_t supply(struct archive *archive, void *context, const void **block)
+{
+    (void)archive;
+    ByteStream *stream = context;
+    la_ssize_t size = -1;
+    if (stream->is_gzip) {
+        size = inflate_block(stream, &stream->fault);
+    } else if (stream->gzip.avail_in || refill(stream, &stream->fault) == 0) {
+        size = stream->gzip.avail_in;
+        stream->gzip.avail_in = 0;
     }
-    return 0;
+    *block = stream->is_gzip ? stream->inflated : stream->input;
+    stream->supplied += MAX(size, 0);
+    return size;
+}
+
+static int fail_unpacking(const ByteStream *stream, Error *err)
+{
+    const char *why = archive_error_string(stream->archive);
+    if (stream->fault.message[0])
+        return fail(err, "%s", stream->fault.message);
+    if (why && strstr(why, "requires too much memory"))
+        return fail(err, "its zstd window is past 128 MiB; pipe it through `zstd -dc --long=31`");
+    return fail(err, "its packed data is truncated or corrupt before byte %" PRId64 " (%s); get the file again",
+                stream->taken, why ? why : "what follows a stream is no stream");
+}
+
+static int start(ByteStream *stream, Error *err)
+{
+    if (refill(stream, err) < 0)
+        return -1;
+    stream->is_gzip = stream->gzip.avail_in >= 2 && memcmp(stream->input, "\x1f\x8b", 2) == 0;
+    if (stream->is_gzip && inflateInit2(&stream->gzip, 16 + MAX_WBITS) != Z_OK)
+        return fail(err, "zlib cannot start");
+    struct archive *archive = stream->archive = archive_read_new();
+    // Any answer but ARCHIVE_OK means that it would start an outside program.
+    if (!archive || archive_read_support_filter_zstd(archive) != ARCHIVE_OK ||
+        archive_read_support_filter_xz(archive) != ARCHIVE_OK ||
+        archive_read_support_filter_bzip2(archive) != ARCHIVE_OK)
+        return fail(err, "this machine's libarchive was built without zstd, xz or bzip2");
+    archive_read_support_format_empty(archive);
+    archive_read_support_format_raw(archive);
+    struct archive_entry *entry = NULL;
+    int result = archive_read_open(archive, stream, NULL, supply, NULL);
+    if (result == ARCHIVE_OK)
+        result = archive_read_next_header(archive, &entry);
+    stream->ended = result == ARCHIVE_EOF;
+    return result < ARCHIVE_OK ? fail_unpacking(stream, err) : 0;
 }
 
 int byte_stream_open(ByteStream **out, const char *path, Progress *progress, Error *err)
@@ -68,7 +131,7 @@ int byte_stream_open(ByteStream **out, const char *path, Progress *progress, Err
     memset(stream, 0, offsetof(ByteStream, input));
     stream->fd = fd;
     stream->progress = progress;
-    if (refill(stream, err) < 0 || detect_packing(stream, err) < 0) {
+    if (start(stream, err) < 0) {
         byte_stream_close(stream);
         return -1;
     }
@@ -76,96 +139,35 @@ int byte_stream_open(ByteStream **out, const char *path, Progress *progress, Err
     return 0;
 }
 
-// Each of these moves what it can from the input to `out`. They return NULL, or what is wrong with the input.
-static const char *copy_plain(ByteStream *stream, ZSTD_outBuffer *out)
-{
-    size_t have = stream->filled - stream->used, count = have < out->size - out->pos ? have : out->size - out->pos;
-    memcpy((char *)out->dst + out->pos, stream->input + stream->used, count);
-    stream->used += count;
-    out->pos += count;
-    return NULL;
-}
-
-static const char *unpack_gzip(ByteStream *stream, ZSTD_outBuffer *out)
-{
-    if (!stream->inside_frame && stream->input[stream->used] == 0) { // padding after a member, as gzip allows
-        stream->used++;
-        return NULL;
-    }
-    z_stream *gzip = &stream->gzip;
-    gzip->next_in = stream->input + stream->used;
-    gzip->avail_in = (uInt)(stream->filled - stream->used);
-    gzip->next_out = (Bytef *)out->dst + out->pos;
-    gzip->avail_out = (uInt)(out->size - out->pos);
-    int result = inflate(gzip, Z_NO_FLUSH);
-    stream->used = stream->filled - gzip->avail_in;
-    out->pos = out->size - gzip->avail_out;
-    stream->inside_frame = result != Z_STREAM_END;
-    if (result == Z_STREAM_END)
-        inflateReset(gzip);
-    else if (result != Z_OK && result != Z_BUF_ERROR)
-        return gzip->msg ? gzip->msg : "zlib failed";
-    return NULL;
-}
-
-static const char *unpack_zstd(ByteStream *stream, ZSTD_outBuffer *out)
-{
-    ZSTD_inBuffer in = {stream->input, stream->filled, stream->used};
-    size_t result = ZSTD_decompressStream(stream->zstd, out, &in);
-    stream->used = in.pos;
-    stream->inside_frame = result != 0;
-    return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
-}
-
-static int read_block(ByteStream *stream, Buffer *out, size_t size, Error *err)
-{
-    ZSTD_outBuffer room = {buffer_reserve(out, size), size, 0};
-    const char *kind = stream->packing == GZIP ? "gzip" : "zstd";
-    while (room.pos < size) {
-        if (stream->used == stream->filled && refill(stream, err) < 0)
-            return -1;
-        if (stream->filled == 0 && !stream->inside_frame)
-            break;
-        size_t before = room.pos;
-        const char *fault = stream->packing == GZIP   ? unpack_gzip(stream, &room)
-                            : stream->packing == ZSTD ? unpack_zstd(stream, &room)
-                                                      : copy_plain(stream, &room);
-        int64_t place = stream->offset + (int64_t)stream->used;
-        if (fault)
-            return fail(err, "its %s data is corrupt near byte %" PRId64 " (%s); get the file again", kind, place,
-                        fault);
-        if (stream->filled == 0 && stream->inside_frame && room.pos == before)
-            return fail(err, "its %s data is truncated at byte %" PRId64 "; get the file again", kind, place);
-    }
-    buffer_resize(out, out->size + room.pos);
-    return 0;
-}
-
 // Room is made a block at a time, as most files are far smaller than what is asked for.
 int byte_stream_read(ByteStream *stream, Buffer *out, size_t size, Error *err)
 {
-    for (size_t end = out->size + size; out->size < end;) {
-        size_t before = out->size, block = end - before < sizeof stream->input ? end - before : sizeof stream->input;
-        if (read_block(stream, out, block, err) < 0)
-            return -1;
-        if (out->size - before < block)
-            break;
+    buffer_reserve(out, 0);
+    for (size_t end = out->size + size; out->size < end && !stream->ended;) {
+        size_t room = MIN(end - out->size, BLOCK_BYTES);
+        la_ssize_t got = archive_read_data(stream->archive, buffer_reserve(out, room), room);
+        buffer_resize(out, out->size + (size_t)MAX(got, 0));
+        if (got < 0)
+            return fail_unpacking(stream, err);
+        stream->ended = got == 0;
     }
-    return 0;
+    // libarchive takes a damaged start of a later stream for the end.
+    bool left_over = stream->ended && archive_filter_bytes(stream->archive, -1) < stream->supplied;
+    return left_over || stream->fault.message[0] ? fail_unpacking(stream, err) : 0;
 }
 
 bool byte_stream_is_packed(const ByteStream *stream)
 {
-    return stream->packing != PLAIN;
+    return stream->is_gzip || archive_filter_count(stream->archive) > 1;
 }
 
 void byte_stream_close(ByteStream *stream)
 {
     if (!stream)
         return;
-    if (stream->packing == GZIP)
+    archive_read_free(stream->archive);
+    if (stream->is_gzip)
         inflateEnd(&stream->gzip);
-    ZSTD_freeDStream(stream->zstd);
     close(stream->fd);
     free(stream);
 }

@@ -1,4 +1,4 @@
-// The bytes of a file or a pipe, unpacked if it is gzip or zstd. Messages do not name the file.
+// The bytes of a file or a pipe, unpacked if it is gzip, zstd, xz or bzip2. Messages do not name the file.
 #pragma once
 
 #include "base/buffer.h"

@@ -29,7 +29,7 @@ void input_files_free(InputFiles *inputs);
 // Appends their documents in order, and prints the column and a sample. `progress` may be NULL.
 int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err);
 
-// By the ending of a file's name, less .gz or .zst. FORMAT_TEXT for one that says nothing.
+// By the ending of a file's name, less one such as .gz. FORMAT_TEXT for one that says nothing.
 Format format_of_name(const char *path);
 // True for a README, a licence, a list of checksums or a dataset's metadata, by its name.
 bool name_describes_data(const char *path);

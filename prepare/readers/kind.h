@@ -3,7 +3,8 @@
 
 #include "prepare/readers/files.h"
 
-// Whether the name, less .gz or .zst, has one of these endings. Each has a space after it: "csv tsv ".
+bool name_is_packed(const char *path); // as by .gz or .zst
+// Whether the name, less such an ending, has one of these endings. Each has a space after it: "csv tsv ".
 bool name_has_ending(const char *path, const char *endings);
 bool name_is_source(const char *path);
 bool name_is_page(const char *path);  // Markdown, HTML and the like

@@ -6,12 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 bool is_listed(const char *list, const char *word, size_t length)
 {
     for (; *list; list = strchr(list, ' ') + 1)
@@ -20,10 +14,16 @@ bool is_listed(const char *list, const char *word, size_t length)
     return false;
 }
 
+bool name_is_packed(const char *path)
+{
+    const char *dot = strrchr(basename(path), '.');
+    return dot && is_listed("gz gzip zst zstd xz bz2 ", dot + 1, strlen(dot + 1));
+}
+
 bool name_has_ending(const char *path, const char *endings)
 {
-    const char *name = base_name(path), *dot = strrchr(name, '.'), *end = name + strlen(name);
-    if (dot && is_listed("gz gzip zst zstd ", dot + 1, strlen(dot + 1))) {
+    const char *name = basename(path), *dot = strrchr(name, '.'), *end = name + strlen(name);
+    if (name_is_packed(path)) {
         end = dot;
         dot = memrchr(name, '.', (size_t)(end - name));
     }
@@ -41,7 +41,7 @@ Format format_of_name(const char *path)
 
 bool name_is_source(const char *path)
 {
-    const char *name = base_name(path);
+    const char *name = basename(path);
     return is_listed("Makefile CMakeLists.txt Dockerfile ", name, strlen(name)) ||
            name_has_ending(path,
                            "c h cc cpp cxx hpp hh cu cuh py pyi pyx ipynb js mjs cjs jsx ts tsx vue css scss java "
@@ -63,14 +63,14 @@ bool name_is_asset(const char *path)
 
 bool name_is_hub_metadata(const char *path)
 {
-    const char *name = base_name(path);
+    const char *name = basename(path);
     return is_listed("dataset_info.json dataset_infos.json dataset_dict.json dataset-metadata.json croissant.json ",
                      name, strlen(name));
 }
 
 bool name_describes_data(const char *path)
 {
-    const char *name = base_name(path);
+    const char *name = basename(path);
     size_t stem = strcspn(name, ".");
     bool is_table = format_of_name(path) != FORMAT_TEXT, is_json = name_has_ending(path, "json ");
     if (name_is_hub_metadata(path) || is_listed("metadata manifest ", name, stem) ||

@@ -1,12 +1,10 @@
 """What is not the text is never taken for it, and what is the text is not refused."""
 
-import bz2
 import contextlib
 import gzip
 import hashlib
 import io
 import json
-import lzma
 import tarfile
 import uuid
 import zipfile
@@ -181,8 +179,7 @@ UNREAD = {
     "a.bin": (POINTER, "git lfs pull"),
     "a.zip": (zipped(), "a zip archive; unpack it with `unzip`"),
     "a.tar.gz": (tar("w:gz"), "a tar archive; unpack it with `tar -xf`"),
-    "a.jsonl.xz": (lzma.compress(JSONL.encode()), "`xz -dk`"),
-    "a.jsonl.bz2": (bz2.compress(JSONL.encode()), "`bzip2 -dk`"),
+    "a.tar.xz": (tar("w:xz"), "a tar archive; unpack it with `tar -xf`"),
     "a.arrow": (ARROW, "to_parquet"),
     "pandas.json": (json.dumps({"text": dict(enumerate(STORIES))}), "'text' is a nested column"),
     "splits.json": (json.dumps({"train": [{"text": story} for story in STORIES]}, indent=1), "'train' is a nested"),

@@ -1,9 +1,11 @@
 """Files as people really save them give the same documents as clean ones, and bad ones a message with the place."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import json
+import lzma
 import random
 
 import pytest
@@ -31,14 +33,18 @@ SAVINGS = {
     "utf-32": lambda text: text.encode("utf-32"),
     "no final newline": lambda text: text.removesuffix("\n").encode(),
     "gzip": in_two_frames(gzip.compress),
+    "padded gzip": in_two_frames(lambda data: gzip.compress(data) + bytes(70_000)),
     "zstd": in_two_frames(zstd),
+    "xz": in_two_frames(lzma.compress),
+    "bzip2": in_two_frames(bz2.compress),
     "utf-16 in gzip": lambda text: gzip.compress(text.encode("utf-16")),
 }
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_character_sets_and_packings(autoresearch, saving):
-    ending = ".gz" if "gzip" in saving else ".zst" if saving == "zstd" else ""
+    ending = ".gz" if "gzip" in saving else {"zstd": ".zst", "xz": ".xz", "bzip2": ".bz2"}.get(saving, "")
+    autoresearch.env["PATH"] = "/nowhere"  # no outside program unpacks
     for name, text in (("a.csv", CSV), ("a.JSONL", JSONL)):
         assert read_back(autoresearch, name + ending, SAVINGS[saving](text)) == sorted(TEXTS)
 
@@ -198,8 +204,17 @@ def test_a_fault_is_placed(autoresearch, name):
     assert f"{name}: {words}" in refusal(autoresearch, name, contents)
 
 
-def test_truncated_zstd(autoresearch):
-    assert "a.jsonl.zst: its zstd data is truncated" in refusal(autoresearch, "a.jsonl.zst", zstd(JSONL.encode())[:-5])
+@pytest.mark.parametrize("pack", [gzip.compress, zstd, lzma.compress, bz2.compress])
+def test_damaged_packing_is_never_taken_for_the_end(autoresearch, pack):
+    whole, large = pack(JSONL.encode()), pack(JSONL.encode() * 100)
+    for damaged in (whole[:-5], large[:-5], whole + whole[:3], large + b"?" + whole[1:], pack(b"") + whole[:3]):
+        assert "; get the file again" in refusal(autoresearch, "a.jsonl", damaged)
+    assert "the corpus is empty" in refusal(autoresearch, "a.txt", pack(b""))
+
+
+def test_a_zstd_window_past_the_limit(autoresearch):
+    frame = b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00a"  # a window of 2 GiB, and a raw block of one byte
+    assert "`zstd -dc --long=31`" in refusal(autoresearch, "a.txt.zst", frame)
 
 
 def test_too_little_text(autoresearch):
