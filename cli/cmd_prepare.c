@@ -151,7 +151,7 @@ const Command cmd_prepare = {
         "the tokenizer and the validation rows as they are.\n",
     .examples = "autoresearch prepare   # climbmix, as the original sees it\n"
                 "autoresearch prepare fineweb-edu --shards 20 --dry-run   # what it would fetch\n"
-                "autoresearch prepare code --from src --include '*.py' --split-long 2048   # your own files\n",
+                "autoresearch prepare code --from src --include '*.py'   # your own files\n",
     .options = {options},
     .run = run,
 };

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 // Rows are handed over about this many tokens at a time, so that short rows do not each pay for a wake-up.
 enum { HANDOVER_TOKENS = 1 << 15 };
@@ -30,11 +31,6 @@ struct Loader {
     bool failed;
     Error error;
 };
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 static int get_shard(Shard *out, void *context, size_t index, Error *err)
 {
@@ -71,7 +67,7 @@ static void *pack_ahead(void *argument)
     for (int64_t i = 0; i < loader->options.skip_rows && status == 0 && !loader->closing; i++)
         status = packer_next_row(&loader->packer, NULL, loader->row_tokens, &loader->error);
     for (size_t rows = 0, room = 0; (room = hand_over(loader, rows, status < 0));) {
-        room = smaller(room, 1 + HANDOVER_TOKENS / loader->row_tokens);
+        room = MIN(room, 1 + HANDOVER_TOKENS / loader->row_tokens);
         for (rows = 0; rows < room; rows++) {
             size_t slot = (loader->made + rows) % loader->capacity;
             int32_t *row = loader->rows + slot * loader->row_tokens;
@@ -134,7 +130,7 @@ int loader_next(Loader *loader, int32_t *rows, int count, ReadPlace *place, Erro
         pthread_mutex_unlock(&loader->lock);
         if (ready == 0)
             return fail(err, "%s", loader->error.message);
-        ready = smaller(smaller(ready, left), loader->capacity - slot);
+        ready = MIN(MIN(ready, left), loader->capacity - slot);
         memcpy(rows, loader->rows + slot * loader->row_tokens, ready * loader->row_tokens * sizeof *rows);
         *place = loader->places[slot + ready - 1];
         rows += ready * loader->row_tokens;

@@ -76,6 +76,7 @@ static int from_json(Manifest *out, const cJSON *root, Error *err)
     out->recipe.least_score = (int)json_count(root, "least_score", INT32_MAX, 0);
     snprintf(out->commit, sizeof out->commit, "%s", json_string(root, "commit", ""));
     out->complete = json_bool(root, "complete", false);
+    out->guarded = json_bool(root, "guarded", false);
     int64_t vocab = 0, split_long = 0;
     const cJSON *shards = json_get(root, "shards");
     if (!read_count(&vocab, root, "vocab") || vocab < MIN_VOCAB || vocab > MAX_VOCAB ||
@@ -134,6 +135,7 @@ int manifest_save(const Manifest *manifest, const char *dir, const char *file, E
     cJSON_AddNumberToObject(root, "vocab", manifest->recipe.vocab);
     cJSON_AddNumberToObject(root, "split_long", manifest->recipe.split_long);
     cJSON_AddBoolToObject(root, "complete", manifest->complete);
+    cJSON_AddBoolToObject(root, "guarded", manifest->guarded);
     cJSON_AddStringToObject(root, "tokenizer_sha256", manifest->tokenizer.hex);
     cJSON_AddNumberToObject(root, "tokenizer_characters", (double)manifest->tokenizer_characters);
     cJSON *shards = cJSON_AddArrayToObject(root, "shards");

@@ -37,6 +37,7 @@ typedef struct {
     Recipe recipe;
     char commit[65]; // the hub's, or empty
     bool complete;   // the source has no more shards to give
+    bool guarded;    // near copies of scored text were kept out of training, unless the dataset is a published one
     Digest tokenizer;
     int64_t tokenizer_characters; // how many it was trained on
     ManifestShard *shards;        // those of a split are in order

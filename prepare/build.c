@@ -72,7 +72,7 @@ static void drop_damaged_shards(Build *build)
     free(job.sound);
 }
 
-static void start_writer(Build *build)
+void build_start_writer(Build *build)
 {
     build->writer = shard_writer_new(build->dir, build->tokenizer, build->manifest.recipe.split_long, build->threads);
 }
@@ -102,12 +102,13 @@ int build_resume(Build *build, const Recipe *recipe, Error *err)
             manifest_free(&build->manifest);
     if (build->tokenizer) {
         drop_damaged_shards(build);
-        start_writer(build);
+        build_start_writer(build);
     } else if (has_one) { // its tokenizer is damaged, and is trained again on the same text
-        build->manifest = (Manifest){.recipe = *recipe, .tokenizer_characters = current.tokenizer_characters};
+        build->manifest =
+            (Manifest){.recipe = *recipe, .guarded = true, .tokenizer_characters = current.tokenizer_characters};
         memcpy(build->manifest.commit, current.commit, sizeof current.commit);
     } else {
-        build->manifest = (Manifest){.recipe = *recipe};
+        build->manifest = (Manifest){.recipe = *recipe, .guarded = true};
     }
     manifest_free(&current);
     return 0;
@@ -125,7 +126,7 @@ int build_tokenizer(Build *build, PieceCounts *counts, Error *err)
     if (count < wanted)
         progress_note("the text ran out of pairs to merge, so the vocabulary has %d tokens, not %d", MIN_VOCAB + count,
                       MIN_VOCAB + wanted);
-    start_writer(build);
+    build_start_writer(build);
     Buffer text = {0};
     tokenizer_save(build->tokenizer, &text);
     build->manifest.tokenizer = sha256_of(text.data, text.size);

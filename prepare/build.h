@@ -27,6 +27,8 @@ bool may_replace(const PrepareOptions *options);
 // split. Fails if there is a dataset of another recipe, which may not be replaced.
 int build_resume(Build *build, const Recipe *recipe, Error *err);
 int build_tokenizer(Build *build, PieceCounts *counts, Error *err);
+// For a tokenizer that was neither trained nor taken over by those two.
+void build_start_writer(Build *build);
 // Ends the writer's shard.
 int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, Error *err);
 // Makes the dataset ready, as store_commit does.

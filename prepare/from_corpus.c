@@ -92,9 +92,7 @@ int build_from_corpus(Build *build, Error *err)
     if (!splits.plain)
         memcpy(recipe.splits, digest_of(splits.of, SPLIT_COUNT).hex, sizeof recipe.splits);
     if (!may_replace(build->options) && has_other_splits(build, recipe)) {
-        progress_note("%s stays as it is, but its splits were not chosen to keep near copies of scored text out of "
-                      "training; add --replace to make them so",
-                      build->options->name);
+        progress_note("%s keeps the splits that it has; --replace chooses them anew", build->options->name);
         return 0;
     }
     build->corpus.counts.duplicates = splits.dropped;

@@ -62,10 +62,12 @@ static int read_file(Feed *feed, int64_t index, int64_t documents_wanted, Error 
         fetch_files(feed, (size_t)index, hub_source_reach(source, (size_t)index, documents_wanted, &certain), err) < 0)
         return -1;
     InputFile input = {feed->paths[index], source->repo.files[index].size, false};
+    // The places in a stored dataset without chosen splits count documents that were not cut at markers.
     ReadOptions options = {.column = source->recipe.column[0] ? source->recipe.column : NULL,
                            .encoding = source->recipe.encoding[0] ? source->recipe.encoding : NULL,
                            .filter = source->entry.filter,
                            .published = source->published,
+                           .verbatim = !source->recipe.splits[0],
                            .quiet = feed->shown};
     Progress progress = progress_begin("reading", input.size);
     int status = input_files_read(&feed->build->corpus, (InputFiles){&input, 1}, &options, &progress, err);
@@ -173,7 +175,7 @@ static SourcePlace place_after(const Manifest *manifest, Split split, SourcePlac
     return otherwise;
 }
 
-// Each starts a group, which is how scored_text_read knows where it begins once --split-long has cut it.
+// Each starts a group, which is how stored_text_read knows where it begins once --split-long has cut it.
 static int keep_chosen(Feed *feed, const Splits *splits, Error *err)
 {
     Sink sink = {.corpus = &feed->chosen};
@@ -227,18 +229,6 @@ static int write_chosen(Feed *feed, Split split, Error *err)
     int status = shard_writer_add(feed->build->writer, &feed->chosen, documents, &progress, err);
     progress_end(&progress);
     return status < 0 ? -1 : build_end_shard(feed->build, split, true, (SourcePlace){0}, err);
-}
-
-// From the shards, so that it guards what is really scored, whenever that was chosen.
-static int open_guard(Feed *feed, Error *err)
-{
-    const Build *build = feed->build;
-    corpus_clear(&feed->chosen);
-    int status = scored_text_read(&feed->chosen, &build->manifest, build->tokenizer, build->dir, err) < 0
-                     ? -1
-                     : guard_open(&feed->guard, &feed->chosen, feed->chosen.documents, err);
-    corpus_clear(&feed->chosen);
-    return status;
 }
 
 // Where each split starts, and for the scored ones where it ends.
@@ -312,7 +302,8 @@ static int write_splits(Feed *feed, Error *err)
     if (!manifest_count(made, SPLIT_HELDOUT) && feed->source.entry.heldout_file)
         progress_note("%s is not to be had, so there are no held-out rows for final scores",
                       feed->source.entry.heldout_file);
-    if (!feed->source.published && open_guard(feed, err) < 0)
+    if (!feed->source.published &&
+        stored_text_guard(&feed->guard, &feed->chosen, made, feed->build->tokenizer, feed->build->dir, err) < 0)
         return -1;
     return write_training_shards(feed, walks[SPLIT_TRAIN].place, err);
 }

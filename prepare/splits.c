@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     MAX_SCORED_BYTES = 128 << 20, // of each split, which is more than one evaluation of 21M tokens reads
@@ -39,16 +40,6 @@ typedef struct {
     Fit fit;
 } Standing;
 
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static int by_hash(const void *left, const void *right)
 {
     const Document *a = left, *b = right;
@@ -78,7 +69,7 @@ size_t documents_sort(Documents documents)
 // Text with more holders than this cannot be kept to one of three splits.
 static size_t most_holders(const Census *census)
 {
-    return larger(2, census->documents / SPLIT_COUNT);
+    return MAX(2, census->documents / SPLIT_COUNT);
 }
 
 // What only one scored document has was no boilerplate when that was chosen, however many copies come later.
@@ -107,7 +98,7 @@ static uint32_t family_size(Shingles shingles, Census census)
     uint32_t *holders = xcalloc(shingles.count, sizeof *holders);
     size_t count = 0, unique = 0;
     census.limit = UINT32_MAX;
-    for (size_t i = 0; i < larger(1, shingles.count - 1); i++) {
+    for (size_t i = 0; i < MAX(1, shingles.count - 1); i++) {
         const Shingle *shingle = &shingles.table[shingles.slots[i]];
         unique += is_unique_among_scored(shingle, &census);
         if (is_own(shingle, &census))
@@ -115,7 +106,7 @@ static uint32_t family_size(Shingles shingles, Census census)
     }
     qsort(holders, count, sizeof *holders, by_value);
     uint32_t median = holders[count / 2];
-    bool header = median > larger(FEW_HOLDERS, census.documents / SCORED_SHARE) && 2 * unique < count;
+    bool header = median > MAX(FEW_HOLDERS, census.documents / SCORED_SHARE) && 2 * unique < count;
     uint32_t family = count == 0 ? 1 : header ? holders[count / 10] : median;
     free(holders);
     return family;
@@ -124,7 +115,7 @@ static uint32_t family_size(Shingles shingles, Census census)
 static Standing standing_of(Shingles shingles, Census census, size_t size)
 {
     uint32_t family = family_size(shingles, census);
-    census.limit = (uint32_t)larger(FEW_HOLDERS, 2 * (size_t)family);
+    census.limit = (uint32_t)MAX(FEW_HOLDERS, 2 * (size_t)family);
     size_t count = shingles.count - 1, own = 0, shared = 0, in_longer = 0, run = 0, longest_run = 0;
     for (size_t i = 0, last = 0; i < count; i++) {
         const Shingle *shingle = &shingles.table[shingles.slots[i]];
@@ -136,7 +127,7 @@ static Standing standing_of(Shingles shingles, Census census, size_t size)
         in_longer += shingle->longest > 2 * size;
         run = (i - last) * shingles.stride <= CHANGED_WORD_LETTERS ? run + 1 : 1;
         last = i;
-        longest_run = larger(longest_run, run);
+        longest_run = MAX(longest_run, run);
     }
     bool in_part = longest_run * shingles.stride >= PASSAGE_LETTERS && 2 * shared < own;
     Fit fit = count && !own                                            ? FIT_EMPTY
@@ -158,9 +149,9 @@ typedef struct {
 
 static Documents first_candidates(Documents distinct, size_t wanted)
 {
-    size_t most = smaller(larger(FEWEST_CANDIDATES, CANDIDATES_PER_WANTED * wanted), MAX_CANDIDATES);
+    size_t most = MIN(MAX(FEWEST_CANDIDATES, CANDIDATES_PER_WANTED * wanted), MAX_CANDIDATES);
     Documents first = {distinct.items, 0};
-    for (int64_t bytes = 0; first.count < smaller(most, distinct.count) && bytes < MAX_CANDIDATE_BYTES;)
+    for (int64_t bytes = 0; first.count < MIN(most, distinct.count) && bytes < MAX_CANDIDATE_BYTES;)
         bytes += first.items[first.count++].size;
     return first;
 }

@@ -33,22 +33,31 @@ static int read_shard(Sink *sink, const Shard *shard, const Tokenizer *tokenizer
     return status;
 }
 
-int scored_text_read(Corpus *corpus, const Manifest *manifest, const Tokenizer *tokenizer, const char *dir, Error *err)
+int stored_text_read(Corpus *corpus, const ManifestShard *shard, const Manifest *manifest, const Tokenizer *tokenizer,
+                     const char *dir, Error *err)
 {
     Sink sink = {.corpus = corpus};
-    int status = 0;
-    for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++) {
-        for (size_t i = 0; i < manifest->shard_count && status == 0; i++) {
-            if (manifest->shards[i].split != split)
-                continue;
-            Shard shard;
-            Mapping mapping = {0};
-            status = manifest_open_shard(&shard, &mapping, &manifest->shards[i], dir, tokenizer_vocab(tokenizer), err);
-            if (status == 0)
-                status = read_shard(&sink, &shard, tokenizer, manifest->recipe.split_long, err);
-            file_unmap(&mapping);
-        }
-    }
+    Shard parsed;
+    Mapping mapping = {0};
+    int status = manifest_open_shard(&parsed, &mapping, shard, dir, tokenizer_vocab(tokenizer), err);
+    if (status == 0)
+        status = read_shard(&sink, &parsed, tokenizer, manifest->recipe.split_long, err);
+    file_unmap(&mapping);
     corpus_take(corpus, &sink);
+    return status;
+}
+
+int stored_text_guard(Guard *out, Corpus *scratch, const Manifest *manifest, const Tokenizer *tokenizer,
+                      const char *dir, Error *err)
+{
+    int status = 0;
+    corpus_clear(scratch);
+    for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++)
+        for (size_t i = 0; i < manifest->shard_count && status == 0; i++)
+            if (manifest->shards[i].split == split)
+                status = stored_text_read(scratch, &manifest->shards[i], manifest, tokenizer, dir, err);
+    if (status == 0)
+        status = guard_open(out, scratch, scratch->documents, err);
+    corpus_clear(scratch);
     return status;
 }

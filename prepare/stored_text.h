@@ -1,7 +1,12 @@
+// The text of a dataset's shards, decoded, with each document's parts joined again.
 #pragma once
 
 #include "data/manifest.h"
-#include "prepare/readers/corpus.h"
+#include "prepare/splits.h"
 
-// Adds the documents of a dataset's validation and held-out shards to the corpus, with their parts joined again.
-int scored_text_read(Corpus *corpus, const Manifest *manifest, const Tokenizer *tokenizer, const char *dir, Error *err);
+// Adds one shard's documents to the corpus.
+int stored_text_read(Corpus *corpus, const ManifestShard *shard, const Manifest *manifest, const Tokenizer *tokenizer,
+                     const char *dir, Error *err);
+// Opens a guard of what is really scored, whenever that was chosen. It empties `scratch`.
+int stored_text_guard(Guard *out, Corpus *scratch, const Manifest *manifest, const Tokenizer *tokenizer,
+                      const char *dir, Error *err);

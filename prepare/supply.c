@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "prepare/build.h"
 #include "prepare/hub_source.h"
+#include "prepare/recheck.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -70,6 +71,8 @@ static int fetch_shards(const char *name, int shards, Error *err)
 int prepare_for_training(const char *name, int64_t tokens, Error *err)
 {
     const CatalogueEntry *named = catalogue_find(name);
+    if (recheck_dataset(name, err) < 0)
+        return -1;
     if (named ? !named->repo : !text_starts_with(name, "hf:"))
         return prepare_if_missing(name, err);
     if (!dataset_exists(name)) {

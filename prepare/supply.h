@@ -1,4 +1,4 @@
-// Sees that a training has enough text.
+// Sees that a new training has enough text, and none that is scored (prepare/recheck.h).
 #pragma once
 
 #include "base/error.h"

@@ -30,7 +30,7 @@ static char *downloads_dir(const HubRepo *repo)
 // folder.
 static char *own_path(const HubRepo *repo, const HubFile *file)
 {
-    const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
+    const char *name = basename(file->path);
     size_t length = strlen(name);
     char *dir = downloads_dir(repo);
     char *path = xformat("%s/%.16s-%s", dir, file->hash, name + (length > LONGEST_NAME ? length - LONGEST_NAME : 0));

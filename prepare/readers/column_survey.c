@@ -73,7 +73,7 @@ static bool is_prose(const char *text, size_t size, size_t words)
     return words >= 3 || unspaced >= 5 || ends;
 }
 
-CellKind cell_kind(const char *text, size_t size)
+static CellKind cell_kind(const char *text, size_t size)
 {
     for (; size && isspace((unsigned char)*text); size--)
         text++;

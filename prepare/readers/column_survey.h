@@ -32,7 +32,6 @@ typedef struct {
     bool no_column; // the reader failed because it could choose none
 } Survey;
 
-CellKind cell_kind(const char *text, size_t size);
 // "URLs", "file paths".
 const char *cell_kind_plural(CellKind kind);
 

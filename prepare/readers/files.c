@@ -5,9 +5,11 @@
 #include "base/text.h"
 #include "prepare/readers/column.h"
 #include "prepare/readers/kind.h"
+#include "prepare/readers/mojibake.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 // A file with fewer values has its column judged together with the other small files.
@@ -18,6 +20,7 @@ typedef struct {
     FileRole role;
     Slice slice;
     Reading reading;
+    Mojibake mojibake;
 } ReadTask;
 
 typedef struct {
@@ -112,7 +115,7 @@ static int read_as_parquet(const ReadJob *job, ReadTask *task, TextStream *strea
 static int fail_binary(const TextStream *stream, Error *err)
 {
     size_t length = strlen(stream->text.data);
-    error_set(err, "--from reads text, JSON Lines, CSV, TSV and Parquet, plain or packed with gzip or zstd");
+    error_set(err, "--from reads text, JSON Lines, CSV, TSV and Parquet, plain or packed with gzip, zstd, xz or bzip2");
     if (length == stream->text.size)
         return fail(err, "it is binary; %s", err->message);
     return fail(err,
@@ -156,6 +159,11 @@ static bool is_judged(const ReadOptions *options)
     return !options->column && !options->published;
 }
 
+static bool is_taken_as_saved(const ReadOptions *options)
+{
+    return options->published || options->verbatim || (options->encoding && !strcasecmp(options->encoding, "UTF-8"));
+}
+
 // A tree's tables are mostly fixtures and settings. Those whose text is not plain to see are left out.
 static bool leaves_out_table(ReadTask *task, int status)
 {
@@ -185,7 +193,7 @@ static int read_task(void *context, size_t index, int worker, Error *err)
     Reading *reading = &task->reading;
     *reading = (Reading){.options = job->options,
                          .sink = {.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0},
-                         .keeps_markers = job->options->published};
+                         .keeps_markers = job->options->published || job->options->verbatim};
     if (task->role == ROLE_BINARY || task->role == ROLE_DESCRIPTION) {
         reading->sink.counts.binary_files = task->role == ROLE_BINARY;
         if (job->progress)
@@ -203,6 +211,8 @@ static int read_task(void *context, size_t index, int worker, Error *err)
         return 0;
     if (status == 0 && is_judged(job->options) && reading->survey.values >= ENOUGH_VALUES)
         status = survey_judge(&reading->survey, err);
+    if (status == 0 && !is_taken_as_saved(job->options))
+        status = mojibake_count(&task->mojibake, job->corpus, reading->sink.documents, err);
     return status < 0 ? fail_in_file(task, err) : 0;
 }
 
@@ -243,6 +253,23 @@ static int judge_columns(const ReadJob *job, Error *err)
                         other->reading.survey.column);
     }
     return 0;
+}
+
+// Files of few documents are judged together, so that one garbled page does not refuse a folder.
+static int judge_mojibake(const ReadJob *job, Error *err)
+{
+    Mojibake small = {0};
+    const ReadTask *example = NULL;
+    for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count; task++) {
+        if (task->mojibake.documents >= ENOUGH_VALUES) {
+            if (mojibake_judge(task->mojibake, err) < 0)
+                return fail_in_file(task, err);
+            continue;
+        }
+        mojibake_merge(&small, task->mojibake);
+        example = !example && task->mojibake.misread + task->mojibake.replaced ? task : example;
+    }
+    return example && mojibake_judge(small, err) < 0 ? fail_within(err, "%s and other files", example->input->path) : 0;
 }
 
 static void print_left_out(const ReadJob *job)
@@ -318,6 +345,8 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
         status = parallel_for(job.task_count, corpus->threads, read_task, &job, err);
     if (status == 0 && is_judged(options))
         status = judge_columns(&job, err);
+    if (status == 0)
+        status = judge_mojibake(&job, err);
     if (status == 0 && !options->quiet) {
         print_samples(&job);
         print_left_out(&job);
@@ -330,7 +359,7 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
 
 int64_t likely_text_bytes(const char *path, int64_t size)
 {
-    bool packed = format_of_name(path) == FORMAT_PARQUET || text_ends_with(path, ".gz") || text_ends_with(path, ".zst");
+    bool packed = format_of_name(path) == FORMAT_PARQUET || name_is_packed(path);
     return packed ? 3 * size : size;
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     const char *encoding; // NULL: UTF-8
     RowFilter filter;
     bool published; // a named dataset: its documents are taken as they are
+    bool verbatim;  // markers and mojibake stay in the text
     bool quiet;     // do not print the column and a sample
 } ReadOptions;
 

@@ -281,19 +281,13 @@ int nights_refresh(Nights *nights, Error *err)
     return nights->problem && nights->count == 0 ? fail(err, "%s", nights->problem) : 0;
 }
 
-static const char *last_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 // A file under its usual name is called after its folder, and any other after itself.
 static char *name_for(const char *path, const char *dir)
 {
-    const char *name = last_name(path), *dot = strrchr(name, '.');
+    const char *name = basename(path), *dot = strrchr(name, '.');
     if (strcmp(name, JOURNAL_FILE) != 0 && strcmp(name, RESULTS_FILE) != 0 && strcmp(name, RESULTS_ASIDE_FILE) != 0)
         return xformat("%.*s", (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
-    char *real = realpath(dir, NULL), *folder = xstrdup(last_name(real ? real : dir));
+    char *real = realpath(dir, NULL), *folder = xstrdup(basename(real ? real : dir));
     free(real);
     return folder;
 }
@@ -309,7 +303,7 @@ static NightFile *add_file(Nights *nights, const char *path)
     file->path = xstrdup(path);
     file->dir = path_parent(path);
     file->name = name_for(path, file->dir);
-    file->is_journal = strcmp(last_name(path), JOURNAL_FILE) == 0;
+    file->is_journal = strcmp(basename(path), JOURNAL_FILE) == 0;
     nights->files = array_grow(nights->files, nights->file_count, sizeof(NightFile *));
     return nights->files[nights->file_count++] = file;
 }
@@ -363,7 +357,7 @@ static char *journal_behind(const char *path)
 {
     NightFile file = {.path = (char *)path, .dir = path_parent(path)};
     Error ignored;
-    bool usual = !strcmp(last_name(path), RESULTS_FILE) || !strcmp(last_name(path), RESULTS_ASIDE_FILE);
+    bool usual = !strcmp(basename(path), RESULTS_FILE) || !strcmp(basename(path), RESULTS_ASIDE_FILE);
     bool same = usual && folder_has(file.dir, JOURNAL_FILE) && read_table(&file, &ignored) == 0 && file.table.ours &&
                 file.table.skipped_lines == 0;
     if (same) {

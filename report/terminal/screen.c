@@ -14,6 +14,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <termcap.h>
 #include <unistd.h>
 
@@ -24,15 +25,10 @@ static struct {
 
 static volatile sig_atomic_t asked_to_end;
 
-static int smaller(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 Area area_take_rows(Area *area, int rows)
 {
     Area piece = *area;
-    piece.rows = rows < 0 ? 0 : smaller(rows, area->rows);
+    piece.rows = rows < 0 ? 0 : MIN(rows, area->rows);
     area->top += piece.rows;
     area->rows -= piece.rows;
     return piece;
@@ -41,7 +37,7 @@ Area area_take_rows(Area *area, int rows)
 Area area_take_columns(Area *area, int columns)
 {
     Area piece = *area;
-    piece.columns = columns < 0 ? 0 : smaller(columns, area->columns);
+    piece.columns = columns < 0 ? 0 : MIN(columns, area->columns);
     area->left += piece.columns;
     area->columns -= piece.columns;
     return piece;

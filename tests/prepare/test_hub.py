@@ -307,6 +307,16 @@ def test_a_stored_dataset_keeps_its_filter(autoresearch, hub):
     assert in_order(prepared(autoresearch, "fineweb-edu-high", "--rebuild")) == TEXTS[0][1:-1:2]
 
 
+def test_a_stored_dataset_that_kept_its_markers_goes_on_at_the_right_document(autoresearch, hub):
+    texts = [f"{text}<|endoftext|>{i}" for i, text in enumerate(TEXTS[0][:-1])]
+    table = as_parquet({"text": texts, "int_score": [3] * len(texts)})
+    hub.publish("HuggingFaceFW/fineweb-edu", {"sample/10BT/0.parquet": table})
+    uncut = prepared(autoresearch, "fineweb-edu", "--vocab", 270)
+    folder = uncut.folder.rename(uncut.folder.with_name("hf+HuggingFaceFW+fineweb-edu"))
+    Prepared(folder).shards("train")[0].unlink()
+    assert in_order(prepared(autoresearch, "hf:HuggingFaceFW/fineweb-edu", "--shards", 2)) == texts
+
+
 MANY = {f"shard_{n:05}.parquet": as_parquet({"text": documents(40, seed=n)}) for n in (*range(40), 6541, 6542)}
 BRIEF = ("--dataset", "climbmix", "--steps", 1, "--seq", 32, "--eval-tokens", 64, "--set", "DEPTH=1", "--no-record")
 

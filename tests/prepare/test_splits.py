@@ -160,6 +160,6 @@ def test_splits_that_hold_copies_are_replaced_only_on_request(autoresearch):
     unchecked = {key: value for key, value in dataset.manifest.items() if key != "splits"}
     (dataset.folder / "manifest.json").write_text(json.dumps(unchecked))
     words = ("prepare", "mine", "--from", "a.jsonl", "--vocab", 300)
-    assert "add --replace" in autoresearch(*words).stderr
+    assert "--replace chooses them anew" in autoresearch(*words).stderr
     assert json.loads((dataset.folder / "manifest.json").read_text()) == unchecked
     assert prepared(autoresearch, *words[1:], "--replace").manifest == dataset.manifest
