@@ -41,7 +41,8 @@ int charset_open(Charset *out, const char *name, Error *err)
     return 0;
 }
 
-size_t charset_utf8_size(const char *text, size_t size)
+// How many bytes at the start are valid UTF-8.
+static size_t charset_utf8_size(const char *text, size_t size)
 {
     size_t at = 0;
     for (int length = 1; at < size && length; at += (size_t)length) {

@@ -24,5 +24,3 @@ void charset_close(Charset *charset);
 
 // Appends a whole file that is UTF-8 or has a mark. The message for any other gives the line, and not the file.
 int charset_read(Buffer *out, const void *bytes, size_t size, Error *err);
-// How many bytes at the start are valid UTF-8.
-size_t charset_utf8_size(const char *text, size_t size);

@@ -141,6 +141,14 @@ int build_tokenizer(Build *build, PieceCounts *counts, Error *err)
     return status < 0 ? -1 : manifest_save(&build->manifest, build->dir, DRAFT_FILE, err);
 }
 
+int build_encode(Build *build, const Corpus *corpus, Documents documents, Error *err)
+{
+    Progress progress = progress_begin("encoding", documents_bytes(documents));
+    int status = shard_writer_add(build->writer, corpus, documents, &progress, err);
+    progress_end(&progress);
+    return status;
+}
+
 int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, Error *err)
 {
     ManifestShard shard;

@@ -29,6 +29,8 @@ int build_resume(Build *build, const Recipe *recipe, Error *err);
 int build_tokenizer(Build *build, PieceCounts *counts, Error *err);
 // For a tokenizer that was neither trained nor taken over by those two.
 void build_start_writer(Build *build);
+// Adds to the writer's shard, showing progress.
+int build_encode(Build *build, const Corpus *corpus, Documents documents, Error *err);
 // Ends the writer's shard.
 int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, Error *err);
 // Makes the dataset ready, as store_commit does.

@@ -159,9 +159,7 @@ static int write_shard(Feed *feed, Split split, SourceWalk *walk, Error *err)
     bool any = false;
     int status = 0;
     while (status == 0 && (status = walk_next(&documents, feed, walk, err)) == 0 && documents.count) {
-        Progress progress = progress_begin("encoding", documents_bytes(documents));
-        status = shard_writer_add(feed->build->writer, &feed->build->corpus, documents, &progress, err);
-        progress_end(&progress);
+        status = build_encode(feed->build, &feed->build->corpus, documents, err);
         any = true;
     }
     return status == 0 && any ? build_end_shard(feed->build, split, false, walk->place, err) : status;
@@ -225,9 +223,7 @@ static int write_chosen(Feed *feed, Split split, Error *err)
 {
     Documents all = feed->chosen.documents, val = {all.items, feed->chosen_for_val};
     Documents documents = split == SPLIT_VAL ? val : (Documents){all.items + val.count, all.count - val.count};
-    Progress progress = progress_begin("encoding", documents_bytes(documents));
-    int status = shard_writer_add(feed->build->writer, &feed->chosen, documents, &progress, err);
-    progress_end(&progress);
+    int status = build_encode(feed->build, &feed->chosen, documents, err);
     return status < 0 ? -1 : build_end_shard(feed->build, split, true, (SourcePlace){0}, err);
 }
 

@@ -103,10 +103,19 @@ static void keep_files(HubSource *source, FileTest *test, int argument)
     source->repo.count = kept;
 }
 
+// A stored dataset without chosen splits numbers its files by the second rule, and goes on from such a number.
+static bool is_left_out(const HubSource *source, const char *path)
+{
+    if (source->recipe.splits[0])
+        return name_describes_data(path);
+    bool packed_otherwise = text_ends_with(path, ".xz") || text_ends_with(path, ".bz2");
+    return packed_otherwise || strstr(path, "dataset_info") || text_ends_with(path, "dataset_dict.json");
+}
+
 static bool is_data(const HubSource *source, const char *path, int format)
 {
     Patterns patterns = {(const char *const *)source->include.items, (const char *const *)source->exclude.items};
-    bool describes_data = path[0] == '.' || name_describes_data(path);
+    bool describes_data = path[0] == '.' || is_left_out(source, path);
     return (int)format_of_name(path) == format && !describes_data && patterns_allow(patterns, path) &&
            (format != FORMAT_TEXT || source->include.count || strstr(path, ".txt"));
 }

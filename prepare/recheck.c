@@ -23,9 +23,7 @@ static int drop_copies(size_t *dropped, Build *build, Guard *guard, ManifestShar
     if (kept.count == corpus->documents.count || kept.count == 0)
         return 0;
     SourcePlace next = shard->next;
-    Progress progress = progress_begin("encoding", documents_bytes(kept));
-    int status = shard_writer_add(build->writer, corpus, kept, &progress, err);
-    progress_end(&progress);
+    int status = build_encode(build, corpus, kept, err);
     if (status == 0)
         status = shard_writer_finish(build->writer, shard, SPLIT_TRAIN, recipe_is_of_documents(&build->manifest.recipe),
                                      err);

@@ -2,6 +2,7 @@
 
 #include "agent/judge/final_check.h"
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "report/night/format.h"
 #include "report/night/heartbeat.h"
@@ -156,7 +157,7 @@ static void write_night(Writer *writer, const Night *night)
     night_append_name(line, night);
     const char *facts[] = {night->journal ? "" : night->path, night->card,
                            strcmp(night->model, "none") == 0 ? "" : night->model};
-    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
+    for (size_t i = 0; i < COUNT_OF(facts); i++)
         buffer_printf(line, "%s%s", *facts[i] ? "  |  " : "", facts[i]);
     end_line(writer, NULL, "1");
     if (night->manual && night->protocol) {

@@ -94,13 +94,9 @@ int suite_save(const Suite *suite, Error *err)
         cJSON_AddStringToObject(item, "note", entry->note);
         cJSON_AddItemToArray(list, item);
     }
-    Buffer text = {0};
-    json_append(&text, json);
-    buffer_putc(&text, '\n');
     char *path = suite_path(suite->tag);
-    int status = file_replace(path, text.data, text.size, 0644, err);
+    int status = json_save(path, json, err);
     free(path);
-    buffer_free(&text);
     cJSON_Delete(json);
     return status;
 }

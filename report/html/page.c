@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "report/html/chart.h"
 #include "report/night/format.h"
@@ -127,12 +128,8 @@ static int write_chart(const PageChart *chart, const char *path, Error *err)
 {
     if (is_replaceable(path, CHART_MARK))
         return chart->svg ? file_replace(path, chart->svg, strlen(chart->svg), 0644, err) : path_remove(path, err);
-    if (chart->svg) {
-        Buffer safe = {0};
-        text_append_printable(&safe, path, false);
-        fprintf(stderr, "%s is not one of this program's charts, so it was left alone\n", safe.data);
-        buffer_free(&safe);
-    }
+    if (chart->svg)
+        progress_note("%s is not one of this program's charts, so it was left alone", path);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "report/night/description.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -57,7 +58,7 @@ static const char *skip_blanks(const char *at)
 static size_t arrow_size(const char *at)
 {
     static const char *const spelt[] = {"&rarr;", "-&gt;", "=&gt;", "\\rightarrow", "\\to", "\u2013>", "\u2014>", ">>"};
-    for (size_t i = 0; i < sizeof spelt / sizeof *spelt; i++)
+    for (size_t i = 0; i < COUNT_OF(spelt); i++)
         if (text_starts_with(at, spelt[i]))
             return strlen(spelt[i]);
     size_t shaft = strspn(at, "-=~");

@@ -250,7 +250,7 @@ static bool is_wanted(const Nights *nights, const NightFile *file, const Night *
            (!nights->tag || !strcmp(nights->tag, night->tag_name));
 }
 
-int nights_refresh(Nights *nights, Error *err)
+static int nights_refresh(Nights *nights, Error *err)
 {
     free(nights->items);
     nights->items = NULL;

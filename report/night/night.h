@@ -96,9 +96,8 @@ typedef struct {
 
 // Reads a results file, a journal, a dataset's folder, a results folder or a lab. Finding nothing is no failure,
 // and nor is a bad file among good ones in a folder. "." is the lab around it, unless it holds results itself.
+// It also reads what has changed in earlier files, and asks again which runs are live. Pointers to nights go stale.
 int nights_add(Nights *nights, const char *path, Error *err);
-// Reads what has changed in those files, and asks again which runs are live. Pointers to nights and rows go stale.
-int nights_refresh(Nights *nights, Error *err);
 // The night that a user most likely means: a live one, or else the newest. NULL if there is none.
 const Night *nights_newest(const Nights *nights);
 // Fails if there is no night, saying what `place` lacks and what would work.

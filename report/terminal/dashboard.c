@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "records/layout.h"
 #include "report/night/format.h"
@@ -139,7 +140,7 @@ static void draw_keys(Area line, const Dashboard *dashboard)
         {"t", "tag", in_main && !watch->events && watch->nights.count > 1},
         {"c", "card", in_main && watch->hardware.device_count > 1},
     };
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (keys[i].shown && (int)(strlen(keys[i].key) + strlen(keys[i].meaning)) + 1 <= line.columns) {
             screen_print(&line, TONE_ACCENT, "%s", keys[i].key);
             screen_print(&line, TONE_FAINT, " %s", keys[i].meaning);
@@ -166,7 +167,7 @@ static int key_distance(int key, int page_rows)
         {PRESS_DOWN, 1},  {'j', 1},  {PRESS_PAGE_DOWN, page_rows}, {PRESS_END, 1 << 29},     {'G', 1 << 29},
         {' ', page_rows},
     };
-    for (size_t i = 0; i < sizeof moves / sizeof *moves; i++)
+    for (size_t i = 0; i < COUNT_OF(moves); i++)
         if (moves[i][0] == key)
             return moves[i][1];
     return 0;

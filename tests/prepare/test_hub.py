@@ -310,7 +310,7 @@ def test_a_stored_dataset_keeps_its_filter(autoresearch, hub):
 def test_a_stored_dataset_that_kept_its_markers_goes_on_at_the_right_document(autoresearch, hub):
     texts = [f"{text}<|endoftext|>{i}" for i, text in enumerate(TEXTS[0][:-1])]
     table = as_parquet({"text": texts, "int_score": [3] * len(texts)})
-    hub.publish("HuggingFaceFW/fineweb-edu", {"sample/10BT/0.parquet": table})
+    hub.publish("HuggingFaceFW/fineweb-edu", {"sample/10BT/metadata.parquet": table})
     uncut = prepared(autoresearch, "fineweb-edu", "--vocab", 270)
     folder = uncut.folder.rename(uncut.folder.with_name("hf+HuggingFaceFW+fineweb-edu"))
     Prepared(folder).shards("train")[0].unlink()

@@ -4,7 +4,18 @@ import pytest
 
 from tests.prepare.corpora import as_csv, as_jsonl, documents, prepared, read_back, refusal, save
 
-FRENCH = ["Il", "a", "été", "«\u00a0café\u00a0»", "déjà\u00a0!", "«\u00a0passé…\u00a0»", "où", "À", "l\u2019œuvre", "le"]
+FRENCH = [
+    "Il",
+    "a",
+    "été",
+    "«\u00a0café\u00a0»",
+    "déjà\u00a0!",
+    "«\u00a0passé…\u00a0»",
+    "où",
+    "À",
+    "l\u2019œuvre",
+    "le",
+]
 PORTUGUESE = ["NÃO", "SÃO", "“AMANHÃ”", "coração", "é", "Âmbito", "você", "de", "um"]
 ENGLISH = ["the", "miller", "went", "home", "and", "slept", "until", "morning"]
 SOUND = documents(60, words=FRENCH)
