@@ -31,12 +31,12 @@ int cuDeviceTotalMem_v2(size_t *out) GIVE(80UL << 30)
 int cuDeviceGetAttribute(int *out) GIVE(9)
 int cuDeviceGetUuid(char *out, int card) { memset(out, card, 16); return 0; }
 int nvmlInit_v2(void) { return 0; }
-int nvmlDeviceGetHandleByUUID(const char *uuid, long *out) GIVE(uuid[5] - '0')
+int nvmlDeviceGetHandleByUUID(const char *uuid, long *out) GIVE(1 + uuid[5] - '0') // a handle is never NULL
 int nvmlDeviceGetMemoryInfo(long card, long *out) { out[0] = 80L << 30; out[2] = 31L << 30; return 0; }
 int nvmlDeviceGetUtilizationRates(long card, unsigned *out) GIVE(98)
-int nvmlDeviceGetPowerUsage(long card, unsigned *out) { *out = 612000; return card ? 3 : 0; }
+int nvmlDeviceGetPowerUsage(long card, unsigned *out) { *out = 612000; return card > 1 ? 3 : 0; }
 int nvmlDeviceGetEnforcedPowerLimit(long card, unsigned *out) GIVE(700000)
-int nvmlDeviceGetTemperature(long card, int sensor, unsigned *out) GIVE(67 + card)
+int nvmlDeviceGetTemperature(long card, int sensor, unsigned *out) GIVE(66 + card)
 int nvmlDeviceGetCurrentClocksEventReasons(long card, long *out) GIVE(4)
 """
 
