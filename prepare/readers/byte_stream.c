@@ -1,5 +1,5 @@
-// libarchive unpacks all but gzip. Its gzip reader checks no CRC and stops in silence at padding between members, so a
-// damaged file would give wrong text. zlib checks, and stands before libarchive.
+// libarchive unpacks, but for two formats that their own libraries take before it. Its gzip reader checks no CRC and
+// stops in silence at padding between members, and its zstd reader refuses the long windows that public dumps use.
 #include "prepare/readers/byte_stream.h"
 
 #include "base/memory.h"
@@ -13,6 +13,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 #include <zlib.h>
+#include <zstd.h>
 
 enum { BLOCK_BYTES = 1 << 16 };
 
@@ -20,10 +21,11 @@ struct ByteStream {
     int fd;
     Progress *progress;
     struct archive *archive;
-    z_stream gzip; // next_in and avail_in are what is left of `input`, whatever the file
+    z_stream gzip;      // next_in and avail_in are what is left of `input`, whatever the file
+    ZSTD_DStream *zstd; // NULL for another format
     bool is_gzip, inside_member, file_ended, ended;
     int64_t taken, supplied; // bytes: from the file, and to libarchive
-    Error fault;             // of the file or of its gzip data
+    Error fault;             // of the file or of its gzip or zstd data
     unsigned char input[BLOCK_BYTES], inflated[BLOCK_BYTES];
 };
 
@@ -72,18 +74,38 @@ static la_ssize_t inflate_block(ByteStream *stream, Error *err)
     return BLOCK_BYTES - gzip->avail_out;
 }
 
+static la_ssize_t unzstd_block(ByteStream *stream, Error *err)
+{
+    ZSTD_outBuffer out = {stream->inflated, BLOCK_BYTES, 0};
+    while (out.pos == 0) {
+        if (!stream->gzip.avail_in && refill(stream, err) < 0)
+            return -1;
+        ZSTD_inBuffer in = {stream->gzip.next_in, stream->gzip.avail_in, 0};
+        if (!in.size && !stream->inside_member)
+            break;
+        size_t left = ZSTD_decompressStream(stream->zstd, &out, &in);
+        if (ZSTD_isError(left) || (!in.size && !out.pos))
+            return fail(err, "its zstd data is truncated or corrupt before byte %" PRId64 " (%s); get the file again",
+                        stream->taken, ZSTD_isError(left) ? ZSTD_getErrorName(left) : "it ends within a frame");
+        stream->gzip.next_in += in.pos;
+        stream->gzip.avail_in -= (uInt)in.pos;
+        stream->inside_member = left != 0;
+    }
+    return (la_ssize_t)out.pos;
+}
+
 static la_ssize_t supply(struct archive *archive, void *context, const void **block)
 {
     (void)archive;
     ByteStream *stream = context;
     la_ssize_t size = -1;
-    if (stream->is_gzip) {
-        size = inflate_block(stream, &stream->fault);
+    if (stream->is_gzip || stream->zstd) {
+        size = (stream->zstd ? unzstd_block : inflate_block)(stream, &stream->fault);
     } else if (stream->gzip.avail_in || refill(stream, &stream->fault) == 0) {
         size = stream->gzip.avail_in;
         stream->gzip.avail_in = 0;
     }
-    *block = stream->is_gzip ? stream->inflated : stream->input;
+    *block = stream->is_gzip || stream->zstd ? stream->inflated : stream->input;
     stream->supplied += MAX(size, 0);
     return size;
 }
@@ -93,8 +115,6 @@ static int fail_unpacking(const ByteStream *stream, Error *err)
     const char *why = archive_error_string(stream->archive);
     if (stream->fault.message[0])
         return fail(err, "%s", stream->fault.message);
-    if (why && strstr(why, "requires too much memory"))
-        return fail(err, "its zstd window is past 128 MiB; pipe it through `zstd -dc --long=31`");
     return fail(err, "its packed data is truncated or corrupt before byte %" PRId64 " (%s); get the file again",
                 stream->taken, why ? why : "what follows a stream is no stream");
 }
@@ -106,6 +126,10 @@ static int start(ByteStream *stream, Error *err)
     stream->is_gzip = stream->gzip.avail_in >= 2 && memcmp(stream->input, "\x1f\x8b", 2) == 0;
     if (stream->is_gzip && inflateInit2(&stream->gzip, 16 + MAX_WBITS) != Z_OK)
         return fail(err, "zlib cannot start");
+    if (stream->gzip.avail_in >= 4 && memcmp(stream->input, "\x28\xb5\x2f\xfd", 4) == 0 &&
+        (!(stream->zstd = ZSTD_createDStream()) ||
+         ZSTD_isError(ZSTD_DCtx_setParameter(stream->zstd, ZSTD_d_windowLogMax, 31))))
+        return fail(err, "zstd cannot start");
     struct archive *archive = stream->archive = archive_read_new();
     // Any answer but ARCHIVE_OK means that it would start an outside program.
     if (!archive || archive_read_support_filter_zstd(archive) != ARCHIVE_OK ||
@@ -158,7 +182,7 @@ int byte_stream_read(ByteStream *stream, Buffer *out, size_t size, Error *err)
 
 bool byte_stream_is_packed(const ByteStream *stream)
 {
-    return stream->is_gzip || archive_filter_count(stream->archive) > 1;
+    return stream->is_gzip || stream->zstd || archive_filter_count(stream->archive) > 1;
 }
 
 void byte_stream_close(ByteStream *stream)
@@ -168,6 +192,7 @@ void byte_stream_close(ByteStream *stream)
     archive_read_free(stream->archive);
     if (stream->is_gzip)
         inflateEnd(&stream->gzip);
+    ZSTD_freeDStream(stream->zstd);
     close(stream->fd);
     free(stream);
 }

@@ -212,9 +212,11 @@ def test_damaged_packing_is_never_taken_for_the_end(autoresearch, pack):
     assert "the corpus is empty" in refusal(autoresearch, "a.txt", pack(b""))
 
 
-def test_a_zstd_window_past_the_limit(autoresearch):
-    frame = b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00a"  # a window of 2 GiB, and a raw block of one byte
-    assert "`zstd -dc --long=31`" in refusal(autoresearch, "a.txt.zst", frame)
+def test_a_long_zstd_window_is_read(autoresearch):
+    text = as_jsonl(["one", "two", "three"]).encode()
+    start = b"\x28\xb5\x2f\xfd\x00\xa8"  # a window of 2 GiB; one raw block follows
+    (autoresearch.cwd / "a.jsonl.zst").write_bytes(start + (8 * len(text) + 1).to_bytes(3, "little") + text)
+    assert autoresearch.json("prepare", "long", "--from", "a.jsonl.zst")["documents"] == 3
 
 
 def test_too_little_text(autoresearch):
