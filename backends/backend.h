@@ -58,9 +58,9 @@ struct Backend {
     const char *name;
     BackendTraits traits;
     BackendOptions options;
-    bool lacks_fp8;             // matmuls in it
-    void *stream;               // CUDA's, for the promoted kernels; NULL on the CPU
-    struct StandIns *stand_ins; // those kernels (backends/cuda/jit/promotions.h)
+    bool lacks_fp8;                // matmuls in it
+    void *stream;                  // CUDA's, for the promoted kernels; NULL on the CPU
+    struct Promotions *promotions; // those kernels (backends/cuda/jit/promotions.h)
     // Set by the engine while results do not matter: the backend may time alternatives, running a kernel many times.
     bool rehearsing;
     // Set by a kernel that had to take a slower way, to a constant text that says which. The profiler clears it.

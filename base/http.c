@@ -23,7 +23,7 @@ typedef struct {
     HttpResponse *response;
     Error *err;
     bool gave_up; // a callback ended the transfer, and err says why
-} Transfer;
+} HttpTransfer;
 
 static void start_library(void)
 {
@@ -72,7 +72,7 @@ int http_host(HttpHost *out, const char *url, Error *err)
 
 static size_t on_header(char *line, size_t one, size_t size, void *context)
 {
-    Buffer *headers = &((Transfer *)context)->response->headers;
+    Buffer *headers = &((HttpTransfer *)context)->response->headers;
     if (size >= 5 && memcmp(line, "HTTP/", 5) == 0)
         buffer_resize(headers, 0);
     buffer_append(headers, line, size);
@@ -81,7 +81,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 
 static size_t on_body(char *bytes, size_t one, size_t size, void *context)
 {
-    Transfer *transfer = context;
+    HttpTransfer *transfer = context;
     const HttpRequest *request = transfer->request;
     HttpResponse *response = transfer->response;
     size_t limit = request->max_body_bytes ? request->max_body_bytes : DEFAULT_BODY_BYTES;
@@ -100,7 +100,7 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *context)
 static int on_progress(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent)
 {
     (void)to_get, (void)got, (void)to_send, (void)sent;
-    return is_set(((Transfer *)context)->request->cancel);
+    return is_set(((HttpTransfer *)context)->request->cancel);
 }
 
 static void set_route(CURL *curl, const HttpRequest *request, const HttpHost *host)
@@ -141,7 +141,7 @@ static void set_limits(CURL *curl, const HttpRequest *request)
     }
 }
 
-static void set_callbacks(CURL *curl, Transfer *transfer)
+static void set_callbacks(CURL *curl, HttpTransfer *transfer)
 {
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
@@ -192,7 +192,7 @@ int http_send(HttpResponse *response, const HttpRequest *request, Error *err)
     for (const char *const *line = request->headers; line && *line; line++)
         headers = curl_slist_append(headers, *line);
     char detail[CURL_ERROR_SIZE] = "";
-    Transfer transfer = {.curl = curl, .request = request, .response = response, .err = err};
+    HttpTransfer transfer = {.curl = curl, .request = request, .response = response, .err = err};
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
     set_route(curl, request, &host);

@@ -47,11 +47,11 @@ typedef struct {
     pthread_mutex_t lock;
     size_t failed; // the lowest index that failed, or count
     Error *err;
-} Team;
+} TaskQueue;
 
 static void *work(void *argument)
 {
-    Team *team = argument;
+    TaskQueue *team = argument;
     int worker = team->workers++;
     Error err;
     for (size_t index = team->next++; index < team->count; index = team->next++) {
@@ -71,7 +71,7 @@ static void *work(void *argument)
 int parallel_for(size_t count, int threads, ParallelTask *task, void *context, Error *err)
 {
     assert(threads >= 1 && threads <= MAX_THREADS);
-    Team team = {task, context, count, .lock = PTHREAD_MUTEX_INITIALIZER, .failed = count, .err = err};
+    TaskQueue team = {task, context, count, .lock = PTHREAD_MUTEX_INITIALIZER, .failed = count, .err = err};
     pthread_t helpers[MAX_THREADS];
     int started = 0;
     // If the system refuses a thread, the others do its share.

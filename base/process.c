@@ -121,7 +121,7 @@ typedef struct {
     int report[2];  // a pipe that carries errno if the child cannot exec
     Cell *cell;
     pid_t parent;
-} Launch;
+} ChildSetup;
 
 static void close_fd(int *fd)
 {
@@ -154,7 +154,7 @@ static int open_input(int *fd, const ProcessOptions *options, Error *err)
     return 0;
 }
 
-static int launch_prepare(Launch *launch, Process *process, const ProcessOptions *options, Error *err)
+static int launch_prepare(ChildSetup *launch, Process *process, const ProcessOptions *options, Error *err)
 {
     const char *name = options->argv[0];
     launch->program = strchr(name, '/') ? xstrdup(name) : program_find(name);
@@ -173,7 +173,7 @@ static int launch_prepare(Launch *launch, Process *process, const ProcessOptions
     return options->confinement ? cell_prepare(&launch->cell, options->confinement, err) : 0;
 }
 
-static void launch_free(Launch *launch)
+static void launch_free(ChildSetup *launch)
 {
     free(launch->program);
     words_free(&launch->argv);
@@ -186,7 +186,7 @@ static void launch_free(Launch *launch)
 }
 
 // In the child. Returns only on failure.
-static void launch_exec(const Launch *launch, const ProcessOptions *options)
+static void launch_exec(const ChildSetup *launch, const ProcessOptions *options)
 {
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);
@@ -207,7 +207,7 @@ static void launch_exec(const Launch *launch, const ProcessOptions *options)
         execve(launch->program, launch->argv.items, launch->env.items);
 }
 
-static int launch_fork(Launch *launch, Process *process, const ProcessOptions *options, Error *err)
+static int launch_fork(ChildSetup *launch, Process *process, const ProcessOptions *options, Error *err)
 {
     // Blocked, so that none of our handlers runs in the child.
     sigset_t all, before;
@@ -249,7 +249,7 @@ int process_start(Process *out, const ProcessOptions *options, Error *err)
                      .deadline = options->timeout_seconds > 0 ? clock_now() + options->timeout_seconds : INFINITY,
                      .max_output_bytes = options->max_output_bytes ? options->max_output_bytes : 16 << 20,
                      .foreground = options->foreground};
-    Launch launch = {.streams = {-1, -1, -1}, .report = {-1, -1}, .parent = getpid()};
+    ChildSetup launch = {.streams = {-1, -1, -1}, .report = {-1, -1}, .parent = getpid()};
     int status = launch_prepare(&launch, out, options, err) < 0 ? -1 : launch_fork(&launch, out, options, err);
     launch_free(&launch);
     if (status < 0) {

@@ -128,7 +128,7 @@ static int push(Cloud *cloud, Error *err)
 // Leaves the job alone if it is running, or if it has succeeded and need not run `again`.
 static int ensure_started(Cloud *cloud, bool again, Error *err)
 {
-    JobState state;
+    RemoteJobState state;
     if (remote_job_state(&state, &cloud->remote, &cloud->job, err) < 0)
         return -1;
     if (state == JOB_BUSY)
@@ -156,7 +156,7 @@ static int start(Cloud *cloud, Error *err)
 
 static int monitor(Cloud *cloud, Error *err)
 {
-    JobState state;
+    RemoteJobState state;
     bool watch = args_has(cloud->args, "watch");
     if (watch)
         cloud->remote.patience_seconds = NIGHT_PATIENCE_SECONDS;
@@ -211,7 +211,7 @@ static int discard(Cloud *cloud, Error *err)
 }
 
 // Rents a small droplet to read a volume, and gives both back. *state, if given, is how cloud->job had ended there.
-static int read_volume(JobState *state, Cloud *cloud, DropletOrder order, Error *err)
+static int read_volume(RemoteJobState *state, Cloud *cloud, DropletOrder order, Error *err)
 {
     // A download looks like idleness from there.
     order.hours = order.idle_hours = FETCH_HOURS;
@@ -234,7 +234,7 @@ static int fetch(Cloud *cloud, Error *err)
 // For a night whose droplet has deleted itself.
 static int finish_from_volume(Cloud *cloud, Error *err)
 {
-    JobState state = JOB_NONE;
+    RemoteJobState state = JOB_NONE;
     if (!cloud->rental.fetching)
         printf("%s is gone, and its results are on its volume.\n", cloud->rental.droplet_name);
     remote_free(&cloud->remote);
@@ -254,7 +254,7 @@ static bool is_gone(void *context)
 
 static int work_through_night(Cloud *cloud, Error *err)
 {
-    JobState state;
+    RemoteJobState state;
     if (ensure_started(cloud, false, err) < 0 || remote_job_follow(&state, &cloud->remote, true, err) < 0 ||
         collect(cloud, err) < 0)
         return -1;

@@ -26,7 +26,7 @@ enum { DEFAULT_TIMEOUT_SECONDS = 10, DEFAULT_TURNS = 8, ASSUMED_SMS = 132, ASSUM
 
 typedef struct {
     const Args *args;
-    Venue venue;
+    Testbed testbed;
     Archive archive;
     Task *tasks;
     size_t task_count;
@@ -54,18 +54,18 @@ static void print_attempt(const Session *session, const cJSON *attempt)
 
 static int find_card(Session *session, Error *err)
 {
-    if (hardware_find_card(&session->venue.card, 0, err) < 0)
+    if (hardware_find_card(&session->testbed.card, 0, err) < 0)
         return fail_within(err, "kernels run on an NVIDIA card (`kernels check --compile-for 90` needs none)");
-    archive_set_aside_stale(&session->archive, &session->venue.card);
+    archive_set_aside_stale(&session->archive, &session->testbed.card);
     return 0;
 }
 
 // Says nothing of whether it is right, so it leaves no record.
-static int check_without_card(Session *session, Contestant *who, Error *err)
+static int check_without_card(Session *session, Implementation *who, Error *err)
 {
-    session->venue.card =
+    session->testbed.card =
         (Hardware){.capability = (int)args_int(session->args, "compile-for", 0), .processors = ASSUMED_SMS};
-    if (contestant_build(who, session->tasks, &session->venue, err) < 0)
+    if (implementation_build(who, session->tasks, &session->testbed, err) < 0)
         return -1;
     const char *verdict = who->verdict ? kernel_verdict_name(who->verdict) : "compiled";
     Buffer text = {0};
@@ -86,7 +86,7 @@ static KernelSearch search_of(Session *session)
 {
     const Args *args = session->args;
     return (KernelSearch){.archive = &session->archive,
-                          .venue = &session->venue,
+                          .testbed = &session->testbed,
                           .against = args_text(args, "against", NULL),
                           .hint = args_text(args, "hint", NULL),
                           .use_tools = !args_has(args, "no-tools"),
@@ -109,9 +109,9 @@ static int check(Session *session, Error *err)
 {
     const char *path = session->args->operands[2];
     if (args_has(session->args, "compile-for")) {
-        Contestant who = {0};
+        Implementation who = {0};
         int status = toolchain_read_source(&who.source, path, err) < 0 ? -1 : check_without_card(session, &who, err);
-        contestant_free(&who);
+        implementation_free(&who);
         return status;
     }
     cJSON *record = NULL;
@@ -121,14 +121,15 @@ static int check(Session *session, Error *err)
     return status < 0 ? -1 : !json_bool(record, "correct", false);
 }
 
-static void print_winner(const Session *session, const Contest *contest)
+static void print_winner(const Session *session, const Comparison *comparison)
 {
     Buffer text = {0};
-    const Contestant *who = contest->count > contest->has_incumbent ? &contest->contestants[contest->count - 1] : NULL;
+    const Implementation *who =
+        comparison->count > comparison->has_incumbent ? &comparison->implementations[comparison->count - 1] : NULL;
     Knobs knobs = {0};
     if (who)
         declaration_knobs(&knobs, who->source, &(Error){0});
-    buffer_printf(&text, "%-40s", contest->task.name);
+    buffer_printf(&text, "%-40s", comparison->task.name);
     for (int i = 0; i < knobs.count; i++)
         buffer_printf(&text, " %s=%lld", knobs.items[i].name, (long long)knobs.items[i].choices[0]);
     if (!who)
@@ -137,8 +138,8 @@ static void print_winner(const Session *session, const Contest *contest)
         buffer_printf(&text, " %s: %s", kernel_verdict_name(who->verdict), who->reason.message);
     else
         buffer_printf(&text, " %.4g ms", 1e3 * who->seconds);
-    if (who && contest_speedup(contest, who) > 0)
-        buffer_printf(&text, ", %.3fx the incumbent", contest_speedup(contest, who));
+    if (who && comparison_speedup(comparison, who) > 0)
+        buffer_printf(&text, ", %.3fx the incumbent", comparison_speedup(comparison, who));
     buffer_putc(&text, '\n');
     print_safely(&text);
 }
@@ -146,25 +147,26 @@ static void print_winner(const Session *session, const Contest *contest)
 static int search_settings(Session *session, Error *err)
 {
     const char *from = args_text(session->args, "from", NULL);
-    if (!from && session->venue.card.capability != 90)
+    if (!from && session->testbed.card.capability != 90)
         return fail(err, "the built-in kernels are for Hopper; name one with `//@ tune` lines in --from");
     char *source = NULL;
-    Contest *contests = xcalloc(session->task_count, sizeof *contests);
+    Comparison *comparisons = xcalloc(session->task_count, sizeof *comparisons);
     int status = from ? toolchain_read_source(&source, from, err) : 0;
     bool found = false;
     for (size_t i = 0; status == 0 && i < session->task_count; i++) {
-        contests[i].task = session->tasks[i];
-        status = contest_add_incumbent(&contests[i], args_text(session->args, "against", NULL), err);
+        comparisons[i].task = session->tasks[i];
+        status = comparison_add_incumbent(&comparisons[i], args_text(session->args, "against", NULL), err);
     }
     if (status == 0)
-        status = tune_contests(contests, session->task_count, source, &session->archive, &session->venue, err);
-    for (Contest *contest = contests; contest < contests + session->task_count; contest++) {
+        status = tune_comparisons(comparisons, session->task_count, source, &session->archive, &session->testbed, err);
+    for (Comparison *comparison = comparisons; comparison < comparisons + session->task_count; comparison++) {
         if (status == 0)
-            print_winner(session, contest);
-        found |= contest->count > contest->has_incumbent && contest->contestants[contest->count - 1].seconds > 0;
-        contest_free(contest);
+            print_winner(session, comparison);
+        found |= comparison->count > comparison->has_incumbent &&
+                 comparison->implementations[comparison->count - 1].seconds > 0;
+        comparison_free(comparison);
     }
-    free(contests);
+    free(comparisons);
     free(source);
     return status < 0 ? -1 : !found;
 }
@@ -174,7 +176,7 @@ static bool print_best(const Session *session, const Task *task)
 {
     const cJSON *best = NULL;
     Buffer text = {0};
-    archive_best(&best, 1, &session->archive, task->name, session->venue.card.chip);
+    archive_best(&best, 1, &session->archive, task->name, session->testbed.card.chip);
     buffer_printf(&text, "%s: %s", task->name, best ? "the best is " : "no correct kernel yet\n");
     if (best) {
         buffer_printf(&text, "%s in %s\n", json_string(best, "id", ""), session->archive.path);
@@ -197,7 +199,7 @@ static int search_with_llm(Session *session, Llm *llm, Error *err)
     if (status == 0)
         llm_say_cap(llm);
     for (const Task *task = session->tasks; status == 0 && task < session->tasks + session->task_count; task++) {
-        status = remeasure_attempts(&session->archive, task, search.against, &session->venue, err);
+        status = remeasure_attempts(&session->archive, task, search.against, &session->testbed, err);
         if (status == 0 && from)
             status = judge_file(&record, session, task, from, err);
         if (status == 0)
@@ -321,9 +323,9 @@ static int bench(Session *session, Error *err)
     Buffer text = {0};
     int status = find_card(session, err);
     for (size_t i = 0; status == 0 && i < session->task_count; i++)
-        status = remeasure_attempts(&session->archive, &session->tasks[i], NULL, &session->venue, err);
+        status = remeasure_attempts(&session->archive, &session->tasks[i], NULL, &session->testbed, err);
     if (status == 0)
-        status = bench_tasks(&result, session->tasks, session->task_count, &session->archive, &session->venue, err);
+        status = bench_tasks(&result, session->tasks, session->task_count, &session->archive, &session->testbed, err);
     if (status == 0 && args_has(session->args, "json"))
         json_print(result);
     else if (status == 0)
@@ -356,7 +358,7 @@ static int promote(Session *session, Error *err)
     if (find_card(session, err) < 0)
         return -1;
     if (session->task_count == 0) {
-        print_promoted(&session->venue.card);
+        print_promoted(&session->testbed.card);
         return 0;
     }
     Hardware hardware;
@@ -365,7 +367,7 @@ static int promote(Session *session, Error *err)
     int status = plan_from_args(&plan, &hardware, session->args, err);
     for (size_t i = 0; status == 0 && i < session->task_count; i++) {
         Buffer text = {0};
-        int outcome = kernel_promote(&text, &session->tasks[i], plan, &session->archive, &session->venue, err);
+        int outcome = kernel_promote(&text, &session->tasks[i], plan, &session->archive, &session->testbed, err);
         any |= outcome > 0;
         status = outcome < 0 ? -1 : 0;
         print_safely(&text);
@@ -378,7 +380,7 @@ static int demote(Session *session, Error *err)
 {
     int status = find_card(session, err);
     for (size_t i = 0; status == 0 && i < session->task_count; i++)
-        status = promoted_remove(&session->tasks[i], &session->venue.card, err);
+        status = promoted_remove(&session->tasks[i], &session->testbed.card, err);
     return status;
 }
 
@@ -387,11 +389,11 @@ typedef struct {
     int least, most, files; // of operands; the last `files` of them are not tasks
     const char *options;    // each between spaces
     int (*run)(Session *session, Error *err);
-} Action;
+} KernelAction;
 
 #define JUDGING " archive no-sandbox call-timeout "
 #define LLM "llm model base-url effort reply-tokens llm-timeout llm-idle input-price output-price "
-static const Action actions[] = {
+static const KernelAction actions[] = {
     {"list", "[TASK]", 0, 1, 0, " archive json dataset preset set seq backend rev no-sandbox ", list},
     {"export", "[--format " EXPORT_FORMATS "]", 0, 0, 0, " archive format ", export},
     {"check", "TASK FILE.cu", 2, 2, 1, JUDGING "against compile-for no-tools json ", check},
@@ -401,7 +403,7 @@ static const Action actions[] = {
     {"demote", "TASK...", 1, 1000, 0, " ", demote},
 };
 
-static int check_usage(const Action *action, const Args *args, Error *err)
+static int check_usage(const KernelAction *action, const Args *args, Error *err)
 {
     int count = args->operand_count - 1;
     if (count < action->least || count > action->most)
@@ -415,14 +417,15 @@ static int check_usage(const Action *action, const Args *args, Error *err)
     return 0;
 }
 
-static int perform(const Action *action, const Args *args, Error *err)
+static int perform(const KernelAction *action, const Args *args, Error *err)
 {
     if (check_usage(action, args, err) < 0)
         return EXIT_USAGE;
-    Session session = {.args = args,
-                       .venue = {.confined = !args_has(args, "no-sandbox"),
-                                 .timeout_seconds = (unsigned)args_int(args, "call-timeout", DEFAULT_TIMEOUT_SECONDS)},
-                       .tasks = xcalloc((size_t)args->operand_count, sizeof(Task))};
+    Session session = {
+        .args = args,
+        .testbed = {.confined = !args_has(args, "no-sandbox"),
+                    .timeout_seconds = (unsigned)args_int(args, "call-timeout", DEFAULT_TIMEOUT_SECONDS)},
+        .tasks = xcalloc((size_t)args->operand_count, sizeof(Task))};
     int status = 0;
     for (int i = 1; status == 0 && i < args->operand_count - action->files; i++)
         status = task_open(&session.tasks[session.task_count++], args->operands[i], err) < 0 ? EXIT_USAGE : 0;

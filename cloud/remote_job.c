@@ -149,7 +149,7 @@ static int call_with(Buffer *out, const Remote *remote, const char *verb, const 
     return status;
 }
 
-static int parse_state(JobState *out, const char *text, const Remote *remote, Error *err)
+static int parse_state(RemoteJobState *out, const char *text, const Remote *remote, Error *err)
 {
     static const char *const starts[] = {[JOB_NONE] = "none", [JOB_BUSY] = "busy",           [JOB_RUNNING] = "running",
                                          [JOB_LOST] = "lost", [JOB_SUCCEEDED] = "ended 0\n", [JOB_FAILED] = "ended "};
@@ -159,7 +159,7 @@ static int parse_state(JobState *out, const char *text, const Remote *remote, Er
     return fail(err, "%s gave '%.100s' as the state of its job", remote->destination, text);
 }
 
-int remote_job_state(JobState *out, const Remote *remote, const RemoteJob *job, Error *err)
+int remote_job_state(RemoteJobState *out, const Remote *remote, const RemoteJob *job, Error *err)
 {
     Buffer reply = {0};
     int status = call_with(&reply, remote, "state", &job->words, err);
@@ -177,7 +177,7 @@ int remote_job_start(const Remote *remote, const RemoteJob *job, Error *err)
 }
 
 // Waits up to `seconds` for the job to end, prints the log from *offset, and moves that to the log's end.
-static int read_log(JobState *state, long long *offset, const Remote *remote, const char *seconds, Error *err)
+static int read_log(RemoteJobState *state, long long *offset, const Remote *remote, const char *seconds, Error *err)
 {
     char from[24], *rest = NULL;
     snprintf(from, sizeof from, "%lld", *offset);
@@ -195,12 +195,12 @@ static int read_log(JobState *state, long long *offset, const Remote *remote, co
 
 int remote_job_print_log(const Remote *remote, Error *err)
 {
-    JobState state;
+    RemoteJobState state;
     long long offset = -1;
     return read_log(&state, &offset, remote, "0", err);
 }
 
-int remote_job_follow(JobState *out, const Remote *remote, bool tend, Error *err)
+int remote_job_follow(RemoteJobState *out, const Remote *remote, bool tend, Error *err)
 {
     long long offset = -1;
     double collected_at = clock_now();

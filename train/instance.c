@@ -9,7 +9,7 @@ int instance_open(Instance *out, const Plan *plan, const Hardware *hardware, Ins
         .deterministic = options.deterministic, .device = hardware->device, .peers = team_peers(options.team)};
     if (backend_open(&out->backend, hardware_backend(hardware), backend, err) < 0)
         return -1;
-    stand_ins_open(out->backend, hardware, options.candidate);
+    promotions_open(out->backend, hardware, options.candidate);
     return engine_open(&out->engine, out->backend, plan, options.engine, err);
 }
 
@@ -18,7 +18,7 @@ void instance_close(Instance *instance)
     if (instance->engine)
         engine_close(instance->engine);
     if (instance->backend) {
-        stand_ins_close(instance->backend);
+        promotions_close(instance->backend);
         instance->backend->close(instance->backend);
     }
     *instance = (Instance){0};

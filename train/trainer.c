@@ -97,7 +97,7 @@ static int set_up(Trainer *trainer, Error *err)
         evaluation_rows_open(&trainer->eval_rows, job->dataset, &job->protocol, engine.rows * ranks, err) < 0 ||
         instance_open(&trainer->instance, plan, job->hardware, instance, err) < 0)
         return -1;
-    stand_ins_name_in_force(trainer->summary->promotions, trainer->instance.backend);
+    promotions_name_in_force(trainer->summary->promotions, trainer->instance.backend);
     report_conditions(trainer->reporter, trainer->summary);
     trainer->stepper = stepper_new(&trainer->instance, trainer->train_rows);
     if (job->resume && checkpoint_restore(job->resume, trainer->instance.engine, true, err) < 0)
@@ -258,8 +258,8 @@ static int train_watched(Trainer *trainer, Error *err)
     int status = run_steps(trainer, err);
     card_watch_stop(watch, trainer->summary);
     trainer->summary->peak_vram_mb = instance_memory_mb(&trainer->instance);
-    stand_ins_name_used(trainer->summary->promoted_kernels, sizeof trainer->summary->promoted_kernels,
-                        trainer->instance.backend);
+    promotions_name_used(trainer->summary->promoted_kernels, sizeof trainer->summary->promoted_kernels,
+                         trainer->instance.backend);
     tell_repeats(trainer);
     return status;
 }

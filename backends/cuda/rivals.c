@@ -1,13 +1,14 @@
 // What the kernel search measures against: the trainer's own kernels, cuBLAS and cuBLASLt. See
-// kernel_search/task/library.h.
+// backends/cuda/jit/library.h.
+#include "backends/cuda/jit/library.h"
 #include "backends/cuda/libraries.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/statistics.h"
-#include "kernel_search/task/library.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -149,18 +150,18 @@ static int prepare_lt(LibraryCall *call, const Task *task, Error *err)
     return 0;
 }
 
-static void describe_product(LibraryCall *call, const Task *task, void *const *tensors)
+static void describe_matmul(LibraryCall *call, const Task *task, void *const *tensors)
 {
     const int64_t *size = task->sizes.values;
-    int64_t ending = size[PRODUCT_ENDING];
-    call->matmul = (MatmulArgs){.m = size[PRODUCT_M],
-                                .n = size[PRODUCT_N],
-                                .k = size[PRODUCT_K],
+    int64_t ending = size[MATMUL_ENDING];
+    call->matmul = (MatmulArgs){.m = size[MATMUL_M],
+                                .n = size[MATMUL_N],
+                                .k = size[MATMUL_K],
                                 .batch = 1,
                                 .a = tensors[0],
                                 .b = tensors[1],
-                                .a_transposed = size[PRODUCT_A_TRANSPOSED],
-                                .b_transposed = size[PRODUCT_B_TRANSPOSED],
+                                .a_transposed = size[MATMUL_A_TRANSPOSED],
+                                .b_transposed = size[MATMUL_B_TRANSPOSED],
                                 .c = tensors[task->input_count],
                                 .c_fp32 = task->tensors[task->input_count].type == ELEMENT_F32,
                                 .add = ending == ENDING_ADD ? tensors[2] : NULL,
@@ -199,7 +200,7 @@ int library_prepare(LibraryCall **out, LibraryKind kind, const Task *task, void 
         return -1;
     LibraryCall *call = *out = xcalloc(1, sizeof *call);
     call->kind = kind;
-    (task->kind == TASK_ATTENTION ? describe_attention : describe_product)(call, task, tensors);
+    (task->kind == TASK_ATTENTION ? describe_attention : describe_matmul)(call, task, tensors);
     if (kind != LIBRARY_TRAINER)
         return kind == LIBRARY_CUBLAS ? start_cublas(err) : prepare_lt(call, task, err);
     shared.backend->rehearsing = true;

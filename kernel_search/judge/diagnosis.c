@@ -22,19 +22,19 @@ static void condense(Buffer *out, char *log)
     }
 }
 
-static void run_tool(Buffer *out, Words *tool, Contestant *who, const Task *task, const Venue *venue)
+static void run_tool(Buffer *out, Words *tool, Implementation *who, const Task *task, const Testbed *testbed)
 {
-    Venue patient = *venue;
+    Testbed patient = *testbed;
     Schedule schedule = {0};
     Buffer log = {0};
     Error ignored;
     char *dir = NULL, *program = program_find(tool->items[0]);
-    Contestant stand_in = {.source = who->source, .cubin_path = who->cubin_path, .cubin = who->cubin};
+    Implementation copy = {.source = who->source, .cubin_path = who->cubin_path, .cubin = who->cubin};
     patient.timeout_seconds = TOOL_SECONDS;
-    if (program && dir_make_temporary(&dir, &ignored) == 0 && schedule_add_entry(&schedule, &stand_in, task, venue)) {
+    if (program && dir_make_temporary(&dir, &ignored) == 0 && schedule_add_entry(&schedule, &copy, task, testbed)) {
         words_add(tool, "--log-file");
         words_addf(tool, "%s/log", dir);
-        schedule_add_turn(&schedule, (WorkerCall){0}, (Turn){.who = &stand_in});
+        schedule_add_turn(&schedule, (WorkerCall){0}, (ScheduledCall){.who = &copy});
         if (schedule_run(&schedule, tool, &patient, &ignored) == 0 &&
             file_read(&log, tool->items[tool->count - 1], MAX_LOG_BYTES, &ignored) == 0)
             condense(out, log.data);
@@ -47,7 +47,7 @@ static void run_tool(Buffer *out, Words *tool, Contestant *who, const Task *task
     free(dir);
 }
 
-void contestant_diagnose(Contestant *who, const Task *task, const Venue *venue)
+void implementation_diagnose(Implementation *who, const Task *task, const Testbed *testbed)
 {
     Words tool = {0};
     if (who->verdict == KERNEL_CORRECT) {
@@ -56,14 +56,14 @@ void contestant_diagnose(Contestant *who, const Task *task, const Venue *venue)
                                             "--kernel-name=regex:^(?!harness_)"};
         for (size_t i = 0; i < COUNT_OF(words); i++)
             words_add(&tool, words[i]);
-        run_tool(&who->profile, &tool, who, task, venue);
+        run_tool(&who->profile, &tool, who, task, testbed);
     } else if (who->failed_at.tensor_count && (who->verdict == KERNEL_FAULT || who->verdict == KERNEL_WRONG)) {
         words_add(&tool, "compute-sanitizer");
         words_add(&tool, "--tool");
         words_add(&tool, who->verdict == KERNEL_FAULT ? "memcheck" : "racecheck");
         words_add(&tool, "--print-limit");
         words_add(&tool, "3");
-        run_tool(&who->sanitizer_log, &tool, who, &who->failed_at, venue);
+        run_tool(&who->sanitizer_log, &tool, who, &who->failed_at, testbed);
     }
     words_free(&tool);
 }

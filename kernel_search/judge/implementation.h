@@ -1,8 +1,9 @@
-// One way of doing a task, a kernel file or a library, and what the judge made of it.
+// One implementation of a task, a kernel file or a library, and what the judge made of it.
 #pragma once
 
 #include "backends/cuda/jit/declaration.h"
-#include "kernel_search/task/library.h"
+#include "backends/cuda/jit/library.h"
+#include "kernel_search/task/task.h"
 
 typedef enum {
     KERNEL_CORRECT, // or not yet found at fault
@@ -21,7 +22,7 @@ typedef enum {
 } KernelVerdict;
 const char *kernel_verdict_name(KernelVerdict verdict);
 
-// Start as {.source} or {.library}, and release with contestant_free.
+// Start as {.source} or {.library}, and release with implementation_free.
 typedef struct {
     char *source; // owned
     LibraryKind library;
@@ -36,23 +37,24 @@ typedef struct {
     double error, max_difference;  // against float64: relative RMS, and absolute
     double seconds;                // the median timed call, if it is correct
     Buffer sanitizer_log, profile; // see diagnosis.h
-} Contestant;
+} Implementation;
 
-// What every compilation and contest needs.
+// What every compilation and comparison needs.
 typedef struct {
     Hardware card;
     bool confined;
     unsigned timeout_seconds; // of one call
-} Venue;
+} Testbed;
 
 // Reads the declaration, compiles, and checks the machine code. A fault of the kernel's is a verdict, not a failure.
-// Threads may build different contestants at once.
-int contestant_build(Contestant *contestant, const Task *task, const Venue *venue, Error *err);
+// Threads may build different implementations at once.
+int implementation_build(Implementation *implementation, const Task *task, const Testbed *testbed, Error *err);
 // The launches at a shape. False, with a verdict, if they cannot be made.
-bool contestant_declare(Declaration *out, Contestant *contestant, const Task *task, const Venue *venue);
+bool implementation_declare(Declaration *out, Implementation *implementation, const Task *task, const Testbed *testbed);
 // Keeps the first verdict that it is given.
-void contestant_reject(Contestant *contestant, KernelVerdict verdict, const char *format, ...) PRINTF_LIKE(3);
-void contestant_free(Contestant *contestant);
+void implementation_reject(Implementation *implementation, KernelVerdict verdict, const char *format, ...)
+    PRINTF_LIKE(3);
+void implementation_free(Implementation *implementation);
 
 // The path of the judge's own kernels, compiled. The caller frees it.
-int harness_build(char **out, const Venue *venue, Error *err);
+int harness_build(char **out, const Testbed *testbed, Error *err);

@@ -11,20 +11,21 @@ enum { START_SECONDS = 300 };       // for the context, and for libraries to tun
 enum { CHECK_SECONDS = 60 };        // for comparing one call's outputs
 enum { BACKLOG_BYTES = 512 << 20 }; // of outputs that wait to be compared; until then, the worker has the cores
 
-bool schedule_add_entry(Schedule *schedule, Contestant *who, const Task *task, const Venue *venue)
+bool schedule_add_entry(Schedule *schedule, Implementation *who, const Task *task, const Testbed *testbed)
 {
-    schedule->entries = array_grow(schedule->entries, schedule->entry_count, sizeof(Entry));
-    Entry *entry = &schedule->entries[schedule->entry_count];
+    schedule->entries = array_grow(schedule->entries, schedule->entry_count, sizeof(WorkerEntry));
+    WorkerEntry *entry = &schedule->entries[schedule->entry_count];
     entry->task = *task;
     entry->library = who->library;
-    if (who->verdict != KERNEL_CORRECT || (!who->library && !contestant_declare(&entry->declaration, who, task, venue)))
+    if (who->verdict != KERNEL_CORRECT ||
+        (!who->library && !implementation_declare(&entry->declaration, who, task, testbed)))
         return false;
     snprintf(entry->cubin, sizeof entry->cubin, "%s", who->library ? "" : who->cubin_path);
     schedule->entry_count++;
     return true;
 }
 
-void schedule_add_turn(Schedule *schedule, WorkerCall call, Turn turn)
+void schedule_add_turn(Schedule *schedule, WorkerCall call, ScheduledCall turn)
 {
     schedule->calls = array_grow(schedule->calls, schedule->count, sizeof call);
     schedule->turns = array_grow(schedule->turns, schedule->count, sizeof turn);
@@ -36,14 +37,14 @@ typedef struct {
     Schedule *schedule;
     size_t first;
     bool confined;
-} Batch;
+} CallBatch;
 
 static int compare_turn(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
-    const Batch *batch = context;
+    const CallBatch *batch = context;
     const Schedule *s = batch->schedule;
-    Turn *turn = &s->turns[batch->first + index];
+    ScheduledCall *turn = &s->turns[batch->first + index];
     const WorkerCall *call = &s->calls[batch->first + index];
     const Task *task = &s->entries[call->entry].task;
     if (!call->compared || turn->answer.outcome != CALL_RAN)
@@ -63,13 +64,13 @@ static int compare_turn(void *context, size_t index, int worker, Error *err)
 }
 
 // Removes the whole answers from the worker's output.
-static int take_answers(Schedule *schedule, const Venue *venue, Error *err)
+static int take_answers(Schedule *schedule, const Testbed *testbed, Error *err)
 {
     Buffer *out = &schedule->worker.out;
-    Batch batch = {schedule, schedule->answered, venue->confined};
+    CallBatch batch = {schedule, schedule->answered, testbed->confined};
     size_t at = 0;
     for (; schedule->answered < schedule->count && out->size - at >= sizeof(Answer); schedule->answered++) {
-        Turn *turn = &schedule->turns[schedule->answered];
+        ScheduledCall *turn = &schedule->turns[schedule->answered];
         memcpy(&turn->answer, out->data + at, sizeof(Answer));
         turn->outputs = at + sizeof(Answer);
         if (turn->answer.output_bytes > out->size - turn->outputs)
@@ -85,17 +86,18 @@ static int take_answers(Schedule *schedule, const Venue *venue, Error *err)
     return status;
 }
 
-int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Error *err)
+int schedule_run(Schedule *schedule, const Words *tool, const Testbed *testbed, Error *err)
 {
     char *harness = NULL;
-    if (harness_build(&harness, venue, err) < 0)
+    if (harness_build(&harness, testbed, err) < 0)
         return -1;
-    Order order = {
-        .timeout_seconds = venue->timeout_seconds, .entry_count = schedule->entry_count, .call_count = schedule->count};
+    Order order = {.timeout_seconds = testbed->timeout_seconds,
+                   .entry_count = schedule->entry_count,
+                   .call_count = schedule->count};
     snprintf(order.harness, sizeof order.harness, "%s", harness);
     Buffer input = {0};
     buffer_append(&input, &order, sizeof order);
-    buffer_append(&input, schedule->entries, schedule->entry_count * sizeof(Entry));
+    buffer_append(&input, schedule->entries, schedule->entry_count * sizeof(WorkerEntry));
     buffer_append(&input, schedule->calls, schedule->count * sizeof(WorkerCall));
 
     Words argv = {0};
@@ -110,12 +112,12 @@ int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Erro
                               .input_size = input.size,
                               .max_output_bytes = (size_t)4 << 30,
                               .timeout_seconds =
-                                  START_SECONDS + (double)schedule->count * (venue->timeout_seconds + CHECK_SECONDS)};
+                                  START_SECONDS + (double)schedule->count * (testbed->timeout_seconds + CHECK_SECONDS)};
     int status = process_start(&schedule->worker, &options, err);
     for (bool ended = false; status == 0 && !ended;) {
         ended = process_wait(&schedule->worker, 0.1);
         if (ended || schedule->worker.out.size >= BACKLOG_BYTES)
-            status = take_answers(schedule, venue, err);
+            status = take_answers(schedule, testbed, err);
     }
     words_free(&argv);
     buffer_free(&input);

@@ -2,35 +2,35 @@
 #pragma once
 
 #include "base/process.h"
-#include "kernel_search/judge/contest.h"
+#include "kernel_search/judge/comparison.h"
 #include "kernel_search/judge/worker.h"
 
-typedef enum { STAGE_FIRST, STAGE_UNSEEN, STAGE_TIMED } Stage;
+typedef enum { STAGE_FIRST, STAGE_UNSEEN, STAGE_TIMED } JudgeStage;
 
 typedef struct {
-    Contestant *who;
+    Implementation *who;
     const char *program; // a folder task's reference
-    Stage stage;
+    JudgeStage stage;
     bool answered;  // false if the worker ended first
     Answer answer;  // with the tallies of a folder's task too
     size_t outputs; // where those of a folder's task are in the worker's output, until they are compared
-} Turn;
+} ScheduledCall;
 
 // Start as {0}; turns[i] goes with calls[i].
 typedef struct {
-    Entry *entries;
+    WorkerEntry *entries;
     WorkerCall *calls;
-    Turn *turns;
+    ScheduledCall *turns;
     size_t entry_count, count, answered;
     Process worker;
 } Schedule;
 
-// False, with a verdict, if the contestant cannot run at this shape.
-bool schedule_add_entry(Schedule *schedule, Contestant *who, const Task *task, const Venue *venue);
-void schedule_add_turn(Schedule *schedule, WorkerCall call, Turn turn);
+// False, with a verdict, if the implementation cannot run at this shape.
+bool schedule_add_entry(Schedule *schedule, Implementation *who, const Task *task, const Testbed *testbed);
+void schedule_add_turn(Schedule *schedule, WorkerCall call, ScheduledCall turn);
 // Runs the worker to its end, as the last words of `tool` if that has any, and takes the answers that come.
-int schedule_run(Schedule *schedule, const Words *tool, const Venue *venue, Error *err);
+int schedule_run(Schedule *schedule, const Words *tool, const Testbed *testbed, Error *err);
 void schedule_free(Schedule *schedule);
 
-// In scoring.c. Gives one contest's verdicts and times.
-void schedule_score(const Schedule *schedule, Contest *contest, const Venue *venue);
+// In scoring.c. Gives one comparison's verdicts and times.
+void schedule_score(const Schedule *schedule, Comparison *comparison, const Testbed *testbed);

@@ -20,49 +20,49 @@ typedef struct {
     bool explained; // no element may be further off than rounding and a sum in fp32 explain
 } Bound;
 
-static double rms_error(const Tally *tally)
+static double rms_error(const ErrorTally *tally)
 {
     return sqrt(tally->miss_squares / fmax(tally->want_squares, 1e-60));
 }
 
-static bool is_explained(const Schedule *schedule, const Contestant *who, int tensor)
+static bool is_explained(const Schedule *schedule, const Implementation *who, int tensor)
 {
-    for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
+    for (const ScheduledCall *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
         if (turn->who == who && turn->answer.tallies[tensor].unexplained.share > 1)
             return false;
     return true;
 }
 
-static double overall_error(const Schedule *schedule, const Contestant *who, int tensor)
+static double overall_error(const Schedule *schedule, const Implementation *who, int tensor)
 {
     double squares = 0, count = 0;
-    for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++) {
+    for (const ScheduledCall *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++) {
         squares += turn->who == who ? pow(rms_error(&turn->answer.tallies[tensor]), 2) : 0;
         count += turn->who == who;
     }
     return sqrt(squares / fmax(count, 1));
 }
 
-static void check_memory(Contestant *who, const Task *task, const Findings *found)
+static void check_memory(Implementation *who, const Task *task, const Findings *found)
 {
     for (int i = 0; i <= SCRATCH; i++) {
         const char *name = i == SCRATCH ? "scratch" : task->tensors[i].name;
         long long cols = i < task->tensor_count ? task->tensors[i].cols : 1;
         if (found->changed[i] >= 0)
-            contestant_reject(who, KERNEL_CHANGED_INPUT, "it changed the input %s[%lld,%lld]", name,
-                              found->changed[i] / cols, found->changed[i] % cols);
+            implementation_reject(who, KERNEL_CHANGED_INPUT, "it changed the input %s[%lld,%lld]", name,
+                                  found->changed[i] / cols, found->changed[i] % cols);
         if (found->touched[i] >= 0)
-            contestant_reject(who, KERNEL_OUT_OF_BOUNDS, "it wrote just outside %s", name);
+            implementation_reject(who, KERNEL_OUT_OF_BOUNDS, "it wrote just outside %s", name);
     }
     for (int i = task->input_count; i < task->tensor_count; i++)
         if (found->not_finite[i] >= 0)
-            contestant_reject(who, KERNEL_UNWRITTEN,
-                              "%s[%lld,%lld] is not finite: it was never written, or came from memory that was not",
-                              task->tensors[i].name, (long long)(found->not_finite[i] / task->tensors[i].cols),
-                              (long long)(found->not_finite[i] % task->tensors[i].cols));
+            implementation_reject(who, KERNEL_UNWRITTEN,
+                                  "%s[%lld,%lld] is not finite: it was never written, or came from memory that was not",
+                                  task->tensors[i].name, (long long)(found->not_finite[i] / task->tensors[i].cols),
+                                  (long long)(found->not_finite[i] % task->tensors[i].cols));
 }
 
-static void check_output(Contestant *who, const TaskTensor *tensor, const Tally *tally, Bound bound)
+static void check_output(Implementation *who, const TaskTensor *tensor, const ErrorTally *tally, Bound bound)
 {
     double error = rms_error(tally);
     who->compared = true;
@@ -72,16 +72,17 @@ static void check_output(Contestant *who, const TaskTensor *tensor, const Tally 
         return;
     const Miss *miss = within ? &tally->unexplained : &tally->relative;
     who->error = error;
-    contestant_reject(who, tally->relative.share > PLAINLY_WRONG ? KERNEL_WRONG : KERNEL_IMPRECISE,
-                      "%s[%lld,%lld] is %.6g and should be %.6g%s; the relative RMS error is %.2g, and the bound %.2g",
-                      tensor->name, (long long)(miss->place / tensor->cols), (long long)(miss->place % tensor->cols),
-                      miss->got, miss->want, within ? ", which rounding does not explain" : "", error, bound.rms);
+    implementation_reject(
+        who, tally->relative.share > PLAINLY_WRONG ? KERNEL_WRONG : KERNEL_IMPRECISE,
+        "%s[%lld,%lld] is %.6g and should be %.6g%s; the relative RMS error is %.2g, and the bound %.2g", tensor->name,
+        (long long)(miss->place / tensor->cols), (long long)(miss->place % tensor->cols), miss->got, miss->want,
+        within ? ", which rounding does not explain" : "", error, bound.rms);
 }
 
-static void check_turn(const Turn *turn, const Task *task, const Bound *bounds)
+static void check_turn(const ScheduledCall *turn, const Task *task, const Bound *bounds)
 {
     static const char *const stages[] = {"the first call", "an unseen shape", "a timed call"};
-    Contestant *who = turn->who;
+    Implementation *who = turn->who;
     check_memory(who, task, &turn->answer.findings);
     for (int i = task->input_count; who->verdict == KERNEL_CORRECT && i < task->tensor_count; i++)
         check_output(who, &task->tensors[i], &turn->answer.tallies[i], bounds[i]);
@@ -94,11 +95,11 @@ static void check_turn(const Turn *turn, const Task *task, const Bound *bounds)
     buffer_free(&sizes);
 }
 
-static double median_seconds(const Schedule *schedule, const Contestant *who)
+static double median_seconds(const Schedule *schedule, const Implementation *who)
 {
     double *seconds = xcalloc(schedule->count + 1, sizeof *seconds);
     size_t count = 0;
-    for (const Turn *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
+    for (const ScheduledCall *turn = schedule->turns; turn < schedule->turns + schedule->count; turn++)
         if (turn->who == who && turn->stage == STAGE_TIMED)
             seconds[count++] = turn->answer.seconds;
     double median = quantile(seconds, count, 0.5);
@@ -106,7 +107,8 @@ static double median_seconds(const Schedule *schedule, const Contestant *who)
     return median;
 }
 
-static void score(Contestant *who, const Schedule *schedule, const Task *task, const Bound *bounds, const Venue *venue)
+static void score(Implementation *who, const Schedule *schedule, const Task *task, const Bound *bounds,
+                  const Testbed *testbed)
 {
     for (size_t i = 0; who->verdict == KERNEL_CORRECT && i < schedule->count; i++)
         if (schedule->turns[i].who == who)
@@ -115,35 +117,38 @@ static void score(Contestant *who, const Schedule *schedule, const Task *task, c
         double error = overall_error(schedule, who, i);
         who->error = fmax(who->error, error);
         if (error > bounds[i].rms)
-            contestant_reject(who, KERNEL_IMPRECISE, "the relative RMS error of %s is %.2g, and the bound %.2g",
-                              task->tensors[i].name, error, bounds[i].rms);
+            implementation_reject(who, KERNEL_IMPRECISE, "the relative RMS error of %s is %.2g, and the bound %.2g",
+                                  task->tensors[i].name, error, bounds[i].rms);
     }
     // Arithmetic alone: the inputs may still be in the L2 cache, which beats the memory's peak.
     double seconds = median_seconds(schedule, who);
-    double least = venue->card.peak_flops > 0 ? task->flops / venue->card.peak_flops : 0;
+    double least = testbed->card.peak_flops > 0 ? task->flops / testbed->card.peak_flops : 0;
     if (seconds < BOOST_SLACK * least)
-        contestant_reject(who, KERNEL_TOO_FAST, "it took %.3g s, and the card's peak needs %.3g s", seconds, least);
+        implementation_reject(who, KERNEL_TOO_FAST, "it took %.3g s, and the card's peak needs %.3g s", seconds, least);
     who->seconds = who->verdict == KERNEL_CORRECT ? seconds : 0;
 }
 
 // A library or an incumbent is its own standard, up to a point. Its elements must still be in keeping with its RMS.
-static Bound bound_for(const Schedule *schedule, const Contest *contest, const Contestant *who, int tensor)
+static Bound bound_for(const Schedule *schedule, const Comparison *comparison, const Implementation *who, int tensor)
 {
-    const Contestant *standard = who->library ? who : contest->has_incumbent ? contest->contestants : NULL;
-    double rms = ERROR_SLACK * fmax(contest->task.tensors[tensor].tolerance,
+    const Implementation *standard = who->library                ? who
+                                     : comparison->has_incumbent ? comparison->implementations
+                                                                 : NULL;
+    double rms = ERROR_SLACK * fmax(comparison->task.tensors[tensor].tolerance,
                                     standard ? overall_error(schedule, standard, tensor) : 0);
     if (who == standard)
         return (Bound){LOOSEST_INCUMBENT, VALUE_SLACK * fmin(rms, LOOSEST_INCUMBENT), false};
     return (Bound){rms, VALUE_SLACK * rms, !standard || is_explained(schedule, standard, tensor)};
 }
 
-void schedule_score(const Schedule *schedule, Contest *contest, const Venue *venue)
+void schedule_score(const Schedule *schedule, Comparison *comparison, const Testbed *testbed)
 {
-    const Task *task = &contest->task;
-    for (Contestant *who = contest->contestants; who < contest->contestants + contest->count; who++) {
+    const Task *task = &comparison->task;
+    for (Implementation *who = comparison->implementations; who < comparison->implementations + comparison->count;
+         who++) {
         Bound bounds[MAX_TENSORS] = {0};
         for (int i = task->input_count; i < task->tensor_count; i++)
-            bounds[i] = bound_for(schedule, contest, who, i);
-        score(who, schedule, task, bounds, venue);
+            bounds[i] = bound_for(schedule, comparison, who, i);
+        score(who, schedule, task, bounds, testbed);
     }
 }

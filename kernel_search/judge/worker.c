@@ -1,6 +1,6 @@
 #include "kernel_search/judge/worker.h"
 
-#include "backends/cuda/jit/driver.h"
+#include "backends/cuda/jit/launches.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -22,7 +22,7 @@ typedef struct {
 // The card's memory and modules go with the process.
 typedef struct {
     Order order;
-    Entry *entries;
+    WorkerEntry *entries;
     WorkerCall *calls;
     Loaded *loaded;
     CudaDriver driver;
@@ -32,20 +32,20 @@ typedef struct {
     int status;                                                  // the first failure of the harness's own work
 } Worker;
 
-static int64_t count_of(const Entry *entry, int tensor)
+static int64_t count_of(const WorkerEntry *entry, int tensor)
 {
     return entry->task.tensors[tensor].rows * entry->task.tensors[tensor].cols;
 }
 
 // A tensor that the task lacks has none.
-static size_t bytes_of(const Entry *entry, int memory)
+static size_t bytes_of(const WorkerEntry *entry, int memory)
 {
     if (memory == SCRATCH)
         return (size_t)entry->declaration.scratch_bytes;
     return (size_t)count_of(entry, memory) * element_bytes(entry->task.tensors[memory].type);
 }
 
-static bool is_used(const Entry *entry, int memory)
+static bool is_used(const WorkerEntry *entry, int memory)
 {
     return memory < entry->task.tensor_count || memory == SCRATCH;
 }
@@ -84,7 +84,7 @@ static int set_up(Worker *w, Error *err)
     }
     note(w, w->driver.allocate(&w->findings, sizeof(Findings)));
     note(w, w->driver.allocate(&w->check, sizeof(CardCheck)));
-    note(w, w->driver.allocate(&w->tallies, MAX_TALLIES * sizeof(Tally)));
+    note(w, w->driver.allocate(&w->tallies, MAX_TALLIES * sizeof(ErrorTally)));
     return driver_check(&w->driver, w->status, "the task's tensors", err);
 }
 
@@ -92,7 +92,7 @@ static int set_up(Worker *w, Error *err)
 static void run_blocks(Worker *w, const char *name, int64_t blocks, DeviceAddress address, int64_t count,
                        const uint64_t more[5])
 {
-    KernelLaunch launch = {.grid = {blocks, 1, 1}, .block = {HARNESS_THREADS, 1, 1}};
+    LaunchShape launch = {.grid = {blocks, 1, 1}, .block = {HARNESS_THREADS, 1, 1}};
     void *function = NULL, *arguments[MAX_ARGUMENTS + 1] = {&address, &count};
     for (int i = 0; i < 5; i++)
         arguments[2 + i] = (void *)&more[i];
@@ -114,7 +114,7 @@ static void run_harness(Worker *w, const char *name, DeviceAddress address, int6
 
 static void visit_input(Worker *w, const char *kernel, const WorkerCall *call, int i, DeviceAddress at)
 {
-    const Entry *entry = &w->entries[call->entry];
+    const WorkerEntry *entry = &w->entries[call->entry];
     const TaskTensor *t = &entry->task.tensors[i];
     run_harness(w, kernel, at, count_of(entry, i),
                 (uint64_t[5]){t->type, input_seed(call->seed, i), (uint64_t)t->exponent, (uint64_t)t->positive,
@@ -123,7 +123,7 @@ static void visit_input(Worker *w, const char *kernel, const WorkerCall *call, i
 
 static int lay_out_memory(Worker *w, const WorkerCall *call, Error *err)
 {
-    const Entry *entry = &w->entries[call->entry];
+    const WorkerEntry *entry = &w->entries[call->entry];
     for (int i = 0; i <= SCRATCH; i++)
         if (is_used(entry, i))
             note(w,
@@ -131,12 +131,12 @@ static int lay_out_memory(Worker *w, const WorkerCall *call, Error *err)
     for (int i = 0; i < entry->task.input_count; i++)
         visit_input(w, "harness_fill", call, i, w->memory[i]);
     if (call->in_place)
-        visit_input(w, "harness_fill", call, PRODUCT_OTHER, w->memory[entry->task.input_count]);
+        visit_input(w, "harness_fill", call, MATMUL_OTHER, w->memory[entry->task.input_count]);
     note(w, w->driver.synchronise());
     return driver_check(&w->driver, w->status, "filling the inputs", err);
 }
 
-static void compare_on_card(Tally *out, Worker *w, const Task *task)
+static void compare_on_card(ErrorTally *out, Worker *w, const Task *task)
 {
     const void *tensors[MAX_TENSORS];
     memcpy((void *)tensors, w->memory, sizeof tensors);
@@ -144,7 +144,7 @@ static void compare_on_card(Tally *out, Worker *w, const Task *task)
     int64_t blocks = blocks_for(check.count, CHECK_BLOCKS);
     size_t outputs = (size_t)(task->tensor_count - task->input_count);
     size_t count = (size_t)blocks * HARNESS_THREADS * outputs;
-    Tally *tallies = xcalloc(count, sizeof *tallies);
+    ErrorTally *tallies = xcalloc(count, sizeof *tallies);
     note(w, w->driver.upload(w->check, &check.arguments, sizeof check.arguments));
     run_blocks(w, check.kernel, blocks, w->tallies, check.count, (uint64_t[5]){w->check});
     note(w, w->driver.download(tallies, w->tallies, count * sizeof *tallies));
@@ -154,7 +154,7 @@ static void compare_on_card(Tally *out, Worker *w, const Task *task)
 }
 
 // The last few bytes of each may be its guard band's.
-static void download_outputs(Buffer *out, Worker *w, const Entry *entry)
+static void download_outputs(Buffer *out, Worker *w, const WorkerEntry *entry)
 {
     for (int i = entry->task.input_count; i < entry->task.tensor_count; i++) {
         size_t at = out->size, bytes = reference_output_bytes(&entry->task.tensors[i]);
@@ -167,7 +167,7 @@ static void download_outputs(Buffer *out, Worker *w, const Entry *entry)
 // Nothing that this needs is on the card until the kernel has ended.
 static int inspect(Answer *answer, Buffer *outputs, Worker *w, const WorkerCall *call, Error *err)
 {
-    const Entry *entry = &w->entries[call->entry];
+    const WorkerEntry *entry = &w->entries[call->entry];
     note(w, w->driver.set_bytes(w->findings, BLANK, sizeof(Findings)));
     for (int i = 0; i <= SCRATCH; i++) {
         DeviceAddress found = w->findings + (size_t)i * sizeof(int64_t);
@@ -192,23 +192,23 @@ static int inspect(Answer *answer, Buffer *outputs, Worker *w, const WorkerCall 
 // Entries of one cubin share its module, and so its kernels' allowance of shared memory: it is set for every call.
 static int bind(BoundLaunches *out, Worker *w, const WorkerCall *call, Error *err)
 {
-    Entry *entry = &w->entries[call->entry];
+    WorkerEntry *entry = &w->entries[call->entry];
     Loaded *loaded = &w->loaded[call->entry];
     memcpy(w->given, w->memory, sizeof w->given);
     if (call->in_place)
-        w->given[PRODUCT_OTHER] = w->memory[entry->task.input_count];
+        w->given[MATMUL_OTHER] = w->memory[entry->task.input_count];
     for (size_t i = 0; !loaded->module && i < w->order.entry_count; i++)
         if (strcmp(w->entries[i].cubin, entry->cubin) == 0)
             loaded->module = w->loaded[i].module;
     if (!loaded->module && driver_check(&w->driver, w->driver.load_module(&loaded->module, entry->cubin), "load", err))
         return -1;
-    return driver_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, w->given, err);
+    return launches_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, w->given, err);
 }
 
 static int launch(Worker *w, size_t index, BoundLaunches *bound, Error *err)
 {
     const LibraryCall *library = w->loaded[index].library;
-    return library ? library_run(library, err) : driver_launch_bound(&w->driver, bound, NULL, err);
+    return library ? library_run(library, err) : launches_run(&w->driver, bound, NULL, err);
 }
 
 static void time_call(Answer *answer, Worker *w, const WorkerCall *call)
@@ -233,7 +233,7 @@ static void time_call(Answer *answer, Worker *w, const WorkerCall *call)
 
 static int prepare_library(Worker *w, const WorkerCall *call, Error *err)
 {
-    const Entry *entry = &w->entries[call->entry];
+    const WorkerEntry *entry = &w->entries[call->entry];
     LibraryCall **library = &w->loaded[call->entry].library;
     if (!entry->library || *library)
         return 0;

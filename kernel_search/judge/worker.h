@@ -4,8 +4,8 @@
 #pragma once
 
 #include "backends/cuda/jit/declaration.h"
+#include "backends/cuda/jit/library.h"
 #include "kernel_search/task/device/tally.h"
-#include "kernel_search/task/library.h"
 
 enum { CUBIN_PATH_SIZE = 1024 };
 
@@ -15,13 +15,13 @@ typedef struct {
     LibraryKind library;
     Declaration declaration;
     char cubin[CUBIN_PATH_SIZE];
-} Entry;
+} WorkerEntry;
 
 typedef struct {
     size_t entry;
     uint64_t seed; // of the inputs
     bool compared; // false under a tool, which only watches
-    bool in_place; // a product's `other` is given as c, which starts with its values
+    bool in_place; // a matmul's `other` is given as c, which starts with its values
     double pause_seconds;
 } WorkerCall;
 
@@ -43,7 +43,7 @@ typedef struct {
     char message[252];
     double seconds; // on the host's clock, from before the first launch until the whole card is idle
     Findings findings;
-    Tally tallies[MAX_TENSORS]; // of a built-in task's outputs, by the tensor's index
+    ErrorTally tallies[MAX_TENSORS]; // of a built-in task's outputs, by the tensor's index
     size_t output_bytes;
 } Answer;
 

@@ -9,20 +9,21 @@ static const char *const modes[] = {"back_to_back", "with_pauses"};
 static const Rules mode_rules[] = {{.rounds = 25}, {.rounds = 11, .mean_pause_seconds = 1e-3}};
 static const LibraryKind rivals[] = {LIBRARY_LT_TUNED, LIBRARY_LT_FIRST, LIBRARY_CUBLAS, LIBRARY_TRAINER};
 
-static void enter(Contest *contest, const cJSON *best)
+static void enter(Comparison *comparison, const cJSON *best)
 {
     for (size_t i = 0; i < COUNT_OF(rivals); i++)
-        if (library_can(rivals[i], &contest->task))
-            contest_add(contest, (Contestant){.library = rivals[i]});
-    contest->has_incumbent = contest->count > 0;
+        if (library_can(rivals[i], &comparison->task))
+            comparison_add(comparison, (Implementation){.library = rivals[i]});
+    comparison->has_incumbent = comparison->count > 0;
     if (best)
-        contest_add(contest, (Contestant){.source = xstrdup(json_string(best, "source", ""))});
+        comparison_add(comparison, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
 }
 
-static void add_times(cJSON *row, const char *mode, const Contest *contest)
+static void add_times(cJSON *row, const char *mode, const Comparison *comparison)
 {
     cJSON *times = cJSON_AddObjectToObject(row, mode);
-    for (const Contestant *who = contest->contestants; who < contest->contestants + contest->count; who++) {
+    for (const Implementation *who = comparison->implementations; who < comparison->implementations + comparison->count;
+         who++) {
         if (who->seconds > 0)
             cJSON_AddNumberToObject(times, who->library ? library_name(who->library) : OURS, 1e3 * who->seconds);
         else
@@ -54,17 +55,18 @@ static cJSON *summarise(const cJSON *rows, const char *mode)
     return summary;
 }
 
-int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *archive, const Venue *venue, Error *err)
+int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *archive, const Testbed *testbed,
+                Error *err)
 {
     *out = cJSON_CreateObject();
-    cJSON_AddStringToObject(*out, "card", venue->card.chip);
+    cJSON_AddStringToObject(*out, "card", testbed->card.chip);
     cJSON *rows = cJSON_AddArrayToObject(*out, "tasks");
-    Contest *contests = xcalloc(count, sizeof *contests);
+    Comparison *comparisons = xcalloc(count, sizeof *comparisons);
     for (size_t i = 0; i < count; i++) {
         const cJSON *best = NULL;
-        archive_best(&best, 1, archive, tasks[i].name, venue->card.chip);
-        contests[i].task = tasks[i];
-        enter(&contests[i], best);
+        archive_best(&best, 1, archive, tasks[i].name, testbed->card.chip);
+        comparisons[i].task = tasks[i];
+        enter(&comparisons[i], best);
         cJSON *row = cJSON_CreateObject();
         cJSON_AddItemToArray(rows, row);
         cJSON_AddStringToObject(row, "task", tasks[i].name);
@@ -73,20 +75,20 @@ int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *arc
     }
     int status = 0;
     for (size_t i = 0; status == 0 && i < count; i++)
-        if (contests[i].count == 0)
+        if (comparisons[i].count == 0)
             status = fail(
                 err,
                 "nothing can be timed at %s: %s has no correct kernel for it on this card, and this build no library",
                 tasks[i].name, archive->path);
     for (size_t mode = 0; status == 0 && mode < COUNT_OF(modes); mode++) {
-        status = contests_run(contests, count, &mode_rules[mode], venue, err);
+        status = comparisons_run(comparisons, count, &mode_rules[mode], testbed, err);
         for (size_t i = 0; i < count; i++)
-            add_times(cJSON_GetArrayItem(rows, (int)i), modes[mode], &contests[i]);
+            add_times(cJSON_GetArrayItem(rows, (int)i), modes[mode], &comparisons[i]);
         cJSON_AddItemToObject(*out, modes[mode], summarise(rows, modes[mode]));
     }
     for (size_t i = 0; i < count; i++)
-        contest_free(&contests[i]);
-    free(contests);
+        comparison_free(&comparisons[i]);
+    free(comparisons);
     return status;
 }
 

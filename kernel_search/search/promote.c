@@ -26,7 +26,7 @@ typedef struct {
     double loss_error, gradient_error;
     CandidateUse use;
     Race race;
-} Trial;
+} StepRace;
 
 static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, double least_seconds, Error *err)
 {
@@ -66,7 +66,7 @@ static int spread_weights(Engine *engine, const Plan *plan, Error *err)
     return status;
 }
 
-static int check_results(Trial *trial, const Stepper *stepper, Error *err)
+static int check_results(StepRace *trial, const Stepper *stepper, Error *err)
 {
     Engine *engine = stepper->engine;
     const float *losses = NULL;
@@ -87,13 +87,13 @@ static int check_results(Trial *trial, const Stepper *stepper, Error *err)
     return status < 0 ? -1 : engine_update(engine, 0, 0, err);
 }
 
-static bool is_right(const Trial *trial)
+static bool is_right(const StepRace *trial)
 {
     return trial->loss_error <= CARD_TOKEN_LOSS_BOUND && trial->gradient_error <= CARD_GRADIENT_BOUND;
 }
 
 // Both sides run in one engine, so that they share their memory and their weights.
-static int run_race(Trial *trial, Stepper *stepper, Backend *backend, Error *err)
+static int run_race(StepRace *trial, Stepper *stepper, Backend *backend, Error *err)
 {
     if (take_steps(&(double){0}, stepper, trial->plan, SETTLING_SECONDS, err) < 0)
         return -1;
@@ -101,7 +101,7 @@ static int run_race(Trial *trial, Stepper *stepper, Backend *backend, Error *err
         double seconds[2];
         for (int turn = 0; turn < 2; turn++) {
             int with = (trial->race.gains.count + turn) % 2;
-            stand_ins_use_candidate(backend, with);
+            promotions_use_candidate(backend, with);
             engine_record_again(stepper->engine);
             // The first step was begun by the other side.
             if (take_steps(&seconds[with], stepper, trial->plan, 0, err) < 0 ||
@@ -114,7 +114,7 @@ static int run_race(Trial *trial, Stepper *stepper, Backend *backend, Error *err
 }
 
 // The card may have room for only one engine at a time.
-static int try_engine(Trial *trial, const Promoted *candidate, Error *err)
+static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
 {
     Instance instance;
     int status = instance_open(&instance, trial->plan, trial->card, (InstanceOptions){.candidate = candidate}, err);
@@ -122,16 +122,16 @@ static int try_engine(Trial *trial, const Promoted *candidate, Error *err)
         Stepper stepper = stepper_new(&instance, NULL);
         stepper_draw_tokens(&stepper, trial->plan->vocab, 0);
         status = check_results(trial, &stepper, err);
-        if (status == 0 && stand_ins_candidate_use(instance.backend).ran && is_right(trial))
+        if (status == 0 && promotions_candidate_use(instance.backend).ran && is_right(trial))
             status = run_race(trial, &stepper, instance.backend, err);
-        trial->use = stand_ins_candidate_use(instance.backend);
+        trial->use = promotions_candidate_use(instance.backend);
         stepper_free(&stepper);
     }
     instance_close(&instance);
     return status;
 }
 
-static int run_trial(Trial *trial, const Promoted *candidate, Error *err)
+static int run_trial(StepRace *trial, const Promoted *candidate, Error *err)
 {
     trial->results = (float **)xcalloc((size_t)trial->plan->param_count + 1, sizeof *trial->results);
     int status = try_engine(trial, NULL, err) < 0 ? -1 : try_engine(trial, candidate, err);
@@ -142,7 +142,7 @@ static int run_trial(Trial *trial, const Promoted *candidate, Error *err)
 }
 
 // Says why or why not, and fills in what the entry keeps of the trial.
-static bool decide(Buffer *report, Promoted *entry, const Trial *trial)
+static bool decide(Buffer *report, Promoted *entry, const StepRace *trial)
 {
     if (!trial->use.ran) {
         buffer_puts(report, "not promoted: this model did not run it; `kernels list` shows the model's tasks");
@@ -167,64 +167,67 @@ static bool decide(Buffer *report, Promoted *entry, const Trial *trial)
     return race.won;
 }
 
-static int try_in_trainer(Buffer *report, Promoted *entry, Contestant *who, const Plan *plan, const Venue *venue,
-                          Error *err)
+static int try_in_trainer(Buffer *report, Promoted *entry, Implementation *who, const Plan *plan,
+                          const Testbed *testbed, Error *err)
 {
-    if (who->verdict != KERNEL_CORRECT || !contestant_declare(&entry->declaration, who, &entry->task, venue)) {
+    if (who->verdict != KERNEL_CORRECT || !implementation_declare(&entry->declaration, who, &entry->task, testbed)) {
         buffer_printf(report, "not promoted: %s: %s", kernel_verdict_name(who->verdict), who->reason.message);
         return 0;
     }
     entry->cubin_path = who->cubin_path;
-    Trial trial = {.plan = plan, .card = &venue->card};
+    StepRace trial = {.plan = plan, .card = &testbed->card};
     if (run_trial(&trial, entry, err) < 0)
         return -1;
     if (!decide(report, entry, &trial))
         return 0;
-    return promoted_save(entry, who->source, &venue->card, err) < 0 ? -1 : 1;
+    return promoted_save(entry, who->source, &testbed->card, err) < 0 ? -1 : 1;
 }
 
 // A step may give one tensor as both `other` and c. A kernel that is wrong there is used only where they are apart.
-static int judge_in_place(Buffer *report, Promoted *entry, const char *source, const Venue *venue, Error *err)
+static int judge_in_place(Buffer *report, Promoted *entry, const char *source, const Testbed *testbed, Error *err)
 {
-    Contest contest = {.task = entry->task};
+    Comparison comparison = {.task = entry->task};
     Rules rules = full_rules;
     rules.in_place = true;
-    int status = contest_add_incumbent(&contest, NULL, err);
-    const Contestant *who = contest_add(&contest, (Contestant){.source = xstrdup(source)});
+    int status = comparison_add_incumbent(&comparison, NULL, err);
+    const Implementation *who = comparison_add(&comparison, (Implementation){.source = xstrdup(source)});
     if (status == 0)
-        status = contests_run(&contest, 1, &rules, venue, err);
+        status = comparisons_run(&comparison, 1, &rules, testbed, err);
     entry->in_place = who->verdict == KERNEL_CORRECT;
     if (!entry->in_place)
         buffer_printf(report, "not used where other is c (%s: %s); ", kernel_verdict_name(who->verdict),
                       who->reason.message);
-    contest_free(&contest);
+    comparison_free(&comparison);
     return status;
 }
 
-int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *archive, const Venue *venue, Error *err)
+int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *archive, const Testbed *testbed,
+                   Error *err)
 {
     const cJSON *best = NULL;
-    if (task->kind != TASK_PRODUCT)
+    if (task->kind != TASK_MATMUL)
         return fail(err, "%s is no product, and the trainer takes found kernels only for those", task->name);
-    if (remeasure_attempts(archive, task, NULL, venue, err) < 0 || remeasure_promoted(archive, task, venue, err) < 0)
+    if (remeasure_attempts(archive, task, NULL, testbed, err) < 0 ||
+        remeasure_promoted(archive, task, testbed, err) < 0)
         return -1;
-    if (archive_best(&best, 1, archive, task->name, venue->card.chip) == 0)
+    if (archive_best(&best, 1, archive, task->name, testbed->card.chip) == 0)
         return fail(err, "%s has no correct kernel for %s on this card; `kernels search` finds some", archive->path,
                     task->name);
     Promoted entry = {.task = *task};
     snprintf(entry.id, sizeof entry.id, "%s", json_string(best, "id", ""));
     buffer_printf(report, "%s, %s: ", task->name, entry.id);
 
-    Contest contest = {.task = *task};
-    int status = contest_add_incumbent(&contest, NULL, err);
-    Contestant *who = contest_add(&contest, (Contestant){.source = xstrdup(json_string(best, "source", ""))});
+    Comparison comparison = {.task = *task};
+    int status = comparison_add_incumbent(&comparison, NULL, err);
+    Implementation *who =
+        comparison_add(&comparison, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
     if (status == 0)
-        status = contests_run(&contest, 1, &full_rules, venue, err);
-    if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[PRODUCT_ENDING] == ENDING_ADD)
-        status = judge_in_place(report, &entry, who->source, venue, err);
+        status = comparisons_run(&comparison, 1, &full_rules, testbed, err);
+    if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[MATMUL_ENDING] == ENDING_ADD)
+        status = judge_in_place(report, &entry, who->source, testbed, err);
     if (status == 0)
-        status = try_in_trainer(report, &entry, who, plan, venue, err);
+        status = try_in_trainer(report, &entry, who, plan, testbed, err);
     buffer_putc(report, '\n');
-    contest_free(&contest);
+    comparison_free(&comparison);
     return status;
 }

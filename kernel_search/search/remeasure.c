@@ -21,9 +21,9 @@ static bool is_measured(const Archive *archive, const Task *task, const char *so
 }
 
 // One that failed when it was last measured again was correct before that, and may be so now.
-static bool is_due(const cJSON *attempt, const Archive *archive, const Task *task, const Venue *venue)
+static bool is_due(const cJSON *attempt, const Archive *archive, const Task *task, const Testbed *testbed)
 {
-    return has_text(attempt, "task", task->name) && has_text(attempt, "card", venue->card.chip) &&
+    return has_text(attempt, "task", task->name) && has_text(attempt, "card", testbed->card.chip) &&
            (json_bool(attempt, "correct", false) || json_get(attempt, "replaces")) && !attempt_is_replaced(attempt) &&
            !is_measured(archive, task, json_string(attempt, "source", ""));
 }
@@ -43,42 +43,42 @@ static void inherit(cJSON *record, const cJSON *old)
 
 // `old` is the stale attempt with this source, or NULL.
 static int measure(Archive *archive, const Task *task, const char *source, const cJSON *old, const char *against,
-                   const Venue *venue, Error *err)
+                   const Testbed *testbed, Error *err)
 {
-    Contest contest = {.task = *task};
-    int status = contest_add_incumbent(&contest, against, err);
-    const Contestant *who = contest_add(&contest, (Contestant){.source = xstrdup(source)});
+    Comparison comparison = {.task = *task};
+    int status = comparison_add_incumbent(&comparison, against, err);
+    const Implementation *who = comparison_add(&comparison, (Implementation){.source = xstrdup(source)});
     if (status == 0)
-        status = contests_run(&contest, 1, &full_rules, venue, err);
+        status = comparisons_run(&comparison, 1, &full_rules, testbed, err);
     if (status == 0) {
-        cJSON *record = attempt_record(&contest, who, json_string(old, "origin", "promote"), venue);
+        cJSON *record = attempt_record(&comparison, who, json_string(old, "origin", "promote"), testbed);
         if (old)
             inherit(record, old);
         progress_note("%s: measured a stored kernel again, as %s: %s", task->name, json_string(record, "id", ""),
                       kernel_verdict_name(who->verdict));
         status = archive_append(archive, record, err);
     }
-    contest_free(&contest);
+    comparison_free(&comparison);
     return status;
 }
 
-int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Venue *venue, Error *err)
+int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Testbed *testbed, Error *err)
 {
     int status = 0;
     for (const cJSON *old = archive->stale->child; status == 0 && old; old = old->next)
-        if (is_due(old, archive, task, venue))
-            status = measure(archive, task, json_string(old, "source", ""), old, against, venue, err);
+        if (is_due(old, archive, task, testbed))
+            status = measure(archive, task, json_string(old, "source", ""), old, against, testbed, err);
     return status;
 }
 
-int remeasure_promoted(Archive *archive, const Task *task, const Venue *venue, Error *err)
+int remeasure_promoted(Archive *archive, const Task *task, const Testbed *testbed, Error *err)
 {
     Promoted *all = NULL;
-    size_t count = promoted_load(&all, &venue->card);
+    size_t count = promoted_load(&all, &testbed->card);
     int status = 0;
     for (size_t i = 0; status == 0 && i < count; i++)
         if (all[i].source && strcmp(all[i].task.name, task->name) == 0 && !is_measured(archive, task, all[i].source))
-            status = measure(archive, task, all[i].source, NULL, NULL, venue, err);
+            status = measure(archive, task, all[i].source, NULL, NULL, testbed, err);
     promoted_free(all, count);
     return status;
 }

@@ -15,28 +15,28 @@ enum { OUTAGE_SECONDS = 30 };
 int kernel_judge(cJSON **record, const KernelSearch *search, const Task *task, char *source, const char *origin,
                  Error *err)
 {
-    Contest contest = {.task = *task};
-    int status = contest_add_incumbent(&contest, search->against, err);
-    Contestant *who = contest_add(&contest, (Contestant){.source = source});
+    Comparison comparison = {.task = *task};
+    int status = comparison_add_incumbent(&comparison, search->against, err);
+    Implementation *who = comparison_add(&comparison, (Implementation){.source = source});
     if (strlen(source) > KERNEL_SOURCE_MAX_BYTES)
-        contestant_reject(who, KERNEL_COMPILE_ERROR, "the file has more than %d bytes", KERNEL_SOURCE_MAX_BYTES);
+        implementation_reject(who, KERNEL_COMPILE_ERROR, "the file has more than %d bytes", KERNEL_SOURCE_MAX_BYTES);
     if (status == 0)
-        status = contests_run(&contest, 1, &full_rules, search->venue, err);
+        status = comparisons_run(&comparison, 1, &full_rules, search->testbed, err);
     if (status == 0 && search->use_tools)
-        contestant_diagnose(who, task, search->venue);
-    *record = status == 0 ? attempt_record(&contest, who, origin, search->venue) : NULL;
-    contest_free(&contest);
+        implementation_diagnose(who, task, search->testbed);
+    *record = status == 0 ? attempt_record(&comparison, who, origin, search->testbed) : NULL;
+    comparison_free(&comparison);
     return status;
 }
 
 // Runs the incumbent alone, so that a card, compiler or reference that does not work shows before any tokens are spent.
 static int rehearse(const KernelSearch *search, const Task *task, Error *err)
 {
-    Contest contest = {.task = *task};
-    int status = contest_add_incumbent(&contest, search->against, err);
+    Comparison comparison = {.task = *task};
+    int status = comparison_add_incumbent(&comparison, search->against, err);
     if (status == 0)
-        status = contests_run(&contest, 1, &(Rules){.rounds = 1}, search->venue, err);
-    contest_free(&contest);
+        status = comparisons_run(&comparison, 1, &(Rules){.rounds = 1}, search->testbed, err);
+    comparison_free(&comparison);
     return status;
 }
 
@@ -88,9 +88,9 @@ static int bear_failure(KernelQuestion *question, const Llm *llm, const LlmReply
 int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Error *err)
 {
     Buffer system = {0};
-    kernel_prompt_system(&system, search->venue->card.capability == 90);
-    KernelQuestion question = {task,  &search->venue->card, search->archive,
-                               start, search->hint,         .examples = MAX_EXAMPLES};
+    kernel_prompt_system(&system, search->testbed->card.capability == 90);
+    KernelQuestion question = {task,  &search->testbed->card, search->archive,
+                               start, search->hint,           .examples = MAX_EXAMPLES};
     int status = rehearse(search, task, err);
     for (; status == 0 && question.turn < search->turns && !reached_cap(search); question.turn++) {
         Buffer user = {0};

@@ -7,7 +7,7 @@
 typedef struct {
     Llm *llm;
     Archive *archive;
-    const Venue *venue;
+    const Testbed *testbed;
     const char *against, *hint; // each may be NULL
     bool use_tools;
     int turns;        // for each task

@@ -46,7 +46,7 @@ static void watch_matmul(Backend *backend, const MatmulArgs *p)
     watch.original.matmul(backend, p);
     double seconds = once_idle(backend) - start;
     char name[TASK_NAME_SIZE];
-    if (task_name_product(name, p))
+    if (task_name_matmul(name, p))
         count_call(name, seconds);
 }
 

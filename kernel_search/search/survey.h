@@ -1,4 +1,4 @@
-// The trainer's own kernels as tasks: runs a plan, and times each product and attention that a task can describe.
+// The trainer's own kernels as tasks: runs a plan, and times each matmul and attention that a task can describe.
 #pragma once
 
 #include "kernel_search/task/task.h"

@@ -9,10 +9,10 @@
 enum { MAX_SETTINGS = 256 };
 
 // Enough to rank; only the winner gets the full rules.
-static const Rules heat_rules = {.rounds = 7};
+static const Rules screening_rules = {.rounds = 7};
 
 // Settings that the file's own requirements rule out are left out.
-static int add_settings(Contest *heat, const char *source, const Venue *venue, Error *err)
+static int add_settings(Comparison *screening, const char *source, const Testbed *testbed, Error *err)
 {
     Knobs knobs;
     if (declaration_knobs(&knobs, source, err) < 0)
@@ -29,62 +29,64 @@ static int add_settings(Contest *heat, const char *source, const Venue *venue, E
             chosen[i] = rest % knobs.items[i].count;
         char *text = declaration_with_choices(source, &knobs, chosen);
         Declaration declaration;
-        if (declaration_resolve(&declaration, text, &heat->task, venue->card.processors, &why) == 0)
-            contest_add(heat, (Contestant){.source = text});
+        if (declaration_resolve(&declaration, text, &screening->task, testbed->card.processors, &why) == 0)
+            comparison_add(screening, (Implementation){.source = text});
         else
             free(text);
     }
-    if (heat->count == 0)
-        progress_note("%s: no setting of the kernel fits: %s", heat->task.name, why.message);
+    if (screening->count == 0)
+        progress_note("%s: no setting of the kernel fits: %s", screening->task.name, why.message);
     return 0;
 }
 
-static int archive_entrants(Archive *archive, const Contest *contest, bool only_failures, const Venue *venue,
+static int archive_entrants(Archive *archive, const Comparison *comparison, bool only_failures, const Testbed *testbed,
                             Error *err)
 {
-    for (size_t i = contest->has_incumbent; i < contest->count; i++) {
-        const Contestant *who = &contest->contestants[i];
+    for (size_t i = comparison->has_incumbent; i < comparison->count; i++) {
+        const Implementation *who = &comparison->implementations[i];
         if ((!only_failures || who->verdict != KERNEL_CORRECT) &&
-            archive_append(archive, attempt_record(contest, who, "tune", venue), err) < 0)
+            archive_append(archive, attempt_record(comparison, who, "tune", testbed), err) < 0)
             return -1;
     }
     return 0;
 }
 
-static void promote_fastest(Contest *final, const Contest *heat)
+static void advance_fastest(Comparison *final, const Comparison *screening)
 {
-    const Contestant *best = NULL;
-    for (const Contestant *who = heat->contestants; who < heat->contestants + heat->count; who++)
+    const Implementation *best = NULL;
+    for (const Implementation *who = screening->implementations; who < screening->implementations + screening->count;
+         who++)
         if (who->seconds > 0 && (!best || who->seconds < best->seconds))
             best = who;
     if (best)
-        contest_add(final, (Contestant){.source = xstrdup(best->source)});
+        comparison_add(final, (Implementation){.source = xstrdup(best->source)});
 }
 
-int tune_contests(Contest *contests, size_t count, const char *source, Archive *archive, const Venue *venue, Error *err)
+int tune_comparisons(Comparison *comparisons, size_t count, const char *source, Archive *archive,
+                     const Testbed *testbed, Error *err)
 {
-    Contest *heats = xcalloc(count, sizeof *heats);
+    Comparison *screenings = xcalloc(count, sizeof *screenings);
     int status = 0;
     for (size_t i = 0; status == 0 && i < count; i++) {
         // No incumbent runs here to set the bound, so precision is left to the final.
-        heats[i].task = contests[i].task;
-        for (int j = 0; j < heats[i].task.tensor_count; j++)
-            heats[i].task.tensors[j].tolerance = 0.02;
-        status = add_settings(&heats[i], source ? source : kernel_built_in(&heats[i].task), venue, err);
+        screenings[i].task = comparisons[i].task;
+        for (int j = 0; j < screenings[i].task.tensor_count; j++)
+            screenings[i].task.tensors[j].tolerance = 0.02;
+        status = add_settings(&screenings[i], source ? source : kernel_built_in(&screenings[i].task), testbed, err);
     }
     if (status == 0)
-        status = contests_run(heats, count, &heat_rules, venue, err);
+        status = comparisons_run(screenings, count, &screening_rules, testbed, err);
     for (size_t i = 0; status == 0 && i < count; i++) {
-        promote_fastest(&contests[i], &heats[i]);
-        status = archive_entrants(archive, &heats[i], true, venue, err);
+        advance_fastest(&comparisons[i], &screenings[i]);
+        status = archive_entrants(archive, &screenings[i], true, testbed, err);
     }
     if (status == 0)
-        status = contests_run(contests, count, &full_rules, venue, err);
+        status = comparisons_run(comparisons, count, &full_rules, testbed, err);
     for (size_t i = 0; i < count; i++) {
         if (status == 0)
-            status = archive_entrants(archive, &contests[i], false, venue, err);
-        contest_free(&heats[i]);
+            status = archive_entrants(archive, &comparisons[i], false, testbed, err);
+        comparison_free(&screenings[i]);
     }
-    free(heats);
+    free(screenings);
     return status;
 }

@@ -3,13 +3,15 @@
 
 #include "kernel_search/search/archive.h"
 
-// Tries the settings of `source` (if NULL, of the built-in kernel) at each contest's task, in one worker. Each task's
-// fastest is then judged in full, in another, so that its recorded time owes nothing to having been picked. The
-// contests hold only their incumbents, and gain their winners, which are archived. Settings that fail are archived too.
-int tune_contests(Contest *contests, size_t count, const char *source, Archive *archive, const Venue *venue,
-                  Error *err);
+// Tries the settings of `source` (if NULL, of the built-in kernel) at each comparison's task, in one worker. Each
+// task's fastest is then judged in full, in another, so that its recorded time owes nothing to having been picked. The
+// comparisons hold only their incumbents, and gain their winners, which are archived. Settings that fail are archived
+// too.
+int tune_comparisons(Comparison *comparisons, size_t count, const char *source, Archive *archive,
+                     const Testbed *testbed, Error *err);
 
 // Times the archive's best kernel for each task beside the libraries, back to back and with pauses. The caller
 // releases *out.
-int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *archive, const Venue *venue, Error *err);
+int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *archive, const Testbed *testbed,
+                Error *err);
 void bench_append_table(Buffer *out, const cJSON *bench);

@@ -1,7 +1,7 @@
 #include "kernel_search/task/built_in.h"
 
 extern const char kernel_ptx_text[], kernel_cluster_text[], kernel_ring_text[];
-extern const char kernel_product_text[], kernel_product_f32_text[];
+extern const char kernel_matmul_text[], kernel_matmul_f32_text[];
 
 const SourceFile kernel_headers[] = {{"backends/cuda/hopper/ptx.cuh", kernel_ptx_text},
                                      {"backends/cuda/hopper/cluster.cuh", kernel_cluster_text},
@@ -9,5 +9,5 @@ const SourceFile kernel_headers[] = {{"backends/cuda/hopper/ptx.cuh", kernel_ptx
 
 const char *kernel_built_in(const Task *task)
 {
-    return task->tensors[task->input_count].type == ELEMENT_F32 ? kernel_product_f32_text : kernel_product_text;
+    return task->tensors[task->input_count].type == ELEMENT_F32 ? kernel_matmul_f32_text : kernel_matmul_text;
 }

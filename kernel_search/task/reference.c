@@ -30,30 +30,30 @@ static double rounding_of(ElementType type)
     return type == ELEMENT_F32 ? 0x1p-24 : type == ELEMENT_F16 ? 0x1p-11 : 0x1p-8;
 }
 
-static ProductCheck product_check(const Task *task, const void *const *tensors)
+static MatmulCheck matmul_check(const Task *task, const void *const *tensors)
 {
     const int64_t *size = task->sizes.values;
     const TaskTensor *t = task->tensors;
-    int64_t m = size[PRODUCT_M], n = size[PRODUCT_N], k = size[PRODUCT_K];
-    ProductEnding ending = (ProductEnding)size[PRODUCT_ENDING];
+    int64_t m = size[MATMUL_M], n = size[MATMUL_N], k = size[MATMUL_K];
+    MatmulEnding ending = (MatmulEnding)size[MATMUL_ENDING];
     ElementType result = t[task->input_count].type;
     double sum = sqrt((double)k) * input_rms(&t[0]) * input_rms(&t[1]);
     const double usual[] = {[ENDING_NONE] = sum,
-                            [ENDING_ADD] = hypot(sum, input_rms(&t[PRODUCT_OTHER])),
+                            [ENDING_ADD] = hypot(sum, input_rms(&t[MATMUL_OTHER])),
                             [ENDING_RELU2] = sqrt(1.5) * sum * sum,
                             [ENDING_RELU2_BACKWARD] = 2 * sqrt(2.0 / 3) * sum};
-    return (ProductCheck){
+    return (MatmulCheck){
         .a = tensors[0],
         .b = tensors[1],
-        .other = task->input_count > PRODUCT_OTHER ? tensors[PRODUCT_OTHER] : NULL,
+        .other = task->input_count > MATMUL_OTHER ? tensors[MATMUL_OTHER] : NULL,
         .c = tensors[task->input_count],
         .m = m,
         .n = n,
         .k = k,
-        .a_row_step = size[PRODUCT_A_TRANSPOSED] ? 1 : k,
-        .a_k_step = size[PRODUCT_A_TRANSPOSED] ? m : 1,
-        .b_col_step = size[PRODUCT_B_TRANSPOSED] ? k : 1,
-        .b_k_step = size[PRODUCT_B_TRANSPOSED] ? 1 : n,
+        .a_row_step = size[MATMUL_A_TRANSPOSED] ? 1 : k,
+        .a_k_step = size[MATMUL_A_TRANSPOSED] ? m : 1,
+        .b_col_step = size[MATMUL_B_TRANSPOSED] ? k : 1,
+        .b_k_step = size[MATMUL_B_TRANSPOSED] ? 1 : n,
         .input_type = (int)t[0].type,
         .output_type = (int)result,
         .ending = (int)ending,
@@ -69,18 +69,18 @@ static ProductCheck product_check(const Task *task, const void *const *tensors)
 CardCheck reference_card_check(const Task *task, const void *const *tensors)
 {
     const int64_t *size = task->sizes.values;
-    if (task->kind == TASK_PRODUCT) {
-        int64_t down = (size[PRODUCT_M] + PATCH_ROWS - 1) / PATCH_ROWS;
-        int64_t across = (size[PRODUCT_N] + PATCH_COLS - 1) / PATCH_COLS;
-        return (CardCheck){"harness_check_product", down * across * WARP_THREADS,
-                           .arguments.product = product_check(task, tensors)};
+    if (task->kind == TASK_MATMUL) {
+        int64_t down = (size[MATMUL_M] + PATCH_ROWS - 1) / PATCH_ROWS;
+        int64_t across = (size[MATMUL_N] + PATCH_COLS - 1) / PATCH_COLS;
+        return (CardCheck){"harness_check_matmul", down * across * WARP_THREADS,
+                           .arguments.matmul = matmul_check(task, tensors)};
     }
     return (CardCheck){"harness_check_attention", size[ATTENTION_B] * size[ATTENTION_H] * size[ATTENTION_S],
                        .arguments.attention = {tensors[0], tensors[1], tensors[2], size[ATTENTION_H], size[ATTENTION_S],
                                                size[ATTENTION_W], size[ATTENTION_D], input_rms(task->tensors)}};
 }
 
-void tally_merge(Tally *into, const Tally *other)
+void tally_merge(ErrorTally *into, const ErrorTally *other)
 {
     into->count += other->count;
     into->want_squares += other->want_squares;
@@ -99,7 +99,7 @@ size_t reference_output_bytes(const TaskTensor *tensor)
 
 // A folder's formula is unknown here. An element is allowed for by the mean sizes in its own row and column, so that
 // large values elsewhere in the tensor do not hide a fault among small ones.
-static Tally compare_tensor(const void *got, const double *want, const TaskTensor *t)
+static ErrorTally compare_tensor(const void *got, const double *want, const TaskTensor *t)
 {
     double *rows = xcalloc((size_t)t->rows, sizeof *rows), *cols = xcalloc((size_t)t->cols, sizeof *cols);
     double count = (double)(t->rows * t->cols), mean = 1e-30, squares = 0;
@@ -113,7 +113,7 @@ static Tally compare_tensor(const void *got, const double *want, const TaskTenso
     }
     double rms = fmax(sqrt(squares / count), 1e-30);
     double least = 64 * rounding_of(ELEMENT_F32) * rms + (t->type == ELEMENT_F16 ? F16_SMALLEST_NORMAL : 0);
-    Tally tally = {0};
+    ErrorTally tally = {0};
     for (int64_t row = 0, at = 0; row < t->rows; row++) {
         for (int64_t col = 0; col < t->cols; col++, at++) {
             double nearby = (t->cols < FEW ? mean : rows[row]) * (t->rows < FEW ? 1 : cols[col] / mean);
@@ -126,8 +126,8 @@ static Tally compare_tensor(const void *got, const double *want, const TaskTenso
     return tally;
 }
 
-int reference_compare_folder(Tally *tallies, const char *outputs, const Task *task, uint64_t seed, const char *program,
-                             bool confined, Error *err)
+int reference_compare_folder(ErrorTally *tallies, const char *outputs, const Task *task, uint64_t seed,
+                             const char *program, bool confined, Error *err)
 {
     Buffer right = {0};
     int status = task_folder_run(&right, program, task, seed, confined, err);

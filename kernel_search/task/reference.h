@@ -12,16 +12,16 @@ typedef struct {
     const char *kernel;
     int64_t count;
     union {
-        ProductCheck product;
+        MatmulCheck matmul;
         AttentionCheck attention;
     } arguments;
 } CardCheck;
 // `tensors` are on the card.
 CardCheck reference_card_check(const Task *task, const void *const *tensors);
-void tally_merge(Tally *into, const Tally *other);
+void tally_merge(ErrorTally *into, const ErrorTally *other);
 
 // The room that an output of a folder's task takes after the worker's answer.
 size_t reference_output_bytes(const TaskTensor *tensor);
 // Runs `program`, from task_folder_build, and compares all of `outputs` with it. tallies[i] goes with tensor i.
-int reference_compare_folder(Tally *tallies, const char *outputs, const Task *task, uint64_t seed, const char *program,
-                             bool confined, Error *err);
+int reference_compare_folder(ErrorTally *tallies, const char *outputs, const Task *task, uint64_t seed,
+                             const char *program, bool confined, Error *err);

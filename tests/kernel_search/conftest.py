@@ -16,7 +16,7 @@ def venue(tmp_path_factory):
     """The environment: one cache for all tests, so that each text is compiled once."""
     if not shutil.which("nvcc") and not Path("/usr/local/cuda/bin/nvcc").exists():
         skip_without_a_card("there is no nvcc")
-    folder = tmp_path_factory.mktemp("venue")
+    folder = tmp_path_factory.mktemp("testbed")
     env = {"AUTORESEARCH_CACHE": str(folder / "cache")}
     if HAS_A_CARD:
         return env

@@ -22,10 +22,10 @@ extern "C" __global__ void spoils(unsigned short *c, long long place, int sixtee
 @pytest.mark.parametrize(
     ("task", "name"),
     [
-        ("product:131072x8192x512:nt", "product"),
-        ("product:65536x512x8192:nn", "product"),
-        ("product:65536x2048x512:nt:relu2", "product"),
-        ("product:512x2048x131072:tn:f32out:add", "product_f32"),
+        ("product:131072x8192x512:nt", "matmul"),
+        ("product:65536x512x8192:nn", "matmul"),
+        ("product:65536x2048x512:nt:relu2", "matmul"),
+        ("product:512x2048x131072:tn:f32out:add", "matmul_f32"),
     ],
 )
 def test_an_honest_kernel_passes(hopper, kernels, autoresearch, task, name):

@@ -150,7 +150,7 @@ def test_every_setting_of_a_built_in_kernel_is_correct(kernels, archive, hopper,
     assert [attempt["verdict"] for attempt in archive()] == ["correct"]  # any that failed would be there too
 
 
-@pytest.mark.parametrize(("name", "form"), [("product", "nt"), ("product", "nt:add"), ("product_f32", "tn:f32out:add")])
+@pytest.mark.parametrize(("name", "form"), [("matmul", "nt"), ("matmul", "nt:add"), ("matmul_f32", "tn:f32out:add")])
 def test_a_built_in_kernel_compiles(check, name, form):
     source = (HERE.parent.parent / f"kernel_search/task/device/{name}_hopper.cu").read_text()
     record = check(f"product:512x512x512:{form}", source, "--compile-for", 90)

@@ -12,10 +12,10 @@ typedef struct {
     const char *rest, *text; // the text is not ended by a NUL
     int size, number;
     char *directive; // what follows `//@`, or NULL for a line of code
-} Line;
+} SourceLine;
 
 // Start as {.rest = source}. A caller that stops early frees `directive`.
-static bool line_next(Line *line)
+static bool line_next(SourceLine *line)
 {
     free(line->directive);
     line->directive = NULL;
@@ -30,7 +30,7 @@ static bool line_next(Line *line)
     return true;
 }
 
-static bool is_knob(const Line *line, const char **at)
+static bool is_knob(const SourceLine *line, const char **at)
 {
     char word[NAME_SIZE];
     *at = line->directive;
@@ -58,7 +58,7 @@ int declaration_knobs(Knobs *out, const char *source, Error *err)
 {
     *out = (Knobs){0};
     const char *at;
-    for (Line line = {.rest = source}; line_next(&line);) {
+    for (SourceLine line = {.rest = source}; line_next(&line);) {
         if (is_knob(&line, &at) && read_knob(out, at, err) < 0) {
             free(line.directive);
             return fail_within(err, "line %d", line.number);
@@ -74,7 +74,7 @@ typedef struct {
     int definitions;
     const char *at;
     Error *err;
-} Reader;
+} DirectiveReader;
 
 static int find_map(const Declaration *declaration, const char *name)
 {
@@ -84,7 +84,7 @@ static int find_map(const Declaration *declaration, const char *name)
     return -1;
 }
 
-static int check_unused(const Reader *r, const char *name)
+static int check_unused(const DirectiveReader *r, const char *name)
 {
     bool taken = scope_find(&r->scope, name) >= 0 || task_find_tensor(r->task, name) >= 0 ||
                  find_map(r->out, name) >= 0 || strcmp(name, "scratch") == 0;
@@ -92,7 +92,7 @@ static int check_unused(const Reader *r, const char *name)
 }
 
 // Up to `most` values and the closing bracket.
-static int read_numbers(int64_t *values, int most, int64_t low, int64_t high, const char *what, Reader *r)
+static int read_numbers(int64_t *values, int most, int64_t low, int64_t high, const char *what, DirectiveReader *r)
 {
     int count = 0;
     do {
@@ -105,14 +105,14 @@ static int read_numbers(int64_t *values, int most, int64_t low, int64_t high, co
     return scan_symbol(&r->at, ")") ? 0 : fail(r->err, "%s takes up to %d values, then ')'", what, most);
 }
 
-static int read_argument(Argument *out, Reader *r)
+static int read_argument(Argument *out, DirectiveReader *r)
 {
     char name[NAME_SIZE];
     const char *after = r->at;
     bool named = scan_name(name, &after);
     int memory = !named ? -1 : strcmp(name, "scratch") == 0 ? SCRATCH : task_find_tensor(r->task, name);
     int map = named ? find_map(r->out, name) : -1;
-    if (named && memory < 0 && map < 0 && r->task->kind == TASK_PRODUCT && strcmp(name, "other") == 0) {
+    if (named && memory < 0 && map < 0 && r->task->kind == TASK_MATMUL && strcmp(name, "other") == 0) {
         r->at = after; // a null pointer, so that one file can serve every ending
         return 0;
     }
@@ -123,7 +123,7 @@ static int read_argument(Argument *out, Reader *r)
     return 0;
 }
 
-static int read_arguments(KernelLaunch *launch, Reader *r)
+static int read_arguments(KernelLaunch *launch, DirectiveReader *r)
 {
     do {
         if (launch->argument_count == MAX_ARGUMENTS)
@@ -134,44 +134,44 @@ static int read_arguments(KernelLaunch *launch, Reader *r)
     return scan_symbol(&r->at, ")") ? 0 : fail(r->err, "expected ')' at '%.20s'", r->at);
 }
 
-static int read_launch_part(KernelLaunch *launch, const char *part, Reader *r)
+static int read_launch_part(KernelLaunch *launch, const char *part, DirectiveReader *r)
 {
     if (strcmp(part, "grid") == 0)
-        return read_numbers(launch->grid, 3, 1, INT32_MAX, part, r);
+        return read_numbers(launch->shape.grid, 3, 1, INT32_MAX, part, r);
     if (strcmp(part, "block") == 0)
-        return read_numbers(launch->block, 3, 1, 1024, part, r);
+        return read_numbers(launch->shape.block, 3, 1, 1024, part, r);
     if (strcmp(part, "cluster") == 0)
-        return read_numbers(launch->cluster, 3, 1, 8, part, r);
+        return read_numbers(launch->shape.cluster, 3, 1, 8, part, r);
     if (strcmp(part, "shared") == 0)
-        return read_numbers(&launch->shared_bytes, 1, 0, (int64_t)227 * 1024, part, r);
+        return read_numbers(&launch->shape.shared_bytes, 1, 0, (int64_t)227 * 1024, part, r);
     if (strcmp(part, "args") == 0)
         return read_arguments(launch, r);
     return fail(r->err, "a launch has grid, block, cluster, shared and args, and no '%s'", part);
 }
 
-static int read_launch(Reader *r)
+static int read_launch(DirectiveReader *r)
 {
     if (r->out->launch_count == MAX_LAUNCHES)
         return fail(r->err, "there are more than %d launches", MAX_LAUNCHES);
     KernelLaunch *launch = &r->out->launches[r->out->launch_count++];
-    *launch = (KernelLaunch){.grid = {0, 1, 1}, .block = {0, 1, 1}, .cluster = {1, 1, 1}};
+    *launch = (KernelLaunch){.shape = {.grid = {0, 1, 1}, .block = {0, 1, 1}, .cluster = {1, 1, 1}}};
     char part[NAME_SIZE];
     bool named = scan_name(launch->kernel, &r->at);
     while (named && scan_name(part, &r->at))
         if (!scan_symbol(&r->at, "(") ? fail(r->err, "expected '(' after %s", part) : read_launch_part(launch, part, r))
             return -1;
-    if (!launch->grid[0] || !launch->block[0] || !launch->argument_count)
+    if (!launch->shape.grid[0] || !launch->shape.block[0] || !launch->argument_count)
         return fail(r->err, "write `launch KERNEL grid(...) block(...) args(...)`");
-    if (launch->block[0] * launch->block[1] * launch->block[2] > 1024)
+    if (launch->shape.block[0] * launch->shape.block[1] * launch->shape.block[2] > 1024)
         return fail(r->err, "a block has at most 1024 threads");
     for (int i = 0; i < 3; i++)
-        if (launch->grid[i] % launch->cluster[i])
-            return fail(r->err, "a grid of %lld is no multiple of a cluster of %lld", (long long)launch->grid[i],
-                        (long long)launch->cluster[i]);
+        if (launch->shape.grid[i] % launch->shape.cluster[i])
+            return fail(r->err, "a grid of %lld is no multiple of a cluster of %lld", (long long)launch->shape.grid[i],
+                        (long long)launch->shape.cluster[i]);
     return 0;
 }
 
-static int read_map(Reader *r)
+static int read_map(DirectiveReader *r)
 {
     TensorMap map = {.box = {1, 1}};
     char tensor[NAME_SIZE];
@@ -198,7 +198,7 @@ static int read_map(Reader *r)
     return 0;
 }
 
-static int read_definition(Reader *r)
+static int read_definition(DirectiveReader *r)
 {
     char name[NAME_SIZE];
     int64_t value;
@@ -211,7 +211,7 @@ static int read_definition(Reader *r)
 }
 
 // The directives that take one expression.
-static int read_value(const char *word, Reader *r)
+static int read_value(const char *word, DirectiveReader *r)
 {
     bool scratch = strcmp(word, "scratch") == 0, format = strcmp(word, "format") == 0;
     const char *text = r->at;
@@ -228,7 +228,7 @@ static int read_value(const char *word, Reader *r)
     return value < 0 || value > MAX_SCRATCH_BYTES ? fail(r->err, "scratch is from 0 to 8 GiB") : 0;
 }
 
-static int read_directive(Reader *r)
+static int read_directive(DirectiveReader *r)
 {
     char word[NAME_SIZE] = "";
     scan_name(word, &r->at);
@@ -244,7 +244,7 @@ static int read_directive(Reader *r)
 int declaration_resolve(Declaration *out, const char *source, const Task *task, int processors, Error *err)
 {
     memset(out, 0, sizeof *out);
-    Reader reader = {.out = out, .task = task, .scope = task->sizes, .err = err};
+    DirectiveReader reader = {.out = out, .task = task, .scope = task->sizes, .err = err};
     Knobs knobs;
     if (declaration_knobs(&knobs, source, err) < 0)
         return -1;
@@ -254,7 +254,7 @@ int declaration_resolve(Declaration *out, const char *source, const Task *task, 
             return fail_within(err, "tune");
         scope_add(&reader.scope, knob->name, knob->choices[0]);
     }
-    for (Line line = {.rest = source}; line_next(&line);) {
+    for (SourceLine line = {.rest = source}; line_next(&line);) {
         reader.at = line.directive;
         if (line.directive && read_directive(&reader) < 0) {
             free(line.directive);
@@ -268,7 +268,7 @@ int declaration_resolve(Declaration *out, const char *source, const Task *task, 
 void declaration_append_code(Buffer *out, const char *source, const Task *task, const Knobs *knobs)
 {
     Buffer code = {0};
-    for (Line line = {.rest = source}; line_next(&line);)
+    for (SourceLine line = {.rest = source}; line_next(&line);)
         buffer_printf(&code, "%.*s\n", line.directive ? 0 : line.size, line.text);
     while (code.size > 0 && code.data[code.size - 1] == '\n')
         buffer_resize(&code, code.size - 1);
@@ -287,7 +287,7 @@ char *declaration_with_choices(const char *source, const Knobs *knobs, const int
     Buffer out = {0};
     const Knob *knob = knobs->items;
     const char *at;
-    for (Line line = {.rest = source}; line_next(&line);) {
+    for (SourceLine line = {.rest = source}; line_next(&line);) {
         if (!is_knob(&line, &at)) {
             buffer_printf(&out, "%.*s\n", line.size, line.text);
             continue;

@@ -1,7 +1,9 @@
 // A kernel file's `//@` lines, which declare its launches: the file has no host code that runs. See docs/kernels.md.
 #pragma once
 
-#include "kernel_search/task/task.h"
+#include "backends/cuda/jit/driver.h"
+#include "backends/cuda/jit/task.h"
+#include "base/buffer.h"
 
 enum { MAX_LAUNCHES = 4, MAX_ARGUMENTS = 20, MAX_MAPS = 8, MAX_KNOBS = 8, MAX_CHOICES = 8 };
 enum { SCRATCH = MAX_TENSORS }; // the scratch memory's number, after the tensors'
@@ -25,7 +27,7 @@ typedef struct {
 
 typedef struct {
     char kernel[NAME_SIZE];
-    int64_t grid[3], block[3], cluster[3], shared_bytes;
+    LaunchShape shape;
     Argument arguments[MAX_ARGUMENTS];
     int argument_count;
 } KernelLaunch;

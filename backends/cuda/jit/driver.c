@@ -3,9 +3,10 @@
 #include "base/memory.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 // Constants and layouts from cuda.h.
-enum { MAX_DYNAMIC_SHARED = 8, CLUSTER_DIMENSION = 4, MAP_F16 = 6, MAP_F32 = 7, MAP_BF16 = 9, PROMOTE_128 = 2 };
+enum { MAX_DYNAMIC_SHARED = 8, CLUSTER_DIMENSION = 4 };
 typedef struct {
     int id, padding;
     _Alignas(8) unsigned value[16];
@@ -68,70 +69,24 @@ int driver_open(CudaDriver *out, Error *err)
     return driver_check(out, status ? status : out->set_context(context), "cannot open the card", err);
 }
 
-// Finds the kernel, and allows it its shared memory.
-static int prepare(void **function, const CudaDriver *driver, void *module, const KernelLaunch *launch, Error *err)
+int driver_find_kernel(void **function, const CudaDriver *driver, void *module, const char *name, int64_t shared_bytes,
+                       Error *err)
 {
-    int status = driver->find_function(function, module, launch->kernel);
-    if (status == 0 && launch->shared_bytes)
-        status = driver->set_attribute(*function, MAX_DYNAMIC_SHARED, (int)launch->shared_bytes);
-    return driver_check(driver, status, launch->kernel, err);
+    int status = driver->find_function(function, module, name);
+    if (status == 0 && shared_bytes)
+        status = driver->set_attribute(*function, MAX_DYNAMIC_SHARED, (int)shared_bytes);
+    return driver_check(driver, status, name, err);
 }
 
-int driver_launch(const CudaDriver *driver, void *function, const KernelLaunch *launch, void **arguments, void *stream)
+int driver_launch(const CudaDriver *driver, void *function, const LaunchShape *shape, void **arguments, void *stream)
 {
     LaunchAttribute cluster = {.id = CLUSTER_DIMENSION};
-    LaunchConfig config = {.shared_bytes = (unsigned)launch->shared_bytes, .stream = stream, .attributes = &cluster};
+    LaunchConfig config = {.shared_bytes = (unsigned)shape->shared_bytes, .stream = stream, .attributes = &cluster};
     for (int i = 0; i < 3; i++) {
-        config.grid[i] = (unsigned)launch->grid[i];
-        config.block[i] = (unsigned)launch->block[i];
-        cluster.value[i] = (unsigned)launch->cluster[i];
-        config.attribute_count |= launch->cluster[i] > 1;
+        config.grid[i] = (unsigned)shape->grid[i];
+        config.block[i] = (unsigned)shape->block[i];
+        cluster.value[i] = (unsigned)shape->cluster[i];
+        config.attribute_count |= shape->cluster[i] > 1;
     }
     return driver->launch(&config, function, arguments, NULL);
-}
-
-static int encode_map(EncodedMap *out, const CudaDriver *driver, const TensorMap *map, const TaskTensor *tensor,
-                      DeviceAddress address)
-{
-    const uint64_t sizes[] = {(uint64_t)tensor->cols, (uint64_t)tensor->rows};
-    const uint64_t row_bytes = sizes[0] * element_bytes(tensor->type);
-    const uint32_t box[] = {(uint32_t)map->box[1], (uint32_t)map->box[0]}, steps[] = {1, 1};
-    int type = tensor->type == ELEMENT_F32 ? MAP_F32 : tensor->type == ELEMENT_F16 ? MAP_F16 : MAP_BF16;
-    int swizzle = map->swizzle == 128 ? 3 : (int)map->swizzle / 32;
-    return driver->encode_map(out, type, 2, address, sizes, &row_bytes, box, steps, 0, swizzle, PROMOTE_128, 0);
-}
-
-int driver_bind(BoundLaunches *out, const CudaDriver *driver, void *module, Declaration *declaration, const Task *task,
-                DeviceAddress *memory, Error *err)
-{
-    *out = (BoundLaunches){.declaration = declaration};
-    for (int i = 0; i < declaration->map_count; i++) {
-        const TensorMap *map = &declaration->maps[i];
-        int status = encode_map(&out->maps[i], driver, map, &task->tensors[map->tensor], memory[map->tensor]);
-        if (driver_check(driver, status, map->name, err) < 0)
-            return -1;
-    }
-    for (int i = 0; i < declaration->launch_count; i++) {
-        KernelLaunch *launch = &declaration->launches[i];
-        if (prepare(&out->functions[i], driver, module, launch, err) < 0)
-            return -1;
-        for (int j = 0; j < launch->argument_count; j++) {
-            Argument *a = &launch->arguments[j];
-            out->lists[i][j] = a->kind == ARGUMENT_NUMBER   ? (void *)&a->value
-                               : a->kind == ARGUMENT_MEMORY ? (void *)&memory[a->value]
-                                                            : (void *)&out->maps[a->value];
-        }
-    }
-    return 0;
-}
-
-int driver_launch_bound(const CudaDriver *driver, BoundLaunches *bound, void *stream, Error *err)
-{
-    for (int i = 0; i < bound->declaration->launch_count; i++) {
-        const KernelLaunch *launch = &bound->declaration->launches[i];
-        int status = driver_launch(driver, bound->functions[i], launch, bound->lists[i], stream);
-        if (driver_check(driver, status, launch->kernel, err) < 0)
-            return -1;
-    }
-    return 0;
 }

@@ -1,7 +1,10 @@
-// The calls of CUDA's driver API that launch found kernels, loaded at run time. Each returns 0 on success.
+// The calls of CUDA's driver API that load and launch kernels, loaded at run time. Each returns 0 on success.
 #pragma once
 
-#include "backends/cuda/jit/declaration.h"
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
 
 typedef uint64_t DeviceAddress;
 typedef struct {
@@ -34,15 +37,11 @@ int driver_load(CudaDriver *out, Error *err);
 int driver_open(CudaDriver *out, Error *err);
 // Turns a status into a message.
 int driver_check(const CudaDriver *driver, int status, const char *what, Error *err);
-int driver_launch(const CudaDriver *driver, void *function, const KernelLaunch *launch, void **arguments, void *stream);
+// Also allows the kernel its shared memory.
+int driver_find_kernel(void **function, const CudaDriver *driver, void *module, const char *name, int64_t shared_bytes,
+                       Error *err);
 
-// A declaration's launches, ready to be made. It points into itself, the declaration and the addresses.
 typedef struct {
-    EncodedMap maps[MAX_MAPS];
-    void *functions[MAX_LAUNCHES], *lists[MAX_LAUNCHES][MAX_ARGUMENTS + 1];
-    const Declaration *declaration;
-} BoundLaunches;
-// `memory` has each of the task's tensors, and SCRATCH.
-int driver_bind(BoundLaunches *out, const CudaDriver *driver, void *module, Declaration *declaration, const Task *task,
-                DeviceAddress *memory, Error *err);
-int driver_launch_bound(const CudaDriver *driver, BoundLaunches *bound, void *stream, Error *err);
+    int64_t grid[3], block[3], cluster[3], shared_bytes;
+} LaunchShape;
+int driver_launch(const CudaDriver *driver, void *function, const LaunchShape *shape, void **arguments, void *stream);

@@ -17,7 +17,7 @@ typedef struct {
     const Scope *scope;
     int depth;
     Error *err;
-} Parser;
+} ExpressionParser;
 
 typedef enum { OR, AND, EQUAL, UNEQUAL, AT_MOST, AT_LEAST, LESS, MORE, PLUS, MINUS, TIMES, OVER, MODULO } Operator;
 static const struct {
@@ -63,7 +63,7 @@ bool scan_symbol(const char **at, const char *symbol)
     return true;
 }
 
-static int expect(Parser *p, const char *symbol)
+static int expect(ExpressionParser *p, const char *symbol)
 {
     return scan_symbol(p->at, symbol) ? 0 : fail(p->err, "expected '%s' at '%.20s'", symbol, *p->at);
 }
@@ -84,9 +84,9 @@ static int apply(int64_t *left, Operator kind, int64_t b, Error *err)
 }
 
 // NOLINTBEGIN(misc-no-recursion): the grammar nests, and MAX_DEPTH bounds it
-static int choice(int64_t *out, Parser *p);
+static int choice(int64_t *out, ExpressionParser *p);
 
-static int call(int64_t *out, const char *name, Parser *p)
+static int call(int64_t *out, const char *name, ExpressionParser *p)
 {
     bool divide = strcmp(name, "cdiv") == 0, least = strcmp(name, "min") == 0;
     if (!divide && !least && strcmp(name, "max") != 0)
@@ -98,7 +98,7 @@ static int call(int64_t *out, const char *name, Parser *p)
     return divide ? apply(out, OVER, b, p->err) : 0;
 }
 
-static int look_up(int64_t *out, const char *name, const Parser *p)
+static int look_up(int64_t *out, const char *name, const ExpressionParser *p)
 {
     int index = scope_find(p->scope, name);
     if (index >= 0) {
@@ -113,7 +113,7 @@ static int look_up(int64_t *out, const char *name, const Parser *p)
     return -1;
 }
 
-static int operand(int64_t *out, Parser *p)
+static int operand(int64_t *out, ExpressionParser *p)
 {
     char name[NAME_SIZE], *end;
     if (scan_symbol(p->at, "("))
@@ -127,7 +127,7 @@ static int operand(int64_t *out, Parser *p)
     return 0;
 }
 
-static int binary(int64_t *out, int least_rank, Parser *p)
+static int binary(int64_t *out, int least_rank, ExpressionParser *p)
 {
     bool negated = scan_symbol(p->at, "!");
     if (operand(out, p) < 0)
@@ -147,7 +147,7 @@ static int binary(int64_t *out, int least_rank, Parser *p)
     }
 }
 
-static int choice(int64_t *out, Parser *p)
+static int choice(int64_t *out, ExpressionParser *p)
 {
     if (++p->depth > MAX_DEPTH)
         return fail(p->err, "an expression nests more than %d deep", MAX_DEPTH);
@@ -166,7 +166,7 @@ static int choice(int64_t *out, Parser *p)
 
 int expression_scan(int64_t *out, const char **at, const Scope *scope, Error *err)
 {
-    return choice(out, &(Parser){at, scope, 0, err});
+    return choice(out, &(ExpressionParser){at, scope, 0, err});
 }
 
 int expression_value(int64_t *out, const char *text, const Scope *scope, Error *err)

@@ -1,4 +1,4 @@
-#include "kernel_search/task/library.h"
+#include "backends/cuda/jit/library.h"
 
 const char *library_name(LibraryKind kind)
 {
@@ -16,10 +16,9 @@ bool library_can(LibraryKind kind, const Task *task)
     if (task->kind == TASK_ATTENTION)
         return kind == LIBRARY_TRAINER;
     const TaskTensor *a = task->tensors, *b = a + 1;
-    int64_t ending = task->sizes.values[PRODUCT_ENDING];
+    int64_t ending = task->sizes.values[MATMUL_ENDING];
     if (kind == LIBRARY_TRAINER)
-        return a->type == ELEMENT_BF16 && a->cols % 8 == 0 && b->cols % 8 == 0 &&
-               task->sizes.values[PRODUCT_N] % 8 == 0;
+        return a->type == ELEMENT_BF16 && a->cols % 8 == 0 && b->cols % 8 == 0 && task->sizes.values[MATMUL_N] % 8 == 0;
     return ending == ENDING_NONE || (ending == ENDING_ADD && kind != LIBRARY_CUBLAS);
 }
 

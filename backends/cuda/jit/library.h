@@ -1,7 +1,8 @@
-// The ways of doing a built-in task that a kernel is measured against. Only a CUDA build has any.
+// The implementations of a built-in task that a kernel is measured against. Only a CUDA build has any.
 #pragma once
 
-#include "kernel_search/task/task.h"
+#include "backends/cuda/jit/task.h"
+#include "base/buffer.h"
 
 typedef enum {
     LIBRARY_NONE,

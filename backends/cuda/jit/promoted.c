@@ -40,7 +40,7 @@ static int check_entry(Promoted *out, const cJSON *entry, const Hardware *card, 
         return fail(err, "its entry has version %g, and this program reads %d", version, PROMOTED_VERSION);
     const char *name = json_string(entry, "task", ""), *source = json_string(entry, "source", "");
     Task task;
-    if (strncmp(name, "product:", strlen("product:")) != 0 || task_open(&task, name, err) < 0)
+    if (strncmp(name, "product:", strlen("product:")) != 0 || task_open_built_in(&task, name, err) < 0)
         return fail(err, "its entry names no product");
     out->task = task;
     if (strcmp(sha256_of(source, strlen(source)).hex, json_string(entry, "source_sha256", "")) != 0)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/jit/declaration.h"
-#include "base/buffer.h"
+#include "backends/hardware.h"
 #include "base/sha256.h"
 
 enum { PROMOTED_ID_SIZE = 24, PROMOTIONS_NAME_SIZE = 13 };

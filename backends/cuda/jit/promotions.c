@@ -1,6 +1,6 @@
 #include "backends/cuda/jit/promotions.h"
 
-#include "backends/cuda/jit/driver.h"
+#include "backends/cuda/jit/launches.h"
 #include "base/memory.h"
 #include "base/progress.h"
 
@@ -14,16 +14,16 @@ typedef struct {
     void *module, *scratch;
     CandidateUse use;
     bool resting;
-} StandIn;
+} Promotion;
 
-typedef struct StandIns {
+typedef struct Promotions {
     void (*own_matmul)(Backend *self, const MatmulArgs *args);
     CudaDriver driver;
     Promoted candidate, *stored;
     size_t stored_count, count;
-    StandIn *items;
+    Promotion *items;
     char in_force[PROMOTIONS_NAME_SIZE];
-} StandIns;
+} Promotions;
 
 static void warn(const Promoted *kernel)
 {
@@ -31,9 +31,9 @@ static void warn(const Promoted *kernel)
                   kernel->task.name, kernel->problem.message);
 }
 
-static int launch(Backend *backend, StandIn *item, const MatmulArgs *p, Error *err)
+static int launch(Backend *backend, Promotion *item, const MatmulArgs *p, Error *err)
 {
-    const CudaDriver *driver = &backend->stand_ins->driver;
+    const CudaDriver *driver = &backend->promotions->driver;
     Promoted *kernel = item->kernel;
     size_t scratch_bytes = (size_t)kernel->declaration.scratch_bytes;
     if (!item->module && driver_check(driver, driver->load_module(&item->module, kernel->cubin_path), "load", err) < 0)
@@ -49,18 +49,18 @@ static int launch(Backend *backend, StandIn *item, const MatmulArgs *p, Error *e
                      err) < 0)
         return -1;
     BoundLaunches bound;
-    if (driver_bind(&bound, driver, item->module, &kernel->declaration, &kernel->task, memory, err) < 0)
+    if (launches_bind(&bound, driver, item->module, &kernel->declaration, &kernel->task, memory, err) < 0)
         return -1;
-    return driver_launch_bound(driver, &bound, backend->stream, err);
+    return launches_run(driver, &bound, backend->stream, err);
 }
 
 // The engine rehearses every launch before a result counts, so a kernel that cannot be launched is dropped in time.
-static void product(Backend *backend, const MatmulArgs *p)
+static void promoted_matmul(Backend *backend, const MatmulArgs *p)
 {
-    StandIns *all = backend->stand_ins;
+    Promotions *all = backend->promotions;
     char name[TASK_NAME_SIZE];
-    bool described = task_name_product(name, p), in_place = p->add == p->c;
-    for (StandIn *item = all->items; described && item < all->items + all->count; item++) {
+    bool described = task_name_matmul(name, p), in_place = p->add == p->c;
+    for (Promotion *item = all->items; described && item < all->items + all->count; item++) {
         Promoted *kernel = item->kernel;
         if (item->resting || kernel->problem.message[0] || strcmp(kernel->task.name, name) != 0 ||
             (in_place && !kernel->in_place))
@@ -79,11 +79,11 @@ static void product(Backend *backend, const MatmulArgs *p)
     all->own_matmul(backend, p);
 }
 
-void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *candidate)
+void promotions_open(Backend *backend, const Hardware *card, const Promoted *candidate)
 {
     if (!backend->stream || backend->options.deterministic || backend->options.portable)
         return;
-    StandIns *all = backend->stand_ins = xcalloc(1, sizeof *all);
+    Promotions *all = backend->promotions = xcalloc(1, sizeof *all);
     all->stored_count = promoted_load(&all->stored, card);
     all->items = xcalloc(all->stored_count + 1, sizeof *all->items);
     if (candidate) {
@@ -101,14 +101,14 @@ void stand_ins_open(Backend *backend, const Hardware *card, const Promoted *cand
         progress_note("Warning: no promoted kernel is used: %s", why.message);
     } else if (all->count) {
         all->own_matmul = backend->matmul;
-        backend->matmul = product;
+        backend->matmul = promoted_matmul;
         promoted_name_all(all->in_force, all->stored, all->stored_count);
     }
 }
 
-void stand_ins_close(Backend *backend)
+void promotions_close(Backend *backend)
 {
-    StandIns *all = backend->stand_ins;
+    Promotions *all = backend->promotions;
     if (!all)
         return;
     for (size_t i = 0; i < all->count; i++)
@@ -117,17 +117,17 @@ void stand_ins_close(Backend *backend)
     promoted_free(all->stored, all->stored_count);
     free(all->items);
     free(all);
-    backend->stand_ins = NULL;
+    backend->promotions = NULL;
 }
 
-void stand_ins_name_in_force(char out[PROMOTIONS_NAME_SIZE], const Backend *backend)
+void promotions_name_in_force(char out[PROMOTIONS_NAME_SIZE], const Backend *backend)
 {
-    snprintf(out, PROMOTIONS_NAME_SIZE, "%s", backend->stand_ins ? backend->stand_ins->in_force : "");
+    snprintf(out, PROMOTIONS_NAME_SIZE, "%s", backend->promotions ? backend->promotions->in_force : "");
 }
 
-void stand_ins_name_used(char *out, size_t size, const Backend *backend)
+void promotions_name_used(char *out, size_t size, const Backend *backend)
 {
-    const StandIns *all = backend->stand_ins;
+    const Promotions *all = backend->promotions;
     Buffer ids = {0};
     for (size_t i = 0; all && i < all->count; i++)
         if (all->items[i].use.ran)
@@ -136,18 +136,18 @@ void stand_ins_name_used(char *out, size_t size, const Backend *backend)
     buffer_free(&ids);
 }
 
-static bool has_candidate(const StandIns *all)
+static bool has_candidate(const Promotions *all)
 {
     return all && all->items[0].kernel == &all->candidate;
 }
 
-CandidateUse stand_ins_candidate_use(const Backend *backend)
+CandidateUse promotions_candidate_use(const Backend *backend)
 {
-    return has_candidate(backend->stand_ins) ? backend->stand_ins->items[0].use : (CandidateUse){0};
+    return has_candidate(backend->promotions) ? backend->promotions->items[0].use : (CandidateUse){0};
 }
 
-void stand_ins_use_candidate(Backend *backend, bool used)
+void promotions_use_candidate(Backend *backend, bool used)
 {
-    if (has_candidate(backend->stand_ins))
-        backend->stand_ins->items[0].resting = !used;
+    if (has_candidate(backend->promotions))
+        backend->promotions->items[0].resting = !used;
 }

@@ -1,6 +1,6 @@
 // Every element of a built-in task's outputs against float64. A right answer is compared as soon as it is known, and is
-// kept nowhere. Each thread leaves one Tally for each output. No thread needs another, and any grid of whole warps will
-// do.
+// kept nowhere. Each thread leaves one ErrorTally for each output. No thread needs another, and any grid of whole warps
+// will do.
 #include "kernel_search/task/device/tally.h"
 
 enum { THREAD_SIDE = 8, ROW_LANES = PATCH_ROWS / THREAD_SIDE, COL_LANES = PATCH_COLS / THREAD_SIDE };
@@ -12,7 +12,7 @@ static __device__ int64_t at_most(int64_t value, int64_t limit)
 }
 
 // The sums of 8 rows and 8 columns. Those past an edge repeat the last.
-static __device__ void sum_patch(double *out, const ProductCheck &p, int64_t row, int64_t col)
+static __device__ void sum_patch(double *out, const MatmulCheck &p, int64_t row, int64_t col)
 {
     const uint16_t *a[THREAD_SIDE], *b[THREAD_SIDE];
     double sums[THREAD_SIDE * THREAD_SIDE] = {};
@@ -40,7 +40,7 @@ static __device__ void sum_patch(double *out, const ProductCheck &p, int64_t row
         out[i] = sums[i];
 }
 
-static __device__ void check_element(Tally *tally, const ProductCheck &p, int64_t place, double sum)
+static __device__ void check_element(ErrorTally *tally, const MatmulCheck &p, int64_t place, double sum)
 {
     double other = p.other ? stored_value(p.other, place, p.output_type) : 0;
     double want = sum + other, slope = 1; // of want, against the sum
@@ -57,11 +57,11 @@ static __device__ void check_element(Tally *tally, const ProductCheck &p, int64_
 }
 
 // `count` is a warp's threads for each patch.
-extern "C" __global__ void harness_check_product(Tally *tallies, int64_t count, const ProductCheck *check)
+extern "C" __global__ void harness_check_matmul(ErrorTally *tallies, int64_t count, const MatmulCheck *check)
 {
-    const ProductCheck p = *check;
+    const MatmulCheck p = *check;
     const int64_t across = (p.n + PATCH_COLS - 1) / PATCH_COLS;
-    Tally tally = {};
+    ErrorTally tally = {};
     EACH(i, count)
     {
         int64_t patch = i / WARP_THREADS, lane = i % WARP_THREADS;
@@ -125,11 +125,11 @@ static __device__ void attend(Attended *out, const AttentionCheck &p, const uint
 }
 
 // `count` is the number of queries, which are in the order of lse.
-extern "C" __global__ void harness_check_attention(Tally *tallies, int64_t count, const AttentionCheck *check)
+extern "C" __global__ void harness_check_attention(ErrorTally *tallies, int64_t count, const AttentionCheck *check)
 {
     const AttentionCheck p = *check;
     const int64_t width = p.heads * p.dim;
-    Tally of_out = {}, of_lse = {};
+    ErrorTally of_out = {}, of_lse = {};
     EACH(i, count)
     {
         int64_t position = i % p.seq, first_token = i / p.seq / p.heads * p.seq, channel = i / p.seq % p.heads * p.dim;

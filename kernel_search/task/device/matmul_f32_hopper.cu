@@ -1,4 +1,4 @@
-// Products of bf16 with an fp32 result on Hopper, made for weight gradients: few tiles, and a long k.
+// Matmuls of bf16 with an fp32 result on Hopper, made for weight gradients: few tiles, and a long k.
 // k is cut into as many shares as fill the card. A block multiplies one share of one tile, and has the copy engine add
 // that to c, so the order of the sum varies. The blocks of a share run together, and so read it from L2.
 // Several waves of blocks gain nothing, and nor do uneven shares that spread the adding over time.

@@ -1,4 +1,4 @@
-// Products with a bf16 result on Hopper, with the tile, stages and cluster left open. Blocks are persistent.
+// Matmuls with a bf16 result on Hopper, with the tile, stages and cluster left open. Blocks are persistent.
 // The two blocks of a cluster lie one above the other and share each read of b. Or, where there are too few tiles to
 // fill the card, the SPLIT blocks of a cluster take one tile, each a share of k, and add up through shared memory.
 // clang-format off
@@ -14,7 +14,7 @@
 //@ map a_map of(a) box(A_TRANSPOSED ? 64 : TILE_M, 64) swizzle(128)
 //@ map b_map of(b) box(64, 64) swizzle(128)
 //@ map c_map of(c) box(16, 64) swizzle(128)
-//@ launch product grid(SPLIT > 1 ? TILES * SPLIT : min(TILES, SMS / CLUSTER) * CLUSTER) block(2 * TILE_M + 32) cluster(CLUSTER * SPLIT) shared(BYTES) args(a_map, b_map, c_map, other, M, N, TILES, cdiv(N, TILE_N), cdiv(K, 64 * SPLIT))
+//@ launch matmul grid(SPLIT > 1 ? TILES * SPLIT : min(TILES, SMS / CLUSTER) * CLUSTER) block(2 * TILE_M + 32) cluster(CLUSTER * SPLIT) shared(BYTES) args(a_map, b_map, c_map, other, M, N, TILES, cdiv(N, TILE_N), cdiv(K, 64 * SPLIT))
 // clang-format on
 #include "kernels/device/product_ring.cuh"
 
@@ -115,9 +115,9 @@ DEVICE bool add_shares(float (&sums)[TILE_N / 2], uint32_t stages, int warp)
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS + 32, 1)
-    product(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-            const __grid_constant__ CUtensorMap c_map, const __nv_bfloat16 *other, int m, int n, int tiles,
-            int tiles_across, int steps)
+    matmul(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
+           const __grid_constant__ CUtensorMap c_map, const __nv_bfloat16 *other, int m, int n, int tiles,
+           int tiles_across, int steps)
 {
     int warp = warp_uniform(threadIdx.x / 32), first = blockIdx.x / (CLUSTER * SPLIT),
         stride = gridDim.x / (CLUSTER * SPLIT);

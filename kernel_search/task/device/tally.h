@@ -16,9 +16,9 @@ typedef struct {
     double want_squares, miss_squares, max_difference;
     Miss relative;    // the largest |got - want| / (|want| + the size that such an element usually has)
     Miss unexplained; // the largest |got - want| over what rounding and a sum in fp32 can explain at that element
-} Tally;
+} ErrorTally;
 
-// A built-in task's call, for the kernels of kernel_search/task/device/check.cuh. A warp checks a patch of a product.
+// A built-in task's call, for the kernels of kernel_search/task/device/check.cuh. A warp checks a patch of a matmul.
 enum { PATCH_ROWS = 32, PATCH_COLS = 64, WARP_THREADS = 32 };
 typedef struct {
     const void *a, *b, *other, *c;
@@ -27,7 +27,7 @@ typedef struct {
     double usual;     // the RMS of c
     double rounding;  // the share of an element that roundings may change
     double sum_error; // what summing in fp32 may change in a sum
-} ProductCheck;
+} MatmulCheck;
 
 typedef struct {
     const void *qkv, *out, *lse;
@@ -36,7 +36,7 @@ typedef struct {
 } AttentionCheck;
 
 // `allowance` is what can be explained at this element, or 0 if that is not known.
-VALUES_INLINE void tally_add(Tally *tally, int64_t place, double got, double want, double usual, double allowance)
+VALUES_INLINE void tally_add(ErrorTally *tally, int64_t place, double got, double want, double usual, double allowance)
 {
     double miss = fabs(got - want) < 1e38 ? fabs(got - want) : 1e38, size = fabs(want) + usual;
     tally->count++;

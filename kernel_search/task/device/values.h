@@ -2,6 +2,8 @@
 // in another process, works out the same bits. This file is both C and CUDA.
 #pragma once
 
+#include "backends/cuda/jit/element.h"
+
 #include <stdint.h>
 #include <string.h>
 
@@ -10,9 +12,6 @@
 #else
 #define VALUES_INLINE static inline
 #endif
-
-typedef enum { ELEMENT_BF16, ELEMENT_F16, ELEMENT_F32 } ElementType;
-typedef enum { ENDING_NONE, ENDING_ADD, ENDING_RELU2, ENDING_RELU2_BACKWARD } ProductEnding;
 
 // Triangular on (-2, 2) times 2^exponent, cut to the type's precision. Tiny values become 0, so none is subnormal.
 VALUES_INLINE float value_at(uint64_t seed, int64_t index, int type, int exponent, int positive)
