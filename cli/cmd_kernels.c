@@ -121,15 +121,15 @@ static int check(Session *session, Error *err)
     return status < 0 ? -1 : !json_bool(record, "correct", false);
 }
 
-static void print_winner(const Session *session, const Comparison *comparison)
+static void print_winner(const Session *session, const Benchmark *benchmark)
 {
     Buffer text = {0};
     const Implementation *who =
-        comparison->count > comparison->has_incumbent ? &comparison->implementations[comparison->count - 1] : NULL;
+        benchmark->count > benchmark->has_incumbent ? &benchmark->implementations[benchmark->count - 1] : NULL;
     Knobs knobs = {0};
     if (who)
         declaration_knobs(&knobs, who->source, &(Error){0});
-    buffer_printf(&text, "%-40s", comparison->task.name);
+    buffer_printf(&text, "%-40s", benchmark->task.name);
     for (int i = 0; i < knobs.count; i++)
         buffer_printf(&text, " %s=%lld", knobs.items[i].name, (long long)knobs.items[i].choices[0]);
     if (!who)
@@ -138,8 +138,8 @@ static void print_winner(const Session *session, const Comparison *comparison)
         buffer_printf(&text, " %s: %s", kernel_verdict_name(who->verdict), who->reason.message);
     else
         buffer_printf(&text, " %.4g ms", 1e3 * who->seconds);
-    if (who && comparison_speedup(comparison, who) > 0)
-        buffer_printf(&text, ", %.3fx the incumbent", comparison_speedup(comparison, who));
+    if (who && benchmark_speedup(benchmark, who) > 0)
+        buffer_printf(&text, ", %.3fx the incumbent", benchmark_speedup(benchmark, who));
     buffer_putc(&text, '\n');
     print_safely(&text);
 }
@@ -150,23 +150,23 @@ static int search_settings(Session *session, Error *err)
     if (!from && session->testbed.card.capability != 90)
         return fail(err, "the built-in kernels are for Hopper; name one with `//@ tune` lines in --from");
     char *source = NULL;
-    Comparison *comparisons = xcalloc(session->task_count, sizeof *comparisons);
+    Benchmark *benchmarks = xcalloc(session->task_count, sizeof *benchmarks);
     int status = from ? toolchain_read_source(&source, from, err) : 0;
     bool found = false;
     for (size_t i = 0; status == 0 && i < session->task_count; i++) {
-        comparisons[i].task = session->tasks[i];
-        status = comparison_add_incumbent(&comparisons[i], args_text(session->args, "against", NULL), err);
+        benchmarks[i].task = session->tasks[i];
+        status = benchmark_add_incumbent(&benchmarks[i], args_text(session->args, "against", NULL), err);
     }
     if (status == 0)
-        status = tune_comparisons(comparisons, session->task_count, source, &session->archive, &session->testbed, err);
-    for (Comparison *comparison = comparisons; comparison < comparisons + session->task_count; comparison++) {
+        status = tune_benchmarks(benchmarks, session->task_count, source, &session->archive, &session->testbed, err);
+    for (Benchmark *benchmark = benchmarks; benchmark < benchmarks + session->task_count; benchmark++) {
         if (status == 0)
-            print_winner(session, comparison);
-        found |= comparison->count > comparison->has_incumbent &&
-                 comparison->implementations[comparison->count - 1].seconds > 0;
-        comparison_free(comparison);
+            print_winner(session, benchmark);
+        found |=
+            benchmark->count > benchmark->has_incumbent && benchmark->implementations[benchmark->count - 1].seconds > 0;
+        benchmark_free(benchmark);
     }
-    free(comparisons);
+    free(benchmarks);
     free(source);
     return status < 0 ? -1 : !found;
 }

@@ -39,7 +39,7 @@ typedef struct {
     Buffer sanitizer_log, profile; // see diagnosis.h
 } Implementation;
 
-// What every compilation and comparison needs.
+// What every compilation and benchmark needs.
 typedef struct {
     Hardware card;
     bool confined;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/process.h"
-#include "kernel_search/judge/comparison.h"
+#include "kernel_search/judge/benchmark.h"
 #include "kernel_search/judge/worker.h"
 
 typedef enum { STAGE_FIRST, STAGE_UNSEEN, STAGE_TIMED } JudgeStage;
@@ -32,5 +32,5 @@ void schedule_add_turn(Schedule *schedule, WorkerCall call, ScheduledCall turn);
 int schedule_run(Schedule *schedule, const Words *tool, const Testbed *testbed, Error *err);
 void schedule_free(Schedule *schedule);
 
-// In scoring.c. Gives one comparison's verdicts and times.
-void schedule_score(const Schedule *schedule, Comparison *comparison, const Testbed *testbed);
+// In scoring.c. Gives one benchmark's verdicts and times.
+void schedule_score(const Schedule *schedule, Benchmark *benchmark, const Testbed *testbed);

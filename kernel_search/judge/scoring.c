@@ -129,26 +129,23 @@ static void score(Implementation *who, const Schedule *schedule, const Task *tas
 }
 
 // A library or an incumbent is its own standard, up to a point. Its elements must still be in keeping with its RMS.
-static Bound bound_for(const Schedule *schedule, const Comparison *comparison, const Implementation *who, int tensor)
+static Bound bound_for(const Schedule *schedule, const Benchmark *benchmark, const Implementation *who, int tensor)
 {
-    const Implementation *standard = who->library                ? who
-                                     : comparison->has_incumbent ? comparison->implementations
-                                                                 : NULL;
-    double rms = ERROR_SLACK * fmax(comparison->task.tensors[tensor].tolerance,
+    const Implementation *standard = who->library ? who : benchmark->has_incumbent ? benchmark->implementations : NULL;
+    double rms = ERROR_SLACK * fmax(benchmark->task.tensors[tensor].tolerance,
                                     standard ? overall_error(schedule, standard, tensor) : 0);
     if (who == standard)
         return (Bound){LOOSEST_INCUMBENT, VALUE_SLACK * fmin(rms, LOOSEST_INCUMBENT), false};
     return (Bound){rms, VALUE_SLACK * rms, !standard || is_explained(schedule, standard, tensor)};
 }
 
-void schedule_score(const Schedule *schedule, Comparison *comparison, const Testbed *testbed)
+void schedule_score(const Schedule *schedule, Benchmark *benchmark, const Testbed *testbed)
 {
-    const Task *task = &comparison->task;
-    for (Implementation *who = comparison->implementations; who < comparison->implementations + comparison->count;
-         who++) {
+    const Task *task = &benchmark->task;
+    for (Implementation *who = benchmark->implementations; who < benchmark->implementations + benchmark->count; who++) {
         Bound bounds[MAX_TENSORS] = {0};
         for (int i = task->input_count; i < task->tensor_count; i++)
-            bounds[i] = bound_for(schedule, comparison, who, i);
+            bounds[i] = bound_for(schedule, benchmark, who, i);
         score(who, schedule, task, bounds, testbed);
     }
 }

@@ -132,24 +132,23 @@ static void add_message(cJSON *record, const char *key, const char *text)
     free(start);
 }
 
-cJSON *attempt_record(const Comparison *comparison, const Implementation *who, const char *origin,
-                      const Testbed *testbed)
+cJSON *attempt_record(const Benchmark *benchmark, const Implementation *who, const char *origin, const Testbed *testbed)
 {
     char *unique = xformat("%.9f %d %s", clock_now(), (int)getpid(), who->source);
     Digest id = sha256_of(unique, strlen(unique));
     id.hex[ID_LENGTH] = '\0';
     free(unique);
-    const Implementation *incumbent = comparison->has_incumbent ? comparison->implementations : NULL;
-    double speedup = comparison_speedup(comparison, who), limit = task_limit_seconds(&comparison->task, &testbed->card);
+    const Implementation *incumbent = benchmark->has_incumbent ? benchmark->implementations : NULL;
+    double speedup = benchmark_speedup(benchmark, who), limit = task_limit_seconds(&benchmark->task, &testbed->card);
     cJSON *record = cJSON_CreateObject();
     cJSON_AddNumberToObject(record, "v", ARCHIVE_VERSION);
     cJSON_AddStringToObject(record, "id", id.hex);
     cJSON_AddStringToObject(record, "time", clock_timestamp(clock_wall()).text);
-    cJSON_AddStringToObject(record, "task", comparison->task.name);
+    cJSON_AddStringToObject(record, "task", benchmark->task.name);
     cJSON_AddStringToObject(record, "card", testbed->card.chip);
     cJSON_AddNumberToObject(record, "capability", testbed->card.capability);
     char conditions[CONDITIONS_SIZE];
-    snprintf(conditions, sizeof conditions, "%s%s", conditions_on(&testbed->card).hex, comparison->task.content);
+    snprintf(conditions, sizeof conditions, "%s%s", conditions_on(&testbed->card).hex, benchmark->task.content);
     cJSON_AddStringToObject(record, "conditions", conditions);
     cJSON_AddStringToObject(record, "origin", origin);
     cJSON_AddNullToObject(record, "parent");
@@ -168,7 +167,7 @@ cJSON *attempt_record(const Comparison *comparison, const Implementation *who, c
     add_message(record, "sanitizer", buffer_text(&who->sanitizer_log));
     add_message(record, "profile", buffer_text(&who->profile));
     Buffer statement = {0};
-    task_describe(&statement, &comparison->task);
+    task_describe(&statement, &benchmark->task);
     cJSON_AddStringToObject(record, "statement", statement.data);
     buffer_free(&statement);
     cJSON_AddStringToObject(record, "source", who->source);

@@ -1,7 +1,7 @@
 // Every attempt, one JSON object to a line. docs/kernels.md lists the members.
 #pragma once
 
-#include "kernel_search/judge/comparison.h"
+#include "kernel_search/judge/benchmark.h"
 
 #define DEFAULT_ARCHIVE "results/kernels.jsonl"
 enum { ARCHIVE_VERSION = 1 };
@@ -20,7 +20,7 @@ void archive_close(Archive *archive);
 // content. The file keeps them.
 void archive_set_aside_stale(Archive *archive, const Hardware *card);
 // The record of a judged implementation, with a new id. `origin` is check, llm, tune or promote.
-cJSON *attempt_record(const Comparison *comparison, const Implementation *who, const char *origin,
+cJSON *attempt_record(const Benchmark *benchmark, const Implementation *who, const char *origin,
                       const Testbed *testbed);
 // Writes and syncs the record, and takes it over. Several processes may append at once.
 int archive_append(Archive *archive, cJSON *record, Error *err);

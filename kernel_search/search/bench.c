@@ -9,20 +9,20 @@ static const char *const modes[] = {"back_to_back", "with_pauses"};
 static const Rules mode_rules[] = {{.rounds = 25}, {.rounds = 11, .mean_pause_seconds = 1e-3}};
 static const LibraryKind rivals[] = {LIBRARY_LT_TUNED, LIBRARY_LT_FIRST, LIBRARY_CUBLAS, LIBRARY_TRAINER};
 
-static void enter(Comparison *comparison, const cJSON *best)
+static void enter(Benchmark *benchmark, const cJSON *best)
 {
     for (size_t i = 0; i < COUNT_OF(rivals); i++)
-        if (library_can(rivals[i], &comparison->task))
-            comparison_add(comparison, (Implementation){.library = rivals[i]});
-    comparison->has_incumbent = comparison->count > 0;
+        if (library_can(rivals[i], &benchmark->task))
+            benchmark_add(benchmark, (Implementation){.library = rivals[i]});
+    benchmark->has_incumbent = benchmark->count > 0;
     if (best)
-        comparison_add(comparison, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
+        benchmark_add(benchmark, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
 }
 
-static void add_times(cJSON *row, const char *mode, const Comparison *comparison)
+static void add_times(cJSON *row, const char *mode, const Benchmark *benchmark)
 {
     cJSON *times = cJSON_AddObjectToObject(row, mode);
-    for (const Implementation *who = comparison->implementations; who < comparison->implementations + comparison->count;
+    for (const Implementation *who = benchmark->implementations; who < benchmark->implementations + benchmark->count;
          who++) {
         if (who->seconds > 0)
             cJSON_AddNumberToObject(times, who->library ? library_name(who->library) : OURS, 1e3 * who->seconds);
@@ -61,12 +61,12 @@ int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *arc
     *out = cJSON_CreateObject();
     cJSON_AddStringToObject(*out, "card", testbed->card.chip);
     cJSON *rows = cJSON_AddArrayToObject(*out, "tasks");
-    Comparison *comparisons = xcalloc(count, sizeof *comparisons);
+    Benchmark *benchmarks = xcalloc(count, sizeof *benchmarks);
     for (size_t i = 0; i < count; i++) {
         const cJSON *best = NULL;
         archive_best(&best, 1, archive, tasks[i].name, testbed->card.chip);
-        comparisons[i].task = tasks[i];
-        enter(&comparisons[i], best);
+        benchmarks[i].task = tasks[i];
+        enter(&benchmarks[i], best);
         cJSON *row = cJSON_CreateObject();
         cJSON_AddItemToArray(rows, row);
         cJSON_AddStringToObject(row, "task", tasks[i].name);
@@ -75,20 +75,20 @@ int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *arc
     }
     int status = 0;
     for (size_t i = 0; status == 0 && i < count; i++)
-        if (comparisons[i].count == 0)
+        if (benchmarks[i].count == 0)
             status = fail(
                 err,
                 "nothing can be timed at %s: %s has no correct kernel for it on this card, and this build no library",
                 tasks[i].name, archive->path);
     for (size_t mode = 0; status == 0 && mode < COUNT_OF(modes); mode++) {
-        status = comparisons_run(comparisons, count, &mode_rules[mode], testbed, err);
+        status = benchmarks_run(benchmarks, count, &mode_rules[mode], testbed, err);
         for (size_t i = 0; i < count; i++)
-            add_times(cJSON_GetArrayItem(rows, (int)i), modes[mode], &comparisons[i]);
+            add_times(cJSON_GetArrayItem(rows, (int)i), modes[mode], &benchmarks[i]);
         cJSON_AddItemToObject(*out, modes[mode], summarise(rows, modes[mode]));
     }
     for (size_t i = 0; i < count; i++)
-        comparison_free(&comparisons[i]);
-    free(comparisons);
+        benchmark_free(&benchmarks[i]);
+    free(benchmarks);
     return status;
 }
 

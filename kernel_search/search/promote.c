@@ -186,18 +186,18 @@ static int try_in_trainer(Buffer *report, Promoted *entry, Implementation *who, 
 // A step may give one tensor as both `other` and c. A kernel that is wrong there is used only where they are apart.
 static int judge_in_place(Buffer *report, Promoted *entry, const char *source, const Testbed *testbed, Error *err)
 {
-    Comparison comparison = {.task = entry->task};
+    Benchmark benchmark = {.task = entry->task};
     Rules rules = full_rules;
     rules.in_place = true;
-    int status = comparison_add_incumbent(&comparison, NULL, err);
-    const Implementation *who = comparison_add(&comparison, (Implementation){.source = xstrdup(source)});
+    int status = benchmark_add_incumbent(&benchmark, NULL, err);
+    const Implementation *who = benchmark_add(&benchmark, (Implementation){.source = xstrdup(source)});
     if (status == 0)
-        status = comparisons_run(&comparison, 1, &rules, testbed, err);
+        status = benchmarks_run(&benchmark, 1, &rules, testbed, err);
     entry->in_place = who->verdict == KERNEL_CORRECT;
     if (!entry->in_place)
         buffer_printf(report, "not used where other is c (%s: %s); ", kernel_verdict_name(who->verdict),
                       who->reason.message);
-    comparison_free(&comparison);
+    benchmark_free(&benchmark);
     return status;
 }
 
@@ -217,17 +217,17 @@ int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *
     snprintf(entry.id, sizeof entry.id, "%s", json_string(best, "id", ""));
     buffer_printf(report, "%s, %s: ", task->name, entry.id);
 
-    Comparison comparison = {.task = *task};
-    int status = comparison_add_incumbent(&comparison, NULL, err);
+    Benchmark benchmark = {.task = *task};
+    int status = benchmark_add_incumbent(&benchmark, NULL, err);
     Implementation *who =
-        comparison_add(&comparison, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
+        benchmark_add(&benchmark, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
     if (status == 0)
-        status = comparisons_run(&comparison, 1, &full_rules, testbed, err);
+        status = benchmarks_run(&benchmark, 1, &full_rules, testbed, err);
     if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[MATMUL_ENDING] == ENDING_ADD)
         status = judge_in_place(report, &entry, who->source, testbed, err);
     if (status == 0)
         status = try_in_trainer(report, &entry, who, plan, testbed, err);
     buffer_putc(report, '\n');
-    comparison_free(&comparison);
+    benchmark_free(&benchmark);
     return status;
 }

@@ -45,20 +45,20 @@ static void inherit(cJSON *record, const cJSON *old)
 static int measure(Archive *archive, const Task *task, const char *source, const cJSON *old, const char *against,
                    const Testbed *testbed, Error *err)
 {
-    Comparison comparison = {.task = *task};
-    int status = comparison_add_incumbent(&comparison, against, err);
-    const Implementation *who = comparison_add(&comparison, (Implementation){.source = xstrdup(source)});
+    Benchmark benchmark = {.task = *task};
+    int status = benchmark_add_incumbent(&benchmark, against, err);
+    const Implementation *who = benchmark_add(&benchmark, (Implementation){.source = xstrdup(source)});
     if (status == 0)
-        status = comparisons_run(&comparison, 1, &full_rules, testbed, err);
+        status = benchmarks_run(&benchmark, 1, &full_rules, testbed, err);
     if (status == 0) {
-        cJSON *record = attempt_record(&comparison, who, json_string(old, "origin", "promote"), testbed);
+        cJSON *record = attempt_record(&benchmark, who, json_string(old, "origin", "promote"), testbed);
         if (old)
             inherit(record, old);
         progress_note("%s: measured a stored kernel again, as %s: %s", task->name, json_string(record, "id", ""),
                       kernel_verdict_name(who->verdict));
         status = archive_append(archive, record, err);
     }
-    comparison_free(&comparison);
+    benchmark_free(&benchmark);
     return status;
 }
 

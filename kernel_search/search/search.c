@@ -15,28 +15,28 @@ enum { OUTAGE_SECONDS = 30 };
 int kernel_judge(cJSON **record, const KernelSearch *search, const Task *task, char *source, const char *origin,
                  Error *err)
 {
-    Comparison comparison = {.task = *task};
-    int status = comparison_add_incumbent(&comparison, search->against, err);
-    Implementation *who = comparison_add(&comparison, (Implementation){.source = source});
+    Benchmark benchmark = {.task = *task};
+    int status = benchmark_add_incumbent(&benchmark, search->against, err);
+    Implementation *who = benchmark_add(&benchmark, (Implementation){.source = source});
     if (strlen(source) > KERNEL_SOURCE_MAX_BYTES)
         implementation_reject(who, KERNEL_COMPILE_ERROR, "the file has more than %d bytes", KERNEL_SOURCE_MAX_BYTES);
     if (status == 0)
-        status = comparisons_run(&comparison, 1, &full_rules, search->testbed, err);
+        status = benchmarks_run(&benchmark, 1, &full_rules, search->testbed, err);
     if (status == 0 && search->use_tools)
         implementation_diagnose(who, task, search->testbed);
-    *record = status == 0 ? attempt_record(&comparison, who, origin, search->testbed) : NULL;
-    comparison_free(&comparison);
+    *record = status == 0 ? attempt_record(&benchmark, who, origin, search->testbed) : NULL;
+    benchmark_free(&benchmark);
     return status;
 }
 
 // Runs the incumbent alone, so that a card, compiler or reference that does not work shows before any tokens are spent.
 static int rehearse(const KernelSearch *search, const Task *task, Error *err)
 {
-    Comparison comparison = {.task = *task};
-    int status = comparison_add_incumbent(&comparison, search->against, err);
+    Benchmark benchmark = {.task = *task};
+    int status = benchmark_add_incumbent(&benchmark, search->against, err);
     if (status == 0)
-        status = comparisons_run(&comparison, 1, &(Rules){.rounds = 1}, search->testbed, err);
-    comparison_free(&comparison);
+        status = benchmarks_run(&benchmark, 1, &(Rules){.rounds = 1}, search->testbed, err);
+    benchmark_free(&benchmark);
     return status;
 }
 

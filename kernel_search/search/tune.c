@@ -12,7 +12,7 @@ enum { MAX_SETTINGS = 256 };
 static const Rules screening_rules = {.rounds = 7};
 
 // Settings that the file's own requirements rule out are left out.
-static int add_settings(Comparison *screening, const char *source, const Testbed *testbed, Error *err)
+static int add_settings(Benchmark *screening, const char *source, const Testbed *testbed, Error *err)
 {
     Knobs knobs;
     if (declaration_knobs(&knobs, source, err) < 0)
@@ -30,7 +30,7 @@ static int add_settings(Comparison *screening, const char *source, const Testbed
         char *text = declaration_with_choices(source, &knobs, chosen);
         Declaration declaration;
         if (declaration_resolve(&declaration, text, &screening->task, testbed->card.processors, &why) == 0)
-            comparison_add(screening, (Implementation){.source = text});
+            benchmark_add(screening, (Implementation){.source = text});
         else
             free(text);
     }
@@ -39,19 +39,19 @@ static int add_settings(Comparison *screening, const char *source, const Testbed
     return 0;
 }
 
-static int archive_entrants(Archive *archive, const Comparison *comparison, bool only_failures, const Testbed *testbed,
+static int archive_entrants(Archive *archive, const Benchmark *benchmark, bool only_failures, const Testbed *testbed,
                             Error *err)
 {
-    for (size_t i = comparison->has_incumbent; i < comparison->count; i++) {
-        const Implementation *who = &comparison->implementations[i];
+    for (size_t i = benchmark->has_incumbent; i < benchmark->count; i++) {
+        const Implementation *who = &benchmark->implementations[i];
         if ((!only_failures || who->verdict != KERNEL_CORRECT) &&
-            archive_append(archive, attempt_record(comparison, who, "tune", testbed), err) < 0)
+            archive_append(archive, attempt_record(benchmark, who, "tune", testbed), err) < 0)
             return -1;
     }
     return 0;
 }
 
-static void advance_fastest(Comparison *final, const Comparison *screening)
+static void advance_fastest(Benchmark *final, const Benchmark *screening)
 {
     const Implementation *best = NULL;
     for (const Implementation *who = screening->implementations; who < screening->implementations + screening->count;
@@ -59,33 +59,33 @@ static void advance_fastest(Comparison *final, const Comparison *screening)
         if (who->seconds > 0 && (!best || who->seconds < best->seconds))
             best = who;
     if (best)
-        comparison_add(final, (Implementation){.source = xstrdup(best->source)});
+        benchmark_add(final, (Implementation){.source = xstrdup(best->source)});
 }
 
-int tune_comparisons(Comparison *comparisons, size_t count, const char *source, Archive *archive,
-                     const Testbed *testbed, Error *err)
+int tune_benchmarks(Benchmark *benchmarks, size_t count, const char *source, Archive *archive, const Testbed *testbed,
+                    Error *err)
 {
-    Comparison *screenings = xcalloc(count, sizeof *screenings);
+    Benchmark *screenings = xcalloc(count, sizeof *screenings);
     int status = 0;
     for (size_t i = 0; status == 0 && i < count; i++) {
         // No incumbent runs here to set the bound, so precision is left to the final.
-        screenings[i].task = comparisons[i].task;
+        screenings[i].task = benchmarks[i].task;
         for (int j = 0; j < screenings[i].task.tensor_count; j++)
             screenings[i].task.tensors[j].tolerance = 0.02;
         status = add_settings(&screenings[i], source ? source : kernel_built_in(&screenings[i].task), testbed, err);
     }
     if (status == 0)
-        status = comparisons_run(screenings, count, &screening_rules, testbed, err);
+        status = benchmarks_run(screenings, count, &screening_rules, testbed, err);
     for (size_t i = 0; status == 0 && i < count; i++) {
-        advance_fastest(&comparisons[i], &screenings[i]);
+        advance_fastest(&benchmarks[i], &screenings[i]);
         status = archive_entrants(archive, &screenings[i], true, testbed, err);
     }
     if (status == 0)
-        status = comparisons_run(comparisons, count, &full_rules, testbed, err);
+        status = benchmarks_run(benchmarks, count, &full_rules, testbed, err);
     for (size_t i = 0; i < count; i++) {
         if (status == 0)
-            status = archive_entrants(archive, &comparisons[i], false, testbed, err);
-        comparison_free(&screenings[i]);
+            status = archive_entrants(archive, &benchmarks[i], false, testbed, err);
+        benchmark_free(&screenings[i]);
     }
     free(screenings);
     return status;

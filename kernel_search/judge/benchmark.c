@@ -1,4 +1,4 @@
-#include "kernel_search/judge/comparison.h"
+#include "kernel_search/judge/benchmark.h"
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -13,19 +13,19 @@
 
 const Rules full_rules = {.rounds = 25, .unseen_shapes = 4};
 
-Implementation *comparison_add(Comparison *comparison, Implementation implementation)
+Implementation *benchmark_add(Benchmark *benchmark, Implementation implementation)
 {
-    comparison->implementations = array_grow(comparison->implementations, comparison->count, sizeof implementation);
-    comparison->implementations[comparison->count] = implementation;
-    return &comparison->implementations[comparison->count++];
+    benchmark->implementations = array_grow(benchmark->implementations, benchmark->count, sizeof implementation);
+    benchmark->implementations[benchmark->count] = implementation;
+    return &benchmark->implementations[benchmark->count++];
 }
 
-int comparison_add_incumbent(Comparison *comparison, const char *against, Error *err)
+int benchmark_add_incumbent(Benchmark *benchmark, const char *against, Error *err)
 {
-    const Task *task = &comparison->task;
+    const Task *task = &benchmark->task;
     if (against && strcmp(against, "cublaslt") == 0) {
-        comparison->has_incumbent = true;
-        comparison_add(comparison, (Implementation){.library = LIBRARY_LT_TUNED});
+        benchmark->has_incumbent = true;
+        benchmark_add(benchmark, (Implementation){.library = LIBRARY_LT_TUNED});
         return library_can(LIBRARY_LT_TUNED, task) ? 0 : fail(err, "cuBLASLt cannot do %s in this build", task->name);
     }
     char *baseline = xformat("%s/baseline.cu", task->name);
@@ -37,15 +37,15 @@ int comparison_add_incumbent(Comparison *comparison, const char *against, Error 
         incumbent.library = library_can(LIBRARY_TRAINER, task)    ? LIBRARY_TRAINER
                             : library_can(LIBRARY_LT_TUNED, task) ? LIBRARY_LT_TUNED
                                                                   : LIBRARY_NONE;
-    comparison->has_incumbent = incumbent.source || incumbent.library;
-    if (comparison->has_incumbent)
-        comparison_add(comparison, incumbent);
+    benchmark->has_incumbent = incumbent.source || incumbent.library;
+    if (benchmark->has_incumbent)
+        benchmark_add(benchmark, incumbent);
     free(baseline);
     return status;
 }
 
 typedef struct {
-    Comparison *comparison;
+    Benchmark *benchmark;
     const Testbed *testbed;
 } Building;
 
@@ -54,21 +54,21 @@ static int build_one(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
     const Building *building = context;
-    if (index == building->comparison->count) {
+    if (index == building->benchmark->count) {
         char *harness = NULL;
         int status = harness_build(&harness, building->testbed, err);
         free(harness);
         return status;
     }
-    Implementation *who = &building->comparison->implementations[index];
+    Implementation *who = &building->benchmark->implementations[index];
     return who->cubin_path || who->verdict
                ? 0
-               : implementation_build(who, &building->comparison->task, building->testbed, err);
+               : implementation_build(who, &building->benchmark->task, building->testbed, err);
 }
 
-int comparison_build(Comparison *comparison, const Testbed *testbed, Error *err)
+int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err)
 {
-    return parallel_for(comparison->count + 1, parallel_default_threads(), build_one, &(Building){comparison, testbed},
+    return parallel_for(benchmark->count + 1, parallel_default_threads(), build_one, &(Building){benchmark, testbed},
                         err);
 }
 
@@ -88,20 +88,20 @@ static void plan_turn(Planner *p, size_t entry, ScheduledCall turn)
     schedule_add_turn(&p->schedule, call, turn);
 }
 
-static int plan_comparison(Planner *p, Comparison *comparison, const char *program, Error *err)
+static int plan_benchmark(Planner *p, Benchmark *benchmark, const char *program, Error *err)
 {
     Schedule *s = &p->schedule;
-    size_t *firsts = xcalloc(comparison->count + 1, sizeof *firsts), count = 0; // of each implementation's turns
+    size_t *firsts = xcalloc(benchmark->count + 1, sizeof *firsts), count = 0; // of each implementation's turns
     int status = 0;
-    for (Implementation *who = comparison->implementations;
-         status == 0 && who < comparison->implementations + comparison->count; who++) {
-        if (!schedule_add_entry(s, who, &comparison->task, p->testbed))
+    for (Implementation *who = benchmark->implementations;
+         status == 0 && who < benchmark->implementations + benchmark->count; who++) {
+        if (!schedule_add_entry(s, who, &benchmark->task, p->testbed))
             continue;
         firsts[count++] = s->count;
         plan_turn(p, s->entry_count - 1, (ScheduledCall){.who = who, .program = program, .stage = STAGE_FIRST});
         for (int i = 0; status == 0 && !who->library && i < p->rules->unseen_shapes; i++) {
             Task unseen;
-            status = task_vary(&unseen, &comparison->task, &p->random, err);
+            status = task_vary(&unseen, &benchmark->task, &p->random, err);
             if (status == 0 && schedule_add_entry(s, who, &unseen, p->testbed))
                 plan_turn(p, s->entry_count - 1,
                           (ScheduledCall){.who = who, .program = program, .stage = STAGE_UNSEEN});
@@ -145,74 +145,74 @@ static int blame(const Schedule *s, const Testbed *testbed, Error *err)
 }
 
 // Returns whether anyone is left to judge.
-static int check_field(const Comparison *comparisons, size_t count, Error *err)
+static int check_field(const Benchmark *benchmarks, size_t count, Error *err)
 {
     bool any = false;
-    for (const Comparison *comparison = comparisons; comparison < comparisons + count; comparison++) {
-        for (size_t i = 0; i < comparison->count; i++) {
-            const Implementation *who = &comparison->implementations[i];
-            bool incumbent = i == 0 && comparison->has_incumbent;
+    for (const Benchmark *benchmark = benchmarks; benchmark < benchmarks + count; benchmark++) {
+        for (size_t i = 0; i < benchmark->count; i++) {
+            const Implementation *who = &benchmark->implementations[i];
+            bool incumbent = i == 0 && benchmark->has_incumbent;
             if (who->verdict != KERNEL_CORRECT && (incumbent || who->library))
                 return fail(err, "%s fails %s (%s): %s", who->library ? library_name(who->library) : "the incumbent",
-                            comparison->task.name, kernel_verdict_name(who->verdict), who->reason.message);
-            any |= who->verdict == KERNEL_CORRECT && (!incumbent || comparison->count == 1);
+                            benchmark->task.name, kernel_verdict_name(who->verdict), who->reason.message);
+            any |= who->verdict == KERNEL_CORRECT && (!incumbent || benchmark->count == 1);
         }
     }
     return any;
 }
 
 // Returns 1 if it has to be done again.
-static int run_once(Comparison *comparisons, char **programs, size_t count, const Rules *rules, const Testbed *testbed,
+static int run_once(Benchmark *benchmarks, char **programs, size_t count, const Rules *rules, const Testbed *testbed,
                     Error *err)
 {
     Planner planner = {.rules = rules, .testbed = testbed};
-    int status = check_field(comparisons, count, err);
+    int status = check_field(benchmarks, count, err);
     if (status <= 0)
         return status;
     if (getrandom(&planner.random, sizeof planner.random, 0) < 0)
         return fail_errno(err, "cannot draw a seed");
     for (size_t i = 0; status >= 0 && i < count; i++)
-        status = plan_comparison(&planner, &comparisons[i], programs[i], err);
+        status = plan_benchmark(&planner, &benchmarks[i], programs[i], err);
     if (status >= 0)
         status = schedule_run(&planner.schedule, &(Words){0}, testbed, err);
     if (status == 0)
         status = blame(&planner.schedule, testbed, err);
     for (size_t i = 0; status == 0 && i < count; i++)
-        schedule_score(&planner.schedule, &comparisons[i], testbed);
+        schedule_score(&planner.schedule, &benchmarks[i], testbed);
     schedule_free(&planner.schedule);
-    return status == 0 && check_field(comparisons, count, err) < 0 ? -1 : status;
+    return status == 0 && check_field(benchmarks, count, err) < 0 ? -1 : status;
 }
 
-int comparisons_run(Comparison *comparisons, size_t count, const Rules *rules, const Testbed *testbed, Error *err)
+int benchmarks_run(Benchmark *benchmarks, size_t count, const Rules *rules, const Testbed *testbed, Error *err)
 {
     char **programs = xcalloc(count, sizeof *programs);
     int status = 1;
     for (size_t i = 0; status > 0 && i < count; i++) {
-        const Task *task = &comparisons[i].task;
-        if (comparison_build(&comparisons[i], testbed, err) < 0 ||
+        const Task *task = &benchmarks[i].task;
+        if (benchmark_build(&benchmarks[i], testbed, err) < 0 ||
             (task->kind == TASK_FOLDER && task_folder_build(&programs[i], task, testbed->confined, err) < 0))
             status = -1;
     }
     while (status > 0)
-        status = run_once(comparisons, programs, count, rules, testbed, err);
+        status = run_once(benchmarks, programs, count, rules, testbed, err);
     for (size_t i = 0; i < count; i++)
         free(programs[i]);
     free(programs);
     return status;
 }
 
-double comparison_speedup(const Comparison *comparison, const Implementation *implementation)
+double benchmark_speedup(const Benchmark *benchmark, const Implementation *implementation)
 {
-    return comparison->has_incumbent && implementation->seconds > 0
-               ? comparison->implementations->seconds / implementation->seconds
+    return benchmark->has_incumbent && implementation->seconds > 0
+               ? benchmark->implementations->seconds / implementation->seconds
                : 0;
 }
 
-void comparison_free(Comparison *comparison)
+void benchmark_free(Benchmark *benchmark)
 {
-    for (size_t i = 0; i < comparison->count; i++)
-        implementation_free(&comparison->implementations[i]);
-    free(comparison->implementations);
-    comparison->implementations = NULL;
-    comparison->count = 0;
+    for (size_t i = 0; i < benchmark->count; i++)
+        implementation_free(&benchmark->implementations[i]);
+    free(benchmark->implementations);
+    benchmark->implementations = NULL;
+    benchmark->count = 0;
 }

@@ -5,13 +5,13 @@
 
 #include "kernel_search/judge/implementation.h"
 
-// Release with comparison_free.
+// Release with benchmark_free.
 typedef struct {
     Task task;
     Implementation *implementations;
     size_t count;
     bool has_incumbent; // the first implementation: its error bounds the others'
-} Comparison;
+} Benchmark;
 
 typedef struct {
     int rounds, unseen_shapes; // timed calls, and other shapes, for each implementation
@@ -21,14 +21,14 @@ typedef struct {
 extern const Rules full_rules;
 
 // Takes over `implementation`. The result is valid until the next is added.
-Implementation *comparison_add(Comparison *comparison, Implementation implementation);
+Implementation *benchmark_add(Benchmark *benchmark, Implementation implementation);
 // Adds the first implementation: `against`, a kernel file or "cublaslt", if given; else a folder's baseline.cu, the
 // trainer's kernel or tuned cuBLASLt, whichever comes first of those that there are.
-int comparison_add_incumbent(Comparison *comparison, const char *against, Error *err);
+int benchmark_add_incumbent(Benchmark *benchmark, const char *against, Error *err);
 // Builds those that are not built, on all cores.
-int comparison_build(Comparison *comparison, const Testbed *testbed, Error *err);
-// Builds, and judges all the comparisons in one worker. Fails if the card, the reference or an incumbent does.
-int comparisons_run(Comparison *comparisons, size_t count, const Rules *rules, const Testbed *testbed, Error *err);
+int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err);
+// Builds, and judges all the benchmarks in one worker. Fails if the card, the reference or an incumbent does.
+int benchmarks_run(Benchmark *benchmarks, size_t count, const Rules *rules, const Testbed *testbed, Error *err);
 // The incumbent's time over the implementation's; 0 if either has none.
-double comparison_speedup(const Comparison *comparison, const Implementation *implementation);
-void comparison_free(Comparison *comparison);
+double benchmark_speedup(const Benchmark *benchmark, const Implementation *implementation);
+void benchmark_free(Benchmark *benchmark);
