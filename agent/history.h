@@ -40,6 +40,7 @@ typedef struct {
     size_t count;
     size_t best; // index of the last baseline or kept trial
     Source best_source;
+    int rows_seen; // of the journal's, by history_follow
 } History;
 
 // Copies what it needs. `source` is what the trial trained. Add trials in order, the baseline first.

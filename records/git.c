@@ -401,6 +401,14 @@ static int swap_ref(Repo *repo, const char *name, CommitId from, CommitId to, Er
     return code;
 }
 
+// A lock that stays was left by a run that was killed.
+static void break_lock(const Repo *repo, const char *name)
+{
+    char *lock = xformat("%s%s.lock", repo_folder(repo), name);
+    unlink(lock);
+    free(lock);
+}
+
 // Returns GIT_EMODIFIED if the ref is not at `from`.
 static int write_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err)
 {
@@ -413,12 +421,8 @@ static int write_ref(Repo *repo, const char *name, CommitId from, CommitId to, E
             return code;
         if (is_latest)
             write_commit(repo, &repo->latest, err);
-        // A lock that stays was left by a run that was killed.
-        if (code == GIT_ELOCKED && tries == TRIES - 2) {
-            char *lock = xformat("%s%s.lock", repo_folder(repo), name);
-            unlink(lock);
-            free(lock);
-        }
+        if (code == GIT_ELOCKED && tries == TRIES - 2)
+            break_lock(repo, name);
     }
 }
 
@@ -436,6 +440,14 @@ int repo_set_ref(Repo *repo, const char *name, CommitId commit, Error *err)
 int repo_move_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err)
 {
     return write_ref(repo, name, from, to, err) < 0 ? -1 : 0;
+}
+
+void repo_remove_ref(Repo *repo, const char *name)
+{
+    for (int tries = 0; git_reference_remove(repo->git, name) == GIT_ELOCKED && try_again(repo, &tries, READ_TRIES);) {
+        if (tries == READ_TRIES - 1)
+            break_lock(repo, name);
+    }
 }
 
 Words repo_list_refs(Repo *repo, const char *glob, const CommitId *commit)

@@ -20,6 +20,7 @@
 #define LOG_FILE "train.log"
 #define DIFF_FILE "change.diff"
 #define CURVE_FILE "curve.json"
+#define PROFILE_FILE "profile.txt"
 
 // In a tag's folder.
 #define ACTIVITY_FILE "activity.log"
@@ -27,6 +28,12 @@
 #define NO_BEST_MODEL_FILE "best.missing.txt" // in its place: why there is none
 #define STOP_FILE "stop" // asks its run to end after the current experiment, or at once if it holds STOP_NOW
 #define STOP_NOW "now\n"
+#define JOBS_DIR "jobs" // it holds a folder for each job
+
+// In a job's folder.
+#define JOB_EVENTS_FILE "events.jsonl"
+#define JOB_LOG_FILE "log"
+#define JOB_MODEL_FILE "model.safetensors"
 
 // The path from the current folder to a file of the lab that it is in; "." gives the lab. Outside any, `name` itself.
 char *lab_path(const char *name);

@@ -1,6 +1,7 @@
 #include "agent/jobs/job.h"
 
 #include "agent/jobs/executor.h"
+#include "agent/jobs/lifeline.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -22,6 +23,7 @@ static Job *job_new(const char *dir, const Launch *launch)
     Job *job = xcalloc(1, sizeof *job);
     job->dir = xstrdup(dir);
     job->launch = launch;
+    job->lifeline = -1;
     job->executor = executors[launch->executor];
     return job;
 }
@@ -94,6 +96,18 @@ static Words trainer_command(const Job *job, const Words *arguments)
     return command;
 }
 
+// A Slurm job is meant to outlive its run, and a direct child cannot. The name is this run's own, as the next may use
+// the folder again.
+static int add_lifeline(Words *command, Job *job, Error *err)
+{
+    if (!job->launch->launcher || job->launch->executor != EXECUTOR_LOCAL)
+        return 0;
+    words_add(command, "--lifeline");
+    words_addf(command, "%s/lifeline-%d", job->dir, (int)getpid());
+    job->lifeline = lifeline_hold(command->items[command->count - 1], err);
+    return job->lifeline < 0 ? -1 : 0;
+}
+
 int job_start(Job **out, const char *dir, Ticket ticket, const Launch *launch, const Words *arguments,
               const Words *environment, Error *err)
 {
@@ -106,7 +120,7 @@ int job_start(Job **out, const char *dir, Ticket ticket, const Launch *launch, c
     }
     Words command = trainer_command(job, arguments);
     Error refusal;
-    if (job->executor->start(job, &command, environment, &refusal) < 0)
+    if (add_lifeline(&command, job, &refusal) < 0 || job->executor->start(job, &command, environment, &refusal) < 0)
         job_end(job, OUTCOME_FAILED, "%s", refusal.message);
     words_free(&command);
     *out = job;
@@ -300,6 +314,8 @@ static void job_release(Job *job, bool keep_result)
         read_events(job);
     }
     process_free(&job->process);
+    if (job->lifeline >= 0)
+        close(job->lifeline);
     Error ignored;
     if (!(keep_result && job->has_summary))
         path_remove(job->dir, &ignored);

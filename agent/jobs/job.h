@@ -4,12 +4,7 @@
 
 #include "base/process.h"
 #include "records/curve_file.h"
-#include "records/journal.h"
-
-#define JOBS_DIR "jobs" // in a tag's folder; it holds a folder for each job
-#define JOB_EVENTS_FILE "events.jsonl"
-#define JOB_LOG_FILE "log"
-#define JOB_MODEL_FILE "model.safetensors"
+#include "records/layout.h"
 
 typedef enum { EXECUTOR_LOCAL, EXECUTOR_SLURM } ExecutorKind;
 
@@ -58,6 +53,7 @@ typedef struct {
     off_t events_read;
     double running_since, last_heard, ended_at;
     Process process;
+    int lifeline; // the descriptor that holds it, or -1
     struct {
         bool submitted;
         int absences;

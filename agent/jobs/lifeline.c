@@ -29,7 +29,8 @@ int lifeline_hold(const char *path, Error *err)
 {
     BootId id = boot_id();
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-    if (fd >= 0 && flock(fd, LOCK_EX) == 0 && write(fd, &id, sizeof id) == sizeof id)
+    // Where the file system has no locks, the file stays empty and so is not watched.
+    if (fd >= 0 && (flock(fd, LOCK_EX) < 0 || write(fd, &id, sizeof id) == sizeof id))
         return fd;
     error_set_errno(err, "cannot write %s", path);
     if (fd >= 0)

@@ -10,6 +10,14 @@ typedef struct {
     bool several_slots; // so a failure may be the card's fault, and is tried on another
 } ReviewRules;
 
+// A training that the judge wants.
+typedef struct {
+    int experiment;
+    Purpose purpose;
+    bool after_failure; // so it is better made in another slot
+    int64_t seed;       // counts only for PURPOSE_FINAL
+} TrainingOrder;
+
 typedef enum {
     NEXT_TRAIN,
     NEXT_MOVE, // it won on a base that is no longer the best; the verdict stands if it cannot be moved

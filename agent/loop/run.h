@@ -3,14 +3,14 @@
 #pragma once
 
 #include "agent/jobs/job.h"
-#include "agent/judge/judge.h"
+#include "agent/judge/final_orders.h"
 #include "llm/llm.h"
 #include "plan/compile.h"
 
 #include <signal.h>
 #include <stdio.h>
 
-enum { MAX_SLOTS = 256, MAX_FINAL_SEEDS = 32 };
+enum { MAX_SLOTS = 256 };
 
 // What it points to must outlive the run.
 typedef struct {

@@ -203,3 +203,35 @@ def test_a_machine_that_compiles_nothing_never_finishes_a_night(lab):
     lab.program("stop", "--now")
     assert run.wait() == 1 and lab.status()["status"] == lab.records("end")[0]["status"] == "failed"
     assert "no longer compiles" in lab.status()["ending"]
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_commit_outlives_a_kill_before_its_ref_and_a_gc(lab, number):
+    ref = f"refs/autoresearch/text/exp{number}"
+    lab.git("update-ref", f"{ref}/in-the-way", "HEAD")  # so the run stops between the journal's line and the ref
+    run = lab.start("--max", 2)
+    commit = wait_until(lambda: lab.records("experiment")[number:])[0]["commit"]
+    run.kill()
+    run.wait()
+    lab.git("update-ref", "-d", f"{ref}/in-the-way")
+    lab.git("gc", "-q", "--prune=now")
+    (lab.dir / ".git/refs/autoresearch/text").mkdir(parents=True, exist_ok=True)
+    (lab.dir / f".git/refs/autoresearch/text/pending-{commit[:12]}.lock").touch()  # as a kill may leave
+    lab.run("--max", 2)
+    assert lab.statuses() == ["baseline", "discard"] and lab.git("rev-parse", ref) == commit
+    assert "pending" not in lab.git("for-each-ref")
+
+
+@pytest.mark.parametrize("prefix", ["", "setsid"])
+def test_a_trainer_ends_with_its_run_though_the_launcher_does_not_exec(lab, prefix):
+    (lab.home / "launch").write_text(f'{prefix} "$@" &\necho $! > "$HOME/trainer"\nwait\n')
+    run = lab.start("--max", 1, "--budget", 300, "--launcher", f"sh {lab.home}/launch", real=True)
+    wait_until(lambda: any('"step"' in path.read_text() for path in lab.results.glob("tags/*/jobs/*/events.jsonl")))
+    trainer = int((lab.home / "trainer").read_text())
+    assert is_alive(trainer)
+    run.kill()
+    try:
+        wait_until(lambda: not is_alive(trainer), 30)
+    finally:
+        if is_alive(trainer):
+            os.kill(trainer, signal.SIGKILL)

@@ -1,38 +1,34 @@
-// The final check. The search chose its winner by scores on the validation rows, so that score flatters it. Baseline
-// and winner are trained again on seeds, and scored on rows, that had no part in the choice.
-#include "agent/loop/run_state.h"
+#include "agent/judge/final_orders.h"
 
 #include "agent/judge/final_check.h"
-#include "records/records.h"
 
 enum { FIRST_FINAL_SEED = 1000000 }; // above those of the search, which go by the job's number
 enum { MOST_LOST = 4 };
 
 // A check that was made under other conditions is made again.
-static bool final_is_done(const Run *run)
+static bool final_is_done(const FinalCheck *check)
 {
-    const Tag *tag = run_tag(run);
+    const Tag *tag = check->tag;
     if (tag->final.seeds == 0 || tag->final.winner != tag->best)
         return false;
-    const Experiment *winner = run_experiment(run, tag->best);
+    const Experiment *winner = &check->journal->experiments[tag->best];
     for (int i = 0; i < winner->training_count; i++) {
         const TrainingRecord *training = &winner->trainings[i];
         if (training->purpose == PURPOSE_FINAL && training->job == tag->final.job)
-            return training->job >= run->first_job || present_includes(present_of(&run->journal, tag), training);
+            return training->job >= check->first_job || present_includes(present_of(check->journal, tag), training);
     }
     return false;
 }
 
-bool final_is_due(const Run *run)
+bool final_is_due(const FinalCheck *check)
 {
-    const Tag *tag = run_tag(run);
-    return run->options.final_seeds > 0 && run->has_heldout && tag->best != tag->baseline && !final_is_done(run);
+    return check->tag->best != check->tag->baseline && !final_is_done(check);
 }
 
 // Each winner has seeds of its own, so that both halves of a pair are trained side by side.
-static int64_t final_seed(const Run *run, int index)
+static int64_t final_seed(const FinalCheck *check, int index)
 {
-    return run->options.protocol.seed + FIRST_FINAL_SEED + (int64_t)run_tag(run)->best * MAX_FINAL_SEEDS + index;
+    return check->tag->protocol.seed + FIRST_FINAL_SEED + (int64_t)check->tag->best * MAX_FINAL_SEEDS + index;
 }
 
 // The baseline's or the winner's trainings on one seed, under the present conditions.
@@ -43,25 +39,23 @@ typedef struct {
     bool running;
 } Half;
 
-static Half find_half(const Run *run, Present present, int number, int64_t seed)
+static Half find_half(const FinalCheck *check, Present present, int number, int64_t seed)
 {
     Half half = {0};
-    const Experiment *experiment = run_experiment(run, number);
+    const Experiment *experiment = &check->journal->experiments[number];
     for (int i = 0; i < experiment->training_count; i++) {
         const TrainingRecord *training = &experiment->trainings[i];
         if (training->purpose != PURPOSE_FINAL || training->seed != seed)
             continue;
         if (training->outcome == OUTCOME_CANCELLED || !present_includes(present, training)) {
-            half.lost += training->job >= run->first_job;
+            half.lost += training->job >= check->first_job;
         } else {
             half.tries++;
             half.last = training;
         }
     }
-    for (int i = 0; i < run->options.slots; i++) {
-        const Job *job = run->slots[i].job;
-        half.running |= job && job->ticket.experiment == number && job->ticket.seed == seed;
-    }
+    for (int i = 0; i < check->running_count; i++)
+        half.running |= check->running[i].experiment == number && check->running[i].seed == seed;
     return half;
 }
 
@@ -94,19 +88,20 @@ static int last_final_job(const Experiment *winner)
     return job;
 }
 
-int final_advance(Run *run, Error *err)
+int final_next(FinalNext *out, const FinalCheck *check, Error *err)
 {
-    const Tag *tag = run_tag(run);
-    Present present = present_of(&run->journal, tag);
+    *out = (FinalNext){0};
+    const Tag *tag = check->tag;
+    Present present = present_of(check->journal, tag);
     const int numbers[] = {tag->baseline, tag->best};
     FinalPair pairs[MAX_FINAL_SEEDS];
     int count = 0;
     bool complete = true;
     for (int i = 0; i < MAX_FINAL_SEEDS; i++) {
-        int64_t seed = final_seed(run, i);
-        Half halves[] = {find_half(run, present, numbers[0], seed), find_half(run, present, numbers[1], seed)};
+        int64_t seed = final_seed(check, i);
+        Half halves[] = {find_half(check, present, numbers[0], seed), find_half(check, present, numbers[1], seed)};
         // A seed that an earlier run began counts, even if this one asks for fewer.
-        if (i >= run->final_seeds && !has_begun(halves[0]) && !has_begun(halves[1]))
+        if (i >= check->seeds && !has_begun(halves[0]) && !has_begun(halves[1]))
             continue;
         pairs[count++] = pair_of(halves[0], halves[1]);
         for (int j = 0; j < 2; j++) {
@@ -117,16 +112,15 @@ int final_advance(Run *run, Error *err)
                             "the final check has no result, as exp%d's training on one seed was cut short or ran under "
                             "other conditions %d times; the same command goes on with it",
                             numbers[j], MOST_LOST);
-            int slot = wanted ? jobs_free_slot(run, halves[j].lost > 0) : -1;
-            if (slot >= 0 && jobs_start(run, slot, numbers[j], PURPOSE_FINAL, seed, err) < 0)
-                return -1;
+            if (wanted)
+                out->orders[out->count++] = (TrainingOrder){numbers[j], PURPOSE_FINAL, halves[j].lost > 0, seed};
         }
     }
     if (!complete)
         return 0;
-    FinalResult result = final_sum_up(pairs, count, review_pooled_noise(&run->journal, tag));
-    result.baseline = tag->baseline;
-    result.winner = tag->best;
-    result.job = last_final_job(run_experiment(run, tag->best));
-    return journal_write(&run->journal, record_final(run->tag_name, &result), err);
+    out->result = final_sum_up(pairs, count, review_pooled_noise(check->journal, tag));
+    out->result.baseline = tag->baseline;
+    out->result.winner = tag->best;
+    out->result.job = last_final_job(&check->journal->experiments[tag->best]);
+    return 0;
 }

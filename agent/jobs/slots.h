@@ -1,0 +1,46 @@
+// Slots, and the jobs in them. A slot is a card, or a share of the processor or of the queue.
+#pragma once
+
+#include "agent/jobs/job.h"
+#include "records/activity.h"
+
+// What it points to must outlive the slots.
+typedef struct {
+    int count;
+    const Launch *launch;
+    const Hardware *hardware;
+    const Protocol *protocol;
+    Activity *activity;
+} SlotOptions;
+
+// What a trainer is told besides its ticket.
+typedef struct {
+    Digest dataset_hash;
+    bool unconfined;
+    bool saves_model; // and its profile
+} TrainerChoices;
+
+typedef struct Slots Slots;
+
+// Release *out with slots_close, also on failure.
+int slots_open(Slots **out, SlotOptions options, Error *err);
+void slots_close(Slots *slots);
+
+Job *slots_job(const Slots *slots, int slot); // NULL while it is free
+// A slot that is free and works, or -1. After a failure, one whose last training did not fail, if there is any such.
+int slots_find_free(const Slots *slots, bool after_failure);
+// A free slot that keeps failing, or -1. Start the best plan there: if that fails too, the slot is set aside.
+int slots_pick_suspect(Slots *slots);
+int slots_usable(const Slots *slots);
+int slots_running(const Slots *slots);
+// How many jobs train this experiment for this purpose.
+int slots_training(const Slots *slots, int experiment, Purpose purpose);
+
+// In the ticket's slot, which must be free. `dir` is the job's folder.
+int slots_start(Slots *slots, const char *dir, Ticket ticket, TrainerChoices choices, Error *err);
+// Takes a job that an earlier run left going. False if no slot is free.
+bool slots_take_over(Slots *slots, Job *job);
+// Frees a slot whose job has ended and been recorded. Fails if that leaves no slot that works.
+int slots_release(Slots *slots, int index, Error *err);
+// Kills whatever still runs.
+void slots_abandon(Slots *slots);

@@ -1,0 +1,42 @@
+#include "agent/loop/faults.h"
+
+#include "base/file.h"
+#include "plan/plan.h"
+
+int faults_check_room(const Faults *faults, Error *err)
+{
+    enum { LEAST_BYTES = 128 << 10 }; // for an experiment's commit, records and log
+    if (disk_check_room(faults->store->journal.dir, LEAST_BYTES, err) < 0 ||
+        disk_check_room(repo_folder(faults->store->repo), LEAST_BYTES, err) < 0)
+        return -1;
+    return temporary_check_room(err);
+}
+
+int faults_check_machine(Faults *faults, Error *err)
+{
+    Plan *plan = NULL;
+    if (faults_check_room(faults, err) < 0)
+        return -1;
+    faults->cannot_compile = source_build_plan(&plan, &faults->base->source, &faults->base->compile, err) < 0;
+    if (faults->cannot_compile)
+        return fail_within(err, "even the tag's base no longer compiles");
+    plan_free(plan);
+    return 0;
+}
+
+bool faults_may_pass(const Faults *faults, const Error *err)
+{
+    const Tag *tag = store_tag(faults->store);
+    bool can_go_on = tag->baseline >= 0 || tag->judged < tag->experiment_count;
+    Error full;
+    return can_go_on &&
+           (faults->cannot_compile || tells_of_full_disk(err->message) || faults_check_room(faults, &full) < 0);
+}
+
+bool faults_struck(const Faults *faults, const TrainingRecord *training, double began)
+{
+    Error full;
+    return training->outcome == OUTCOME_FAILED &&
+           (tells_of_full_disk(training->cause) || faults_check_room(faults, &full) < 0 ||
+            (began > 0 && patience_saw_fault_since(&faults->patience, began)));
+}

@@ -1,0 +1,182 @@
+#include "agent/loop/trainings.h"
+
+#include "base/memory.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Generous, as a new shape has kernels to tune and a larger model is slower to score. It only has to catch a hang.
+static double timeout_seconds(const Trainings *trainings)
+{
+    const Tag *tag = store_tag(trainings->store);
+    double budget = tag->protocol.budget_seconds;
+    if (trainings->options->timeout_seconds > 0)
+        return trainings->options->timeout_seconds;
+    const TrainingRecord *best = tag->best < 0 ? NULL
+                                               : present_result(present_of(&trainings->store->journal, tag),
+                                                                store_experiment(trainings->store, tag->best));
+    if (!best || best->total_seconds == 0)
+        return budget > 0 ? 2 * budget + 600 : 0;
+    return 30 +
+           (budget > 0 ? 1.5 * budget + 10 * (best->total_seconds - best->training_seconds) : 30 * best->total_seconds);
+}
+
+// Where the kernel cannot confine, only the user's own code may be compiled without it.
+static bool may_go_unconfined(Trainings *trainings, CommitId commit)
+{
+    if (trainings->options->sandbox == SANDBOX_OFF || trainings->base->can_confine)
+        return trainings->options->sandbox == SANDBOX_OFF;
+    Source source = {0};
+    Error ignored;
+    bool own = repo_read_source(&source, trainings->store->repo, commit.hex, &ignored) == 0 &&
+               source_same_code(&source, &trainings->base->source);
+    source_free(&source);
+    return own;
+}
+
+int trainings_start(Trainings *trainings, int slot, TrainingOrder order, Error *err)
+{
+    const TagStore *store = trainings->store;
+    const Experiment *experiment = store_experiment(store, order.experiment);
+    Ticket ticket = {trainings->next_job++, slot,       order.experiment,          order.purpose,
+                     experiment->commit,    order.seed, timeout_seconds(trainings)};
+    // No two jobs of a tag have the same id, so no seed is ever tried twice.
+    if (order.purpose != PURPOSE_FINAL)
+        ticket.seed = trainings->options->protocol.seed + (order.purpose == PURPOSE_SCORE ? 0 : 1 + ticket.id);
+    TrainerChoices choices = {trainings->base->dataset_hash, may_go_unconfined(trainings, ticket.commit),
+                              .saves_model = order.purpose == PURPOSE_SCORE && experiment->status == STATUS_OPEN};
+    char *name = xformat("%s/%d", JOBS_DIR, ticket.id), *dir = tag_path(store->journal.dir, store->name, name);
+    int status = slots_start(trainings->slots, dir, ticket, choices, err);
+    free(dir);
+    free(name);
+    return status;
+}
+
+static void warn_of_repeated_text(Trainings *trainings, const Job *job)
+{
+    if (trainings->warned_repeats || !job->has_summary || job->summary.epoch <= 1)
+        return;
+    trainings->warned_repeats = true;
+    activity_say(&trainings->store->activity,
+                 "warning: exp%d reached pass %d over its text, and repeated text flatters large models; "
+                 "`autoresearch prepare` with --shards N or --from PATH makes a larger dataset",
+                 job->ticket.experiment, job->summary.epoch);
+}
+
+static int check_score(const Trainings *trainings, Job *job, Error *err)
+{
+    int outcome = referee_check_score(trainings->referee, job->ticket.experiment, &job->summary, err);
+    if (outcome >= 0 && outcome != OUTCOME_OK) {
+        job->has_summary = false;
+        job_abort(job, (Outcome)outcome, err->message);
+    }
+    return outcome < 0 ? -1 : 0;
+}
+
+static int record_result(Trainings *trainings, Job *job, Error *err)
+{
+    TagStore *store = trainings->store;
+    int number = job->ticket.experiment;
+    if (job->has_summary && job->summary.status == TRAIN_OK && check_score(trainings, job, err) < 0)
+        return -1;
+    TrainingRecord training = job_result(job);
+    if (training.outcome == OUTCOME_OK || training.outcome == OUTCOME_HOPELESS)
+        training.slow = review_is_slow(&store->journal, store_experiment(store, number), &training);
+    if (!*training.chip)
+        training.chip = store_tag(store)->chip;
+    if (faults_struck(trainings->faults, &training, job->running_since))
+        training.outcome = OUTCOME_CANCELLED;
+    warn_of_repeated_text(trainings, job);
+
+    Buffer log = {0};
+    job_append_log(&log, job);
+    if (!job->has_summary)
+        buffer_printf(&log, "\n%s\n", job->cause.message);
+    char *model = xformat("%s/%s", job->dir, JOB_MODEL_FILE);
+    TrainingFiles files = {model, &job->curve, job->profile, buffer_text(&log)};
+    int status = store_add_training(store, number, &training, files, err);
+    free(model);
+    buffer_free(&log);
+    return status;
+}
+
+// Whether a job that an earlier run left is for an experiment as it stands now, and has not been recorded.
+static bool is_awaited(const Trainings *trainings, const Ticket *ticket)
+{
+    if (ticket->experiment < 0 || ticket->experiment >= trainings->store->journal.experiment_count)
+        return false;
+    const Experiment *experiment = store_experiment(trainings->store, ticket->experiment);
+    for (int i = 0; i < experiment->training_count; i++) {
+        if (experiment->trainings[i].job == ticket->id)
+            return false;
+    }
+    return experiment->tag == trainings->store->tag && strcmp(experiment->commit.hex, ticket->commit.hex) == 0;
+}
+
+static int adopt(Trainings *trainings, const char *dir, Error *err)
+{
+    Job *job = job_adopt(dir, &trainings->options->launch);
+    int status = 0;
+    if (job && is_awaited(trainings, &job->ticket)) {
+        trainings->next_job = job->ticket.id >= trainings->next_job ? job->ticket.id + 1 : trainings->next_job;
+        if (job->state == JOB_ENDED) {
+            status = record_result(trainings, job, err);
+        } else if (slots_take_over(trainings->slots, job)) {
+            activity_say(&trainings->store->activity, "exp%d: its job is still in the queue", job->ticket.experiment);
+            return 0;
+        }
+    }
+    job_discard(job);
+    return status;
+}
+
+int trainings_adopt(Trainings *trainings, Error *err)
+{
+    trainings->next_job = store_tag(trainings->store)->jobs;
+    char *parent = tag_path(trainings->store->journal.dir, trainings->store->name, JOBS_DIR);
+    struct dirent **entries = NULL;
+    int count = scandir(parent, &entries, NULL, versionsort), status = 0;
+    for (int i = 0; i < count; i++) {
+        char *dir = xformat("%s/%s", parent, entries[i]->d_name);
+        if (status == 0 && entries[i]->d_name[0] != '.')
+            status = adopt(trainings, dir, err);
+        free(dir);
+        free(entries[i]);
+    }
+    free(entries);
+    free(parent);
+    return status;
+}
+
+static void stop_if_hopeless(Trainings *trainings, Job *job)
+{
+    if (!trainings->options->early_stop || job->state != JOB_RUNNING || job->has_summary || job->progress >= 1)
+        return;
+    TrainingRecord so_far = job_result(job);
+    Buffer why = {0};
+    if (referee_is_hopeless(&why, trainings->referee, job->ticket.experiment, &so_far, &job->curve.brief))
+        job_abort(job, OUTCOME_HOPELESS, buffer_text(&why));
+    buffer_free(&why);
+}
+
+int trainings_collect(Trainings *trainings, Error *err)
+{
+    int ended = 0;
+    for (int i = 0; i < trainings->options->slots; i++) {
+        Job *job = slots_job(trainings->slots, i);
+        if (!job)
+            continue;
+        int64_t steps = job->steps;
+        job_poll(job);
+        if (job->steps > steps)
+            stop_if_hopeless(trainings, job);
+        // The signal that ends the run may have reached the trainer first.
+        if (job->state != JOB_ENDED || (*trainings->options->interrupt && !job->has_summary))
+            continue;
+        if (record_result(trainings, job, err) < 0 || slots_release(trainings->slots, i, err) < 0)
+            return -1;
+        ended++;
+    }
+    return ended;
+}
