@@ -1,15 +1,14 @@
 #include "cloud/collect.h"
 
 #include "base/file.h"
+#include "base/lock.h"
 #include "base/memory.h"
 #include "cloud/mirror.h"
 #include "records/layout.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 // Makes the folder, and returns a descriptor that keeps other commands from collecting into it.
@@ -20,10 +19,7 @@ static int lock_folder(char **absolute, Error *err)
     if (dir_make(dir, err) < 0 || (!path_exists(ignore) && file_replace(ignore, "*\n", 2, 0644, err) < 0))
         goto done;
     *absolute = realpath(dir, NULL);
-    if (!*absolute || (fd = open(dir, O_RDONLY | O_CLOEXEC)) < 0)
-        error_set_errno(err, "cannot open %s", dir);
-    else
-        flock(fd, LOCK_EX);
+    fd = *absolute ? lock_open(dir, O_RDONLY, 0, err) : fail_errno(err, "cannot open %s", dir);
 done:
     free(ignore);
     free(dir);

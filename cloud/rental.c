@@ -2,16 +2,16 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cloud/remote.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -85,12 +85,10 @@ int rental_lock(Rental *rental, Error *err)
 {
     if (dir_make(rental->dir, err) < 0)
         return -1;
-    int fd = open(rental->dir, O_RDONLY | O_CLOEXEC);
+    int fd = lock_open(rental->dir, O_RDONLY, LOCK_AT_ONCE | LOCK_REQUIRED, err);
     if (fd < 0)
-        return fail_errno(err, "cannot open %s", rental->dir);
-    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
-        error_set_errno(err, "another command is creating or destroying '%s'", rental->name);
-    else if (rental_load(rental, rental->name, err) == 0)
+        return errno == EWOULDBLOCK ? fail(err, "another command is creating or destroying '%s'", rental->name) : -1;
+    if (rental_load(rental, rental->name, err) == 0)
         return fd;
     close(fd);
     return -1;

@@ -35,11 +35,12 @@ static bool is_meant_for_host(const Llm *llm, const char *key, bool stored)
     bool claude = llm->service == &anthropic_service;
     if (issuer && vendor)
         return strcmp(issuer, vendor) == 0;
+    // Ollama needs no key, so a vendor's key in the environment is there for other programs.
     if (llm->host.loopback && !claude && env_text("OLLAMA_MODEL"))
-        return false;
-    // The service's two variables belong together. A stored key is older, and follows them only to Claude's own proxy.
+        return !issuer && !stored && is_same_server(url, &llm->host);
+    // The service's two variables belong together. A vendor's stored key was never pointed at that address.
     if (is_same_server(url, &llm->host))
-        return !stored || !issuer || (claude && llm->host.loopback);
+        return !stored || !issuer;
     if (issuer)
         return false;
     return stored ? vendor && strcmp(vendor, claude ? ANTHROPIC_HOST : OPENAI_HOST) == 0 : !url;
@@ -49,27 +50,20 @@ int llm_choose_key(Llm *llm, Error *err)
 {
     enum { GIVEN, FOR_HOST, FOR_SERVICE, PLACES };
     const char *service = llm->service->name;
-    char *slot = key_slot(&llm->host), *spare = NULL;
+    char *slot = key_slot(&llm->host);
     int status = 0;
     for (int place = GIVEN; status == 0 && place < PLACES && !llm->key; place++) {
         char *key = NULL;
         status = place == GIVEN ? key_find_given(&key, service, err)
                                 : key_find_stored(&key, place == FOR_HOST ? slot : service, err);
+        llm->foreign_key |= key != NULL;
         if (key && (place == FOR_HOST || is_meant_for_host(llm, key, place == FOR_SERVICE)))
             llm->key = key;
-        else if (!spare)
-            spare = key;
         else
             free(key);
     }
     free(slot);
-    // A server on this machine that needs no key never sees one. One that asks is the user's proxy.
-    llm->key_held_back = !llm->key && spare && llm->host.loopback;
-    llm->foreign_key = !llm->key && spare && !llm->host.loopback;
-    if (llm->key_held_back)
-        llm->key = spare;
-    else
-        free(spare);
+    llm->foreign_key &= !llm->key;
 
     if (status == 0 && !llm->key && vendor_of(&llm->host))
         return fail(err,
@@ -80,12 +74,7 @@ int llm_choose_key(Llm *llm, Error *err)
     return status;
 }
 
-bool llm_sends_key(const Llm *llm)
-{
-    return llm->key && !llm->key_held_back;
-}
-
 char *llm_key_assignment(const Llm *llm)
 {
-    return llm_sends_key(llm) ? xformat("%s=%s", key_variable(llm->service->name), llm->key) : NULL;
+    return llm->key ? xformat("%s=%s", key_variable(llm->service->name), llm->key) : NULL;
 }

@@ -65,10 +65,6 @@ static bool concede(bool *flag, const char *complaint, const char *words)
 bool llm_adapt_headers(Llm *llm, const HttpResponse *response)
 {
     bool denied = response->status == 401 || response->status == 403;
-    if (denied && llm->key_held_back) {
-        llm->key_held_back = false;
-        return true;
-    }
     // Gateways lag behind Anthropic's own service.
     if (llm->service != &anthropic_service || llm->answered || strcmp(llm->host.name, ANTHROPIC_HOST) == 0)
         return false;

@@ -89,8 +89,7 @@ bool llm_runs_here(const Llm *llm)
 {
     if (!llm->host.loopback || llm->reports_cost || llm->has_listed_price || text_ends_with(llm->model, "cloud"))
         return false;
-    return llm->owner == OWNER_ENGINE ||
-           (llm->owner == OWNER_UNKNOWN && !llm_sends_key(llm) && !names_paid_model(llm->model));
+    return llm->owner == OWNER_ENGINE || (llm->owner == OWNER_UNKNOWN && !llm->key && !names_paid_model(llm->model));
 }
 
 LlmPriceSource llm_price(LlmPrice *out, const Llm *llm)

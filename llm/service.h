@@ -67,9 +67,8 @@ struct Llm {
     double timeout_seconds, idle_seconds;
     const atomic_bool *cancel;
 
-    char *key;          // may be NULL
-    bool key_held_back; // until the server, which is on this machine, asks for one
-    bool foreign_key;   // there is a key, but it is meant for another host
+    char *key;        // may be NULL
+    bool foreign_key; // there is a key, but it is meant for another host
 
     bool has_given_price, has_listed_price;
     LlmPrice given_price, listed_price;
@@ -97,7 +96,6 @@ const char *llm_url_variable(const Llm *llm);
 
 // llm_access.c
 int llm_choose_key(Llm *llm, Error *err);
-bool llm_sends_key(const Llm *llm);
 
 // llm_transport.c
 // One try; a NULL `json` makes it a GET. With LLM_OK the caller owns *body, which is whole also if it was streamed.

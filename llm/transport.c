@@ -26,7 +26,7 @@ void llm_hide_key(Buffer *text, const Llm *llm)
 static int send_request(HttpResponse *response, const Llm *llm, const char *path, const char *json, double seconds,
                         Error *err)
 {
-    bool older = llm->dialect.older_headers, keyed = llm_sends_key(llm);
+    bool older = llm->dialect.older_headers, keyed = llm->key;
     char *url = xformat("%s%s%s", llm->base_url, path, llm->query);
     if (*llm->query && strchr(path, '?'))
         url[strlen(url) - strlen(llm->query)] = '&';

@@ -1,12 +1,13 @@
 #include "prepare/store.h"
 
 #include "base/json.h"
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "prepare/hub/lock.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,7 +15,7 @@
 int store_lock(const char *dir, Error *err)
 {
     char *path = xformat("%s/lock", dir);
-    int lock = open_locked(path, err);
+    int lock = lock_open(path, O_RDWR | O_CREAT, LOCK_ANNOUNCED, err);
     free(path);
     return lock;
 }

@@ -2,20 +2,17 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json_log.h"
 #include "base/memory.h"
 #include "records/journal_line.h"
 #include "records/layout.h"
 #include "records/records.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static int fold_piece(Journal *journal, const LinePiece *piece, Error *err)
@@ -31,8 +28,9 @@ static int fold_piece(Journal *journal, const LinePiece *piece, Error *err)
 }
 
 // A last record without its newline may still be being written, so it is taken only if it is whole.
-static int fold_line(Journal *journal, const char *text, size_t size, Error *err)
+static int fold_line(void *context, const char *text, size_t size, Error *err)
 {
+    Journal *journal = context;
     int status = 0;
     for (size_t at = 0; at < size && status == 0;) {
         LinePiece piece = journal_line_take(text + at, size - at);
@@ -47,24 +45,11 @@ static int fold_line(Journal *journal, const char *text, size_t size, Error *err
 
 int journal_refresh(Journal *journal, Error *err)
 {
-    char *path = xformat("%s/%s", journal->dir, JOURNAL_FILE), *line = NULL;
-    FILE *file = fopen(path, "re");
-    int status = 0;
-    if (file ? fseeko(file, journal->read_bytes, SEEK_SET) < 0 : errno != ENOENT)
-        status = fail_errno(err, "cannot read %s", path);
-
+    char *path = xformat("%s/%s", journal->dir, JOURNAL_FILE);
     journal->skipped_lines -= journal->torn;
     journal->torn = false;
-    size_t capacity = 0;
-    for (ssize_t size; file && status == 0 && !feof(file) && (size = getline(&line, &capacity, file)) > 0;)
-        status = fold_line(journal, line, (size_t)size, err);
+    int status = json_log_read(path, journal->read_bytes, fold_line, journal, err);
     journal->skipped_lines += journal->torn;
-
-    if (file && ferror(file))
-        status = fail_errno(err, "cannot read %s", path);
-    if (file)
-        fclose(file);
-    free(line);
     free(path);
     return status;
 }
@@ -86,45 +71,22 @@ void journal_close(Journal *journal)
 }
 
 // Under the lock nobody is writing, so an unfinished last line is what a crash left.
-static int mend_last_line(Journal *journal)
+static int drop_torn_line(Journal *journal)
 {
-    if (journal->torn) {
-        fprintf(stderr, "warning: dropped a half-written last line of %s/%s\n", journal->dir, JOURNAL_FILE);
-        journal->skipped_lines--;
-        journal->torn = false;
-        if (ftruncate(journal->fd, journal->read_bytes) < 0)
-            return -1;
-    }
-    char last = '\n';
-    if (journal->read_bytes > 0 && pread(journal->fd, &last, 1, journal->read_bytes - 1) < 0)
-        return -1;
-    return last == '\n' ? 0 : fd_write_all(journal->fd, "\n", 1);
-}
-
-static int open_locked(Journal *journal, const char *path, Error *err)
-{
-    bool is_new = !path_exists(path);
-    if (is_new && journal->read_bytes == 0 && dataset_dir_make(journal->dir, err) < 0)
-        return -1;
-    journal->fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | (journal->read_bytes ? 0 : O_CREAT), 0666);
-    if (journal->fd < 0)
-        return fail_errno(err, "cannot open %s", path);
-    while (flock(journal->fd, LOCK_EX) < 0) {
-        if (errno != EINTR)
-            return fail_errno(err, "cannot lock %s", path);
-    }
-    struct stat info;
-    if (fstat(journal->fd, &info) == 0 && info.st_size < journal->read_bytes)
-        return fail(err, "%s was cut short while it was in use; run the command again", path);
-    return is_new ? dir_sync(journal->dir, err) : 0;
+    fprintf(stderr, "warning: dropped a half-written last line of %s/%s\n", journal->dir, JOURNAL_FILE);
+    journal->skipped_lines--;
+    journal->torn = false;
+    return ftruncate(journal->fd, journal->read_bytes);
 }
 
 int journal_lock(Journal *journal, Error *err)
 {
     assert(journal->fd < 0);
     char *path = xformat("%s/%s", journal->dir, JOURNAL_FILE);
-    int status = open_locked(journal, path, err) < 0 ? -1 : journal_refresh(journal, err);
-    if (status == 0 && mend_last_line(journal) < 0)
+    if (journal->read_bytes || path_exists(path) || dataset_dir_make(journal->dir, err) == 0)
+        journal->fd = json_log_lock(path, journal->read_bytes, LOCK_REQUIRED, err);
+    int status = journal->fd < 0 ? -1 : journal_refresh(journal, err);
+    if (status == 0 && journal->torn && drop_torn_line(journal) < 0)
         status = fail_errno(err, "cannot write %s", path);
     if (status < 0)
         journal_unlock(journal);
@@ -142,14 +104,11 @@ static void add_elapsed(Journal *journal, cJSON *record)
         cJSON_AddNumberToObject(record, "elapsed", round((clock_now() - journal->clock_origin) * 1e3) / 1e3);
 }
 
-// All of the line or none of it.
 static int write_line(Journal *journal, const Buffer *line, Error *err)
 {
-    off_t size = lseek(journal->fd, 0, SEEK_END);
-    while (size < 0 || fd_write_all(journal->fd, line->data, line->size) < 0 || fdatasync(journal->fd) < 0) {
+    for (int status; (status = json_log_append(journal->fd, line)) < 0;) {
         error_set_errno(err, "cannot write %s/%s", journal->dir, JOURNAL_FILE);
-        if (size < 0 || ftruncate(journal->fd, size) < 0 || !journal->retry ||
-            !journal->retry(journal->retry_context, err))
+        if (status == JSON_LOG_TORN || !journal->retry || !journal->retry(journal->retry_context, err))
             return -1;
     }
     return 0;

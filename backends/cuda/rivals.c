@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/statistics.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -89,9 +90,9 @@ static int start_cublas(Error *err)
         return 0;
     char name[32];
     snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
-    void *library = dlopen(name, RTLD_LAZY);
-    cublasStatus_t (*create)(cublasHandle_t *) = library ? dlsym(library, "cublasCreate_v2") : NULL;
-    if (!create || !(shared.gemm = dlsym(library, "cublasGemmEx")))
+    cublasStatus_t (*create)(cublasHandle_t *);
+    const Symbol calls[] = {{&create, "cublasCreate_v2"}, {&shared.gemm, "cublasGemmEx"}};
+    if (symbols_find(dlopen(name, RTLD_LAZY), calls, COUNT_OF(calls)))
         return fail(err, "cannot load %s; add its folder to LD_LIBRARY_PATH", name);
     return check(create(&shared.blas), err);
 }

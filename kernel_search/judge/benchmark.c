@@ -66,7 +66,7 @@ static int build_one(void *context, size_t index, int worker, Error *err)
                : implementation_build(who, &building->benchmark->task, building->testbed, err);
 }
 
-int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err)
+static int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err)
 {
     return parallel_for(benchmark->count + 1, parallel_default_threads(), build_one, &(Building){benchmark, testbed},
                         err);

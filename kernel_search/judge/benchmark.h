@@ -25,9 +25,8 @@ Implementation *benchmark_add(Benchmark *benchmark, Implementation implementatio
 // Adds the first implementation: `against`, a kernel file or "cublaslt", if given; else a folder's baseline.cu, the
 // trainer's kernel or tuned cuBLASLt, whichever comes first of those that there are.
 int benchmark_add_incumbent(Benchmark *benchmark, const char *against, Error *err);
-// Builds those that are not built, on all cores.
-int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err);
-// Builds, and judges all the benchmarks in one worker. Fails if the card, the reference or an incumbent does.
+// Builds on all cores, and judges all the benchmarks in one worker. Fails if the card, the reference or an incumbent
+// does.
 int benchmarks_run(Benchmark *benchmarks, size_t count, const Rules *rules, const Testbed *testbed, Error *err);
 // The incumbent's time over the implementation's; 0 if either has none.
 double benchmark_speedup(const Benchmark *benchmark, const Implementation *implementation);

@@ -1,8 +1,8 @@
 #include "kernel_search/search/archive.h"
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/json.h"
+#include "base/json_log.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/sha256.h"
@@ -10,52 +10,54 @@
 #include "kernel_search/task/task_folder.h"
 #include "kernel_search/task/toolchain.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 enum { ID_LENGTH = 12, CONDITIONS_SIZE = ID_LENGTH + TASK_CONTENT_SIZE, MAX_LOG_BYTES = 4000, MAX_NOTES = 10 };
 
 extern const char kernel_judge_hash[];
 
-// What the lines that are no attempts were.
 typedef struct {
-    int damaged, foreign; // a foreign line is JSON of some other kind
+    Archive *archive;
+    int lines, damaged, foreign; // a foreign line is JSON of some other kind
     double latest_version;
-} Leftovers;
+} ArchiveReading;
 
-static void take_line(Archive *archive, Leftovers *left, const char *line, size_t size, int number)
+static int take_line(void *context, const char *line, size_t size, Error *err)
 {
+    (void)err;
+    ArchiveReading *reading = context;
+    Archive *archive = reading->archive;
+    int number = ++reading->lines;
     cJSON *record = NULL;
     if (size == strspn(line, " \t\r\n"))
-        return;
+        return 0;
     json_parse(&record, line, size, &(Error){0});
     double version = json_number(record, "v", 0);
     if (version == ARCHIVE_VERSION && json_string(record, "id", NULL) && json_string(record, "task", NULL) &&
         json_string(record, "source", NULL)) {
         cJSON_AddItemToArray(archive->attempts, record);
-        return;
+        return 0;
     }
-    left->latest_version = fmax(left->latest_version, version);
-    ++*(record && !json_get(record, "verdict") && !json_get(record, "source") ? &left->foreign : &left->damaged);
+    reading->latest_version = fmax(reading->latest_version, version);
+    ++*(record && !json_get(record, "verdict") && !json_get(record, "source") ? &reading->foreign : &reading->damaged);
     cJSON_Delete(record);
-    if (left->damaged + left->foreign <= MAX_NOTES)
+    if (reading->damaged + reading->foreign <= MAX_NOTES)
         progress_note("%s, line %d, is no attempt of version %d; passing over it", archive->path, number,
                       ARCHIVE_VERSION);
+    return 0;
 }
 
 // Attempts must never be appended to some other file of the user's.
-static int check_kind(const Archive *archive, const Leftovers *left, Error *err)
+static int check_kind(const Archive *archive, const ArchiveReading *reading, Error *err)
 {
     if (archive->attempts->child)
         return 0;
-    if (left->latest_version > ARCHIVE_VERSION)
+    if (reading->latest_version > ARCHIVE_VERSION)
         return fail(err, "%s has records of version %g, and this program reads version %d; update it", archive->path,
-                    left->latest_version, ARCHIVE_VERSION);
-    if (left->foreign || (left->damaged && !text_ends_with(archive->path, ".jsonl")))
+                    reading->latest_version, ARCHIVE_VERSION);
+    if (reading->foreign || (reading->damaged && !text_ends_with(archive->path, ".jsonl")))
         return fail(err, "%s is no archive of kernels, and is left as it is; name another in --archive", archive->path);
     return 0;
 }
@@ -63,19 +65,8 @@ static int check_kind(const Archive *archive, const Leftovers *left, Error *err)
 int archive_open(Archive *out, const char *path, Error *err)
 {
     *out = (Archive){path, cJSON_CreateArray(), cJSON_CreateArray()};
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return errno == ENOENT ? 0 : fail_errno(err, "cannot read %s", path);
-    char *line = NULL;
-    size_t capacity = 0;
-    int number = 0;
-    Leftovers left = {0};
-    for (ssize_t size; (size = getline(&line, &capacity, file)) > 0;)
-        take_line(out, &left, line, (size_t)size, ++number);
-    int status = ferror(file) ? fail_errno(err, "cannot read %s", path) : check_kind(out, &left, err);
-    free(line);
-    fclose(file);
-    return status;
+    ArchiveReading reading = {.archive = out};
+    return json_log_read(path, 0, take_line, &reading, err) < 0 ? -1 : check_kind(out, &reading, err);
 }
 
 void archive_close(Archive *archive)
@@ -177,23 +168,13 @@ cJSON *attempt_record(const Benchmark *benchmark, const Implementation *who, con
 int archive_append(Archive *archive, cJSON *record, Error *err)
 {
     cJSON_AddItemToArray(archive->attempts, record);
-    char *folder = path_parent(archive->path), last = '\n';
-    int status = dir_make(folder, err);
-    free(folder);
-    if (status < 0)
-        return -1;
-    int fd = open(archive->path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    int fd = json_log_lock(archive->path, 0, 0, err);
     if (fd < 0)
-        return fail_errno(err, "cannot write %s", archive->path);
-    flock(fd, LOCK_EX);
+        return -1;
     Buffer line = {0};
-    // A line that a crash left unfinished must not swallow this one.
-    if (pread(fd, &last, 1, lseek(fd, 0, SEEK_END) - 1) == 1 && last != '\n')
-        buffer_putc(&line, '\n');
     json_append(&line, record);
     buffer_putc(&line, '\n');
-    if (fd_write_all(fd, line.data, line.size) < 0 || (fdatasync(fd) < 0 && errno != EINVAL))
-        status = fail_errno(err, "cannot write %s", archive->path);
+    int status = json_log_append(fd, &line) < 0 ? fail_errno(err, "cannot write %s", archive->path) : 0;
     buffer_free(&line);
     close(fd);
     return status;

@@ -1,4 +1,4 @@
-// A search with no LLM: every setting of a kernel's `//@ tune` lines. And the benchmark with NVIDIA's libraries.
+// A search with no LLM: every setting of a kernel's `//@ tune` lines. And the comparison with NVIDIA's libraries.
 #pragma once
 
 #include "kernel_search/search/archive.h"

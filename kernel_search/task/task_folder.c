@@ -1,6 +1,7 @@
 #include "kernel_search/task/task_folder.h"
 
 #include "base/charset.h"
+#include "base/compiler.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -219,10 +220,9 @@ int task_folder_run(Buffer *outputs, const char *program, const Task *task, uint
 {
     Buffer inputs = {0};
     size_t expected = write_inputs(&inputs, task, seed);
-    Confinement confinement = {
-        .readable = (const char *const[]){program, "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", 0},
-        .cpu_seconds = REFERENCE_SECONDS,
-        .memory_bytes = (size_t)4 << 30};
+    Confinement confinement = {.readable = (const char *const[]){program, LOADER_PATHS, NULL},
+                               .cpu_seconds = REFERENCE_SECONDS,
+                               .memory_bytes = (size_t)4 << 30};
     ProcessOptions options = {.argv = (char *[]){(char *)program, NULL},
                               .environment = ENV_EMPTY,
                               .input = inputs.data,

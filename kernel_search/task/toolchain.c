@@ -1,17 +1,17 @@
 #include "kernel_search/task/toolchain.h"
 
+#include "base/cache.h"
+#include "base/compiler.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/sha256.h"
 #include "plan/compile.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { DRY_RUN_SECONDS = 60, CPU_SECONDS = 120, DEADLINE_SECONDS = 600 };
-enum { MAX_PRODUCT_BYTES = 64 << 20, MAX_LOG_BYTES = 1 << 20 };
+enum { MAX_RESULT_BYTES = 64 << 20, MAX_LOG_BYTES = 1 << 20 };
 
 int toolchain_read_source(char **out, const char *path, Error *err)
 {
@@ -78,15 +78,6 @@ static int find_nvcc(char **out, Error *err)
     return 0;
 }
 
-// No write to a file leaves its ctime as it was, and that is far quicker to read than a compiler's 100 MB.
-static void append_file_identity(Buffer *out, const char *path)
-{
-    struct stat info = {0};
-    stat(path, &info);
-    buffer_printf(out, "%s %lld %lld.%ld\n", path, (long long)info.st_size, (long long)info.st_ctim.tv_sec,
-                  info.st_ctim.tv_nsec);
-}
-
 // nvcc only drives the others, and pip can update each of them apart from it.
 void toolchain_append_nvcc(Buffer *out)
 {
@@ -100,7 +91,7 @@ void toolchain_append_nvcc(Buffer *out)
     char *bin = nvcc.path ? path_parent(nvcc.path) : NULL;
     for (size_t i = 0; bin && i < COUNT_OF(parts); i++) {
         char *path = xformat("%s/%s", bin, parts[i]);
-        append_file_identity(out, path);
+        compiler_append_identity(out, path);
         free(path);
     }
     free(bin);
@@ -114,117 +105,88 @@ static char *cached_path(const Compilation *job, const char *compiler)
     if (job->cuda)
         toolchain_append_nvcc(&key);
     else
-        append_file_identity(&key, compiler);
+        compiler_append_identity(&key, compiler);
     buffer_printf(&key, "%d %s", job->confined, job->flags);
     for (const SourceFile *file = job->files; file->name; file++)
         buffer_printf(&key, "\n%s %zu\n%s", file->name, strlen(file->text), file->text);
-    char *cache = cache_dir(), *path = xformat("%s/kernels/%.32s", cache, sha256_of(key.data, key.size).hex);
+    char *path = cache_path("kernels", &key);
     buffer_free(&key);
-    free(cache);
     return path;
-}
-
-static int write_with_folder(const char *path, const void *bytes, size_t size, mode_t mode, Error *err)
-{
-    char *folder = path_parent(path);
-    int status = dir_make(folder, err) < 0 ? -1 : file_replace(path, bytes, size, mode, err);
-    free(folder);
-    return status;
-}
-
-static int lay_out(const char *dir, const SourceFile *files, Error *err)
-{
-    int status = 0;
-    for (; status == 0 && files->name; files++) {
-        char *path = xformat("%s/%s", dir, files->name);
-        status = write_with_folder(path, files->text, strlen(files->text), 0600, err);
-        free(path);
-    }
-    return status;
 }
 
 static int run_compiler(Process *out, const Compilation *job, const char *compiler, const char *dir, Error *err)
 {
-    char *bin = path_parent(compiler), *path = xformat("PATH=%s:/usr/bin:/bin", bin);
+    for (const SourceFile *file = job->files; file->name; file++)
+        if (compiler_write_input(dir, file->name, file->text, strlen(file->text), err) < 0)
+            return -1;
     char *flags = xstrdup(job->flags), *rest = flags;
-    Words argv = {0}, readable = compile_toolchain_paths(bin);
-    words_addf(&readable, "%s/../nvvm", bin);
-    words_addf(&readable, "%s/../targets", bin);
-    words_add(&readable, "/etc/nvcc.profile"); // Debian's
+    Words argv = {0};
     words_add(&argv, compiler);
     for (const char *flag; (flag = strsep(&rest, " "));)
         words_add(&argv, flag);
     words_add(&argv, "-o");
-    words_add(&argv, "product");
-    Confinement confinement = {.readable = (const char *const *)readable.items,
-                               .writable = (const char *const[]){dir, "/dev/null", NULL},
-                               .may_spawn = true,
-                               .cpu_seconds = CPU_SECONDS,
-                               .memory_bytes = (size_t)8 << 30,
-                               .file_bytes = MAX_PRODUCT_BYTES};
-    ProcessOptions options = {.argv = argv.items,
-                              .dir = dir,
-                              .environment = ENV_EMPTY,
-                              .extra_env = (char *[]){path, "TMPDIR=.", NULL},
-                              .max_output_bytes = MAX_LOG_BYTES,
-                              .timeout_seconds = DEADLINE_SECONDS,
-                              .confinement = job->confined ? &confinement : NULL};
-    int status = process_run(out, &options, err);
+    words_add(&argv, "result");
+    CompilerRun run = {.argv = argv.items,
+                       .dir = dir,
+                       .confined = job->confined,
+                       .cuda = job->cuda,
+                       .cpu_seconds = CPU_SECONDS,
+                       .deadline_seconds = DEADLINE_SECONDS,
+                       .memory_bytes = (size_t)8 << 30,
+                       .file_bytes = MAX_RESULT_BYTES};
+    int status = compiler_run(out, &run, err);
     words_free(&argv);
-    words_free(&readable);
     free(flags);
-    free(path);
-    free(bin);
     return status;
 }
 
-// Leaves nothing at `path` if the source does not compile.
-static int compile(const char *path, const char *log_path, Buffer *log, const Compilation *job, const char *compiler,
-                   Error *err)
+// *made stays false if the source does not compile.
+static int compile(bool *made, const char *path, Buffer *log, const Compilation *job, const char *compiler, Error *err)
 {
     char *dir = NULL;
     if (dir_make_temporary(&dir, err) < 0)
         return -1;
-    char *product_path = xformat("%s/product", dir);
+    char *result_path = xformat("%s/result", dir);
     Process process = {0};
-    Buffer product = {0};
+    Buffer result = {0};
     Error ending;
-    int status = lay_out(dir, job->files, err) < 0 ? -1 : run_compiler(&process, job, compiler, dir, err);
+    int status = run_compiler(&process, job, compiler, dir, err);
     buffer_printf(log, "%s%s", buffer_text(&process.out), buffer_text(&process.errors));
     if (status == 0 && process_check(&process, "the compiler", &ending) == 0) {
-        if (file_read(&product, product_path, MAX_PRODUCT_BYTES, err) < 0 ||
-            write_with_folder(log_path, buffer_text(log), log->size, 0600, err) < 0 ||
-            write_with_folder(path, product.data, product.size, 0700, err) < 0)
+        *made = true;
+        if (file_read(&result, result_path, MAX_RESULT_BYTES, err) < 0 ||
+            cache_store(path, &result, buffer_text(log), err) < 0)
             status = -1;
     } else if (status == 0 && (process.state != PROCESS_EXITED || log->size == 0)) {
         buffer_puts(log, ending.message);
     }
     path_remove(dir, &ending);
-    buffer_free(&product);
+    buffer_free(&result);
     process_free(&process);
-    free(product_path);
+    free(result_path);
     free(dir);
     return status;
 }
 
-int toolchain_compile(char **product, Buffer *log, const Compilation *job, Error *err)
+int toolchain_compile(char **result, Buffer *log, const Compilation *job, Error *err)
 {
     char *compiler = NULL;
-    *product = NULL;
+    *result = NULL;
     if (job->confined && confine_probe(err) < 0)
         return fail_within(err, "the compiler cannot be confined (--no-sandbox runs it anyway)");
-    if ((job->cuda ? find_nvcc(&compiler, err) : compile_find_compiler(&compiler, err)) < 0)
+    if ((job->cuda ? find_nvcc(&compiler, err) : compiler_find_cc(&compiler, err)) < 0)
         return -1;
-    char *path = cached_path(job, compiler), *log_path = xformat("%s.log", path);
-    Buffer messages = {0};
+    char *path = cached_path(job, compiler);
+    Buffer content = {0}, messages = {0};
     int status = 0;
-    if (!path_exists(path) || file_read(&messages, log_path, 2 * (size_t)MAX_LOG_BYTES, &(Error){0}) < 0)
-        status = compile(path, log_path, &messages, job, compiler, err);
+    bool made = cache_load(&content, &messages, path);
+    if (!made)
+        status = compile(&made, path, &messages, job, compiler, err);
     buffer_puts(log, buffer_text(&messages));
-    if (status == 0)
-        *product = realpath(path, NULL);
+    if (status == 0 && made)
+        *result = realpath(path, NULL);
+    buffer_free(&content);
     buffer_free(&messages);
-    free(log_path);
     free(path);
     free(compiler);
     return status;

@@ -20,6 +20,6 @@ typedef struct {
 int toolchain_read_source(char **out, const char *path, Error *err);
 // Appends what tells one nvcc from another; nothing if there is none.
 void toolchain_append_nvcc(Buffer *out);
-// Appends the compiler's messages to `log`. *product is the path of the result, which the caller frees, or NULL if the
+// Appends the compiler's messages to `log`. *result is the path of the result, which the caller frees, or NULL if the
 // source is at fault. It fails only if the compiler could not be run. Threads may call this at once.
-int toolchain_compile(char **product, Buffer *log, const Compilation *job, Error *err);
+int toolchain_compile(char **result, Buffer *log, const Compilation *job, Error *err);

@@ -1,13 +1,14 @@
 #include "prepare/hub/download.h"
 
 #include "base/file.h"
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/sha256.h"
-#include "prepare/hub/lock.h"
 #include "prepare/parquet/parquet.h"
 
+#include <fcntl.h>
 #include <git2.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -199,7 +200,7 @@ static int fetch_task(void *context, size_t index, int worker, Error *err)
         return 0;
     char *path = job->paths[index] = own_path(job->repo, file);
     FileTransfer transfer = {file, hub_file_url(job->repo, file), xformat("%s.part", path), .progress = &job->progress};
-    transfer.fd = open_locked(transfer.part_path, err);
+    transfer.fd = lock_open(transfer.part_path, O_RDWR | O_CREAT, LOCK_ANNOUNCED, err);
     int status = transfer.fd < 0 ? -1 : 0;
     if (status == 0 && is_right(path, file)) // another process brought it meanwhile
         unlink(transfer.part_path);

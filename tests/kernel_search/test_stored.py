@@ -72,7 +72,7 @@ def test_another_file_is_not_taken_for_an_archive(kernels, autoresearch, name, t
 def test_a_kernel_is_compiled_again_when_a_part_of_the_compiler_changes(autoresearch):
     tools = autoresearch.home / "cuda/bin"
     tools.mkdir(parents=True)
-    write_script(tools / "nvcc", f'[ "$1" = --dryrun ] && echo "#$ _HERE_={tools}" >&2 || {{ ptxas; : >product; }}')
+    write_script(tools / "nvcc", f'[ "$1" = --dryrun ] && echo "#$ _HERE_={tools}" >&2 || {{ ptxas; : >result; }}')
     autoresearch.env["AUTORESEARCH_NVCC"] = str(tools / "nvcc")
     (autoresearch.cwd / "kernel.cu").write_text(product("honest"))
 
@@ -89,7 +89,12 @@ def test_a_kernel_is_compiled_again_when_a_part_of_the_compiler_changes(autorese
 
 def test_the_kernels_hash_follows_their_source_and_flags_alone(tmp_path):
     root = Path(__file__).resolve().parents[2]
-    for name in ("backends/cuda/rows/loss.cu", "backends/cpu/a.c", "kernel_search/task/device/tally.h", "kernel_search/task/device/check.cuh"):
+    for name in (
+        "backends/cuda/rows/loss.cu",
+        "backends/cpu/a.c",
+        "kernel_search/task/device/tally.h",
+        "kernel_search/task/device/check.cuh",
+    ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     for name in ("activation", "fp8", "kernels"):

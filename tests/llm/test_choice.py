@@ -24,8 +24,22 @@ def test_an_address_beats_a_stored_key(autoresearch):
         assert "for m." in autoresearch("key", "check", "--base-url", own.url).stdout
         assert "for m." in autoresearch("key", "check", env={"OPENAI_BASE_URL": own.url}).stdout
         assert own.keys_seen == {""}
-        own.key = OPENAI_KEY
-        assert "for m." in autoresearch("key", "check", "--base-url", own.url).stdout
+
+
+@pytest.mark.parametrize("given", [{}, {"ANTHROPIC_API_KEY": CLAUDE_KEY, "OPENAI_API_KEY": OPENAI_KEY}], ids=len)
+@pytest.mark.parametrize("service", ["anthropic", "openai"])
+def test_a_local_server_that_demands_a_key_gets_only_its_own(autoresearch, service, given):
+    for key in (CLAUDE_KEY, OPENAI_KEY):
+        autoresearch("key", "set", input=key)
+    with LlmServer(key=OTHER_KEY, models=["m"]) as own:
+        words = ["--llm", service, "--base-url", own.url]
+        check = ["key", "check", "--model", "m", *words]
+        assert "key set --base-url" in autoresearch(*check, env=given, status=1).stderr
+        autoresearch(*check, env={f"{service.upper()}_BASE_URL": own.url}, status=1)
+        assert own.keys_seen == {""}
+        autoresearch("key", "set", *words, input=OTHER_KEY)
+        autoresearch(*check, env=given, status=None)
+        assert own.keys_seen == {"", OTHER_KEY}
 
 
 URL = "http://llm.invalid/v1"

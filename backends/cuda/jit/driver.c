@@ -1,9 +1,9 @@
 #include "backends/cuda/jit/driver.h"
 
 #include "base/memory.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 // Constants and layouts from cuda.h.
 enum { MAX_DYNAMIC_SHARED = 8, CLUSTER_DIMENSION = 4 };
@@ -29,33 +29,24 @@ int driver_check(const CudaDriver *driver, int status, const char *what, Error *
 
 int driver_load(CudaDriver *out, Error *err)
 {
-    const struct {
-        void *slot;
-        const char *name;
-    } calls[] = {{&out->init, "cuInit"},
-                 {&out->error_text, "cuGetErrorString"},
-                 {&out->device, "cuDeviceGet"},
-                 {&out->retain_context, "cuDevicePrimaryCtxRetain"},
-                 {&out->set_context, "cuCtxSetCurrent"},
-                 {&out->synchronise, "cuCtxSynchronize"},
-                 {&out->allocate, "cuMemAlloc_v2"},
-                 {&out->set_bytes, "cuMemsetD8_v2"},
-                 {&out->set_bytes_in, "cuMemsetD8Async"},
-                 {&out->upload, "cuMemcpyHtoD_v2"},
-                 {&out->download, "cuMemcpyDtoH_v2"},
-                 {&out->load_module, "cuModuleLoad"},
-                 {&out->find_function, "cuModuleGetFunction"},
-                 {&out->set_attribute, "cuFuncSetAttribute"},
-                 {&out->launch, "cuLaunchKernelEx"},
-                 {&out->encode_map, "cuTensorMapEncodeTiled"}};
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY);
-    for (size_t i = 0; i < COUNT_OF(calls); i++) {
-        void *function = library ? dlsym(library, calls[i].name) : NULL;
-        if (!function)
-            return fail(err, "there is no NVIDIA driver with %s; install version 525 or later", calls[i].name);
-        memcpy(calls[i].slot, &function, sizeof function);
-    }
-    return 0;
+    const Symbol calls[] = {{&out->init, "cuInit"},
+                            {&out->error_text, "cuGetErrorString"},
+                            {&out->device, "cuDeviceGet"},
+                            {&out->retain_context, "cuDevicePrimaryCtxRetain"},
+                            {&out->set_context, "cuCtxSetCurrent"},
+                            {&out->synchronise, "cuCtxSynchronize"},
+                            {&out->allocate, "cuMemAlloc_v2"},
+                            {&out->set_bytes, "cuMemsetD8_v2"},
+                            {&out->set_bytes_in, "cuMemsetD8Async"},
+                            {&out->upload, "cuMemcpyHtoD_v2"},
+                            {&out->download, "cuMemcpyDtoH_v2"},
+                            {&out->load_module, "cuModuleLoad"},
+                            {&out->find_function, "cuModuleGetFunction"},
+                            {&out->set_attribute, "cuFuncSetAttribute"},
+                            {&out->launch, "cuLaunchKernelEx"},
+                            {&out->encode_map, "cuTensorMapEncodeTiled"}};
+    const char *missing = symbols_find(dlopen("libcuda.so.1", RTLD_LAZY), calls, COUNT_OF(calls));
+    return missing ? fail(err, "there is no NVIDIA driver with %s; install version 525 or later", missing) : 0;
 }
 
 int driver_open(CudaDriver *out, Error *err)
