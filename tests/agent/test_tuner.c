@@ -1,3 +1,4 @@
+#include "agent/propose/proposer.h"
 #include "agent/tune/tuner.h"
 #include "base/memory.h"
 #include "tests/support/check.h"
