@@ -1,5 +1,5 @@
 # What is installed beside the program, and the .deb and tarball that `cpack` makes of it all.
-install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(FILES packaging/autoresearch@.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
 
