@@ -3,6 +3,8 @@
 #include "backends/datasheet.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/memory.h"
+#include "base/symbols.h"
 #include "base/text.h"
 
 #include <dlfcn.h>
@@ -40,13 +42,16 @@ static int driver_start(Driver *driver, Error *err)
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library)
         return fail(err, "no NVIDIA driver is installed (libcuda.so.1 cannot be loaded)");
-    if (!(driver->init = dlsym(library, "cuInit")) || !(driver->error_text = dlsym(library, "cuGetErrorString")) ||
-        !(driver->version = dlsym(library, "cuDriverGetVersion")) ||
-        !(driver->count = dlsym(library, "cuDeviceGetCount")) || !(driver->get = dlsym(library, "cuDeviceGet")) ||
-        !(driver->name = dlsym(library, "cuDeviceGetName")) ||
-        !(driver->memory = dlsym(library, "cuDeviceTotalMem_v2")) ||
-        !(driver->attribute = dlsym(library, "cuDeviceGetAttribute")) ||
-        !(driver->uuid = dlsym(library, "cuDeviceGetUuid")))
+    const Symbol calls[] = {{&driver->init, "cuInit"},
+                            {&driver->error_text, "cuGetErrorString"},
+                            {&driver->version, "cuDriverGetVersion"},
+                            {&driver->count, "cuDeviceGetCount"},
+                            {&driver->get, "cuDeviceGet"},
+                            {&driver->name, "cuDeviceGetName"},
+                            {&driver->memory, "cuDeviceTotalMem_v2"},
+                            {&driver->attribute, "cuDeviceGetAttribute"},
+                            {&driver->uuid, "cuDeviceGetUuid"}};
+    if (symbols_find(library, calls, COUNT_OF(calls)))
         return fail(err, "the NVIDIA driver is too old; install version 525 or later");
     int status = driver->init(0);
     if (status == 0)

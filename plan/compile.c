@@ -1,13 +1,13 @@
 #include "plan/compile.h"
 
+#include "base/cache.h"
+#include "base/compiler.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "plan/explicit_zero.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +17,6 @@
 // CPU time is the real limit; the deadline is generous, so that a busy machine refuses no honest source.
 enum { COMPILER_CPU_SECONDS = 10, PROGRAM_CPU_SECONDS = 2, DEADLINE_SECONDS = 60 };
 enum { MAX_OBJECT_BYTES = 32 << 20 };
-#define LOADER_PATHS "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"
 
 // One compilation, in a folder of its own.
 typedef struct {
@@ -25,39 +24,9 @@ typedef struct {
     bool confined;
 } Workshop;
 
-// The system's own comes first: a `cc` earlier in PATH may be a wrapper, such as ccache, that cannot work confined.
-int compile_find_compiler(char **out, Error *err)
-{
-    static const char *const names[] = {"/usr/bin/cc", "/usr/bin/gcc", "/usr/bin/clang", "cc", "gcc", "clang"};
-    const char *chosen = env_text("AUTORESEARCH_CC");
-    *out = NULL;
-    for (size_t i = 0; i < COUNT_OF(names) && !*out; i++) {
-        char *found = program_find(chosen ? chosen : names[i]);
-        *out = found ? realpath(found, NULL) : NULL;
-        free(found);
-    }
-    if (!*out && chosen)
-        return fail(err, "AUTORESEARCH_CC is '%s', which is no program; name gcc or clang, or unset it", chosen);
-    if (!*out)
-        return fail(err, "experiments are compiled at run time, and there is no C compiler; install gcc and libc6-dev");
-    return 0;
-}
-
-static int write_file(const Workshop *shop, const char *name, const void *bytes, size_t size, Error *err)
-{
-    char *path = xformat("%s/%s", shop->dir, name);
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600), status = 0;
-    if (fd < 0 || fd_write_all(fd, bytes, size) < 0)
-        status = fail_errno(err, "cannot write %s", path);
-    if (fd >= 0)
-        close(fd);
-    free(path);
-    return status;
-}
-
 static int write_text(const Workshop *shop, const char *name, const char *text, Error *err)
 {
-    return write_file(shop, name, text, strlen(text), err);
+    return compiler_write_input(shop->dir, name, text, strlen(text), err);
 }
 
 static int write_source(const Workshop *shop, const char *name, const char *text, Error *err)
@@ -73,11 +42,7 @@ static int write_source(const Workshop *shop, const char *name, const char *text
 // The files have the names that the user knows, so that the compiler's messages do too.
 static int lay_out(Workshop *shop, const Source *source, Error *err)
 {
-    if (dir_make_temporary(&shop->dir, err) < 0)
-        return -1;
-    char *folder = xformat("%s/train", shop->dir);
-    int status = dir_make(folder, err);
-    free(folder);
+    int status = dir_make_temporary(&shop->dir, err);
     for (size_t i = 0; dsl_files[i][0] && status == 0; i++) {
         char *name = xformat("train/%s", dsl_files[i][0]);
         status = write_text(shop, name, dsl_files[i][1], err);
@@ -86,20 +51,6 @@ static int lay_out(Workshop *shop, const Source *source, Error *err)
     if (status < 0 || write_source(shop, SOURCE_CONFIG_PATH, source->config, err) < 0)
         return -1;
     return write_source(shop, SOURCE_MODEL_PATH, source->model, err);
-}
-
-// The system's programs, libraries and headers, and those beside a compiler that is installed elsewhere.
-Words compile_toolchain_paths(const char *bin)
-{
-    static const char *const system[] = {
-        LOADER_PATHS, "/bin", "/usr/bin", "/usr/libexec", "/usr/include", "/usr/local/include", "/usr/local/lib"};
-    static const char *const beside[] = {"bin", "lib", "lib64", "libexec", "include"};
-    Words paths = {0};
-    for (size_t i = 0; i < COUNT_OF(system); i++)
-        words_add(&paths, system[i]);
-    for (size_t i = 0; i < COUNT_OF(beside); i++)
-        words_addf(&paths, "%s/../%s", bin, beside[i]);
-    return paths;
 }
 
 // Errors, each with the lines that show its place; warnings and notes would crowd them out of the message.
@@ -120,85 +71,44 @@ static void keep_errors(Buffer *diagnostics)
 
 static int run_compiler(const Workshop *shop, char *const *argv, Error *err)
 {
-    char *bin = path_parent(shop->compiler), *path = xformat("PATH=%s:/usr/bin:/bin", bin);
-    Words readable = compile_toolchain_paths(bin);
-    Confinement confinement = {.readable = (const char *const *)readable.items,
-                               .writable = (const char *const[]){shop->dir, NULL},
-                               .may_spawn = true,
-                               .cpu_seconds = COMPILER_CPU_SECONDS,
-                               .memory_bytes = (size_t)1 << 30,
-                               .file_bytes = MAX_OBJECT_BYTES};
-    ProcessOptions options = {.argv = argv,
-                              .dir = shop->dir,
-                              .environment = ENV_EMPTY,
-                              .extra_env = (char *[]){path, "TMPDIR=.", NULL},
-                              .max_output_bytes = 1 << 20,
-                              .timeout_seconds = DEADLINE_SECONDS,
-                              .confinement = shop->confined ? &confinement : NULL};
+    CompilerRun run = {.argv = argv,
+                       .dir = shop->dir,
+                       .confined = shop->confined,
+                       .cpu_seconds = COMPILER_CPU_SECONDS,
+                       .deadline_seconds = DEADLINE_SECONDS,
+                       .memory_bytes = (size_t)1 << 30,
+                       .file_bytes = MAX_OBJECT_BYTES};
     Process compiler;
-    int status = process_run(&compiler, &options, err);
+    int status = compiler_run(&compiler, &run, err);
     keep_errors(&compiler.errors);
     if (status == 0)
         status = process_check(&compiler, "the compiler", err);
     process_free(&compiler);
-    words_free(&readable);
-    free(path);
-    free(bin);
     return status;
-}
-
-// Where the compiled runtime is kept, under a name that changes with its text and with the compiler.
-static char *runtime_cache_path(const Workshop *shop)
-{
-    struct stat compiler = {0};
-    stat(shop->compiler, &compiler);
-    Buffer key = {0};
-    buffer_printf(&key, "%s %lld %lld\n", shop->compiler, (long long)compiler.st_size, (long long)compiler.st_mtime);
-    for (size_t i = 0; dsl_files[i][0]; i++)
-        buffer_puts(&key, dsl_files[i][1]);
-    Digest digest = sha256_of(key.data, key.size);
-    char *cache = cache_dir(), *path = xformat("%s/runtime/%.32s", cache, digest.hex);
-    free(cache);
-    buffer_free(&key);
-    return path;
-}
-
-// The cache holds the object file and then its digest. Anything else there is ignored.
-static bool read_cached_runtime(Buffer *object, const char *path)
-{
-    Error ignored;
-    if (file_read(object, path, MAX_OBJECT_BYTES, &ignored) < 0 || object->size < sizeof(Digest))
-        return false;
-    size_t size = object->size - sizeof(Digest);
-    Digest digest = sha256_of(object->data, size);
-    bool whole = memcmp(&digest, object->data + size, sizeof digest) == 0;
-    buffer_resize(object, size);
-    return whole;
 }
 
 static void cache_runtime(const Workshop *shop, const char *path)
 {
-    char *made = xformat("%s/runtime.o", shop->dir), *folder = path_parent(path);
+    char *made = xformat("%s/runtime.o", shop->dir);
     Buffer object = {0};
-    Error ignored;
-    if (file_read(&object, made, MAX_OBJECT_BYTES, &ignored) == 0 && dir_make(folder, &ignored) == 0) {
-        Digest digest = sha256_of(object.data, object.size);
-        buffer_append(&object, &digest, sizeof digest);
-        file_replace(path, object.data, object.size, 0644, &ignored);
-    }
+    if (file_read(&object, made, MAX_OBJECT_BYTES, &(Error){0}) == 0)
+        cache_store(path, &object, "", &(Error){0});
     buffer_free(&object);
-    free(folder);
     free(made);
 }
 
 // Compiling the runtime takes half of the whole time, so it is done once. No untrusted text is read before it is kept.
 static int provide_runtime(const Workshop *shop, Error *err)
 {
-    char *path = runtime_cache_path(shop);
-    Buffer object = {0};
+    Buffer key = {0}, object = {0};
+    compiler_append_identity(&key, shop->compiler);
+    for (size_t i = 0; dsl_files[i][0]; i++)
+        buffer_puts(&key, dsl_files[i][1]);
+    char *path = cache_path("runtime", &key);
+    buffer_free(&key);
     int status = 0;
-    if (read_cached_runtime(&object, path))
-        status = write_file(shop, "runtime.o", object.data, object.size, err);
+    if (cache_load(&object, NULL, path))
+        status = compiler_write_input(shop->dir, "runtime.o", object.data, object.size, err);
     else if (run_compiler(shop, (char *[]){shop->compiler, "-std=gnu11", "-c", "train/runtime.c", NULL}, err) == 0)
         cache_runtime(shop, path);
     else
@@ -291,7 +201,7 @@ int source_build_plan(Plan **out, const Source *source, const CompileOptions *op
                     why.message);
     Plan *plan = NULL;
     int status = -1;
-    if (compile_find_compiler(&shop.compiler, err) == 0 && lay_out(&shop, source, err) == 0 &&
+    if (compiler_find_cc(&shop.compiler, err) == 0 && lay_out(&shop, source, err) == 0 &&
         build_program(&shop, err) == 0)
         status = run_program(&plan, &shop, options, err);
     // The program could have printed any plan, and these two are the user's to choose.

@@ -28,8 +28,3 @@ int source_resolve(Plan **out, Source *source, const CompileOptions *options, Er
 
 // What both do in the middle: the compiler, the program and the plan's parser, with no look at AUTO or at memory.
 int source_build_plan(Plan **out, const Source *source, const CompileOptions *options, Error *err);
-
-// For others who compile confined: the C compiler's real path, which the caller frees, and what a compiler in the
-// folder `bin` must be able to read.
-int compile_find_compiler(char **out, Error *err);
-Words compile_toolchain_paths(const char *bin);

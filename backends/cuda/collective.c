@@ -1,6 +1,7 @@
 #include "backends/cuda/collective.h"
 
 #include "base/memory.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -105,12 +106,11 @@ static bool load(Cuda *cuda, Collective *nccl)
 #endif
     if (!library)
         return cuda_fail(cuda, "several cards need NCCL 2: %s; scripts/setup --cuda installs it", dlerror());
-    if (!(nccl->new_id = dlsym(library, "ncclGetUniqueId")) || !(nccl->start = dlsym(library, "ncclCommInitRank")) ||
-        !(nccl->abort = dlsym(library, "ncclCommAbort")) || !(nccl->all_reduce = dlsym(library, "ncclAllReduce")) ||
-        !(nccl->broadcast = dlsym(library, "ncclBroadcast")) ||
-        !(nccl->group_start = dlsym(library, "ncclGroupStart")) ||
-        !(nccl->group_end = dlsym(library, "ncclGroupEnd")) ||
-        !(nccl->error_text = dlsym(library, "ncclGetErrorString")))
+    const Symbol calls[] = {{&nccl->new_id, "ncclGetUniqueId"},  {&nccl->start, "ncclCommInitRank"},
+                            {&nccl->abort, "ncclCommAbort"},     {&nccl->all_reduce, "ncclAllReduce"},
+                            {&nccl->broadcast, "ncclBroadcast"}, {&nccl->group_start, "ncclGroupStart"},
+                            {&nccl->group_end, "ncclGroupEnd"},  {&nccl->error_text, "ncclGetErrorString"}};
+    if (symbols_find(library, calls, COUNT_OF(calls)))
         return cuda_fail(cuda, "this NCCL is too old: %s; install 2.18 or later", dlerror());
     return true;
 }

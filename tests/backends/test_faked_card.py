@@ -24,7 +24,9 @@ def run(autoresearch):
     )
 
 
-@pytest.mark.parametrize("command", ["backends_test_kernels convert/scalar", "backends_test_tilings", "engine_test_card"])
+@pytest.mark.parametrize(
+    "command", ["backends_test_kernels convert/scalar", "backends_test_tilings", "engine_test_card"]
+)
 def test_a_c_test_fails(run, autoresearch, command):
     name, *words = command.split()
     program = Path(autoresearch.path).parent / "tests" / name

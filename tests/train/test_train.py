@@ -189,7 +189,7 @@ def test_working_files_as_windows_saves_them_and_a_commit(lab, prepared):
 
 
 def test_a_damaged_runtime_cache_is_made_again(lab, prepared):
-    (cached,) = (lab.home / "cache/runtime").iterdir()
+    (cached,) = (lab.home / "cache/runtime").glob("?" * 32)
     whole = cached.read_bytes()
     cached.write_bytes(whole[:500] + whole[600:])
     assert lab.json("train", *SMALL, "--steps", 1)["plan_hash"] == prepared.summary["plan_hash"]
@@ -200,7 +200,7 @@ def test_a_damaged_runtime_cache_is_made_again(lab, prepared):
 def test_clang_makes_the_same_plan(lab, prepared):
     summary = lab.json("train", *SMALL, "--steps", 1, env={"AUTORESEARCH_CC": "clang"})
     assert summary["plan_hash"] == prepared.summary["plan_hash"]
-    assert len(list((lab.home / "cache/runtime").iterdir())) == 2
+    assert len(list((lab.home / "cache/runtime").glob("?" * 32))) == 2
 
 
 def test_a_terminal_gets_a_bar(lab):
