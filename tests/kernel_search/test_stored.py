@@ -49,7 +49,7 @@ def test_figures_from_0_1_0_are_measured_again_once(folder, kernels, autoresearc
 
 def test_a_folder_is_known_by_its_content(folder, kernels, archive):
     reference = folder / "reference.c"
-    reference.write_text(reference.read_text().replace("15", "30"))
+    reference.write_text(reference.read_text().replace("15", "90"))
     assert "has no correct kernel" in kernels("bench", "mine", status=1).stderr
     assert [attempt["verdict"] for attempt in archive()] == ["correct", "wrong"]
 
