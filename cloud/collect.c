@@ -1,8 +1,8 @@
 #include "cloud/collect.h"
 
 #include "base/file.h"
-#include "base/lock.h"
 #include "base/memory.h"
+#include "base/store/lock.h"
 #include "cloud/mirror.h"
 #include "records/layout.h"
 

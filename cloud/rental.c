@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/lock.h"
 #include "base/memory.h"
 #include "base/process.h"
+#include "base/store/lock.h"
 #include "base/text.h"
 #include "cloud/remote.h"
 

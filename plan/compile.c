@@ -1,10 +1,10 @@
 #include "plan/compile.h"
 
-#include "base/cache.h"
 #include "base/compiler.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/store/cache.h"
 #include "base/text.h"
 #include "plan/explicit_zero.h"
 

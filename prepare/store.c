@@ -1,9 +1,9 @@
 #include "prepare/store.h"
 
 #include "base/json.h"
-#include "base/lock.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/store/lock.h"
 #include "base/text.h"
 
 #include <dirent.h>

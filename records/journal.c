@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/json_log.h"
 #include "base/memory.h"
+#include "base/store/json_log.h"
 #include "records/journal_line.h"
 #include "records/layout.h"
 #include "records/records.h"

@@ -1,4 +1,4 @@
-#include "base/cache.h"
+#include "base/store/cache.h"
 
 #include "base/file.h"
 #include "base/memory.h"

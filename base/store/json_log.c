@@ -1,4 +1,4 @@
-#include "base/json_log.h"
+#include "base/store/json_log.h"
 
 #include "base/file.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/lock.h"
+#include "base/store/lock.h"
 
 #include <sys/types.h>
 

@@ -1,4 +1,4 @@
-#include "base/lock.h"
+#include "base/store/lock.h"
 
 #include "base/progress.h"
 

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/json_log.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/sha256.h"
+#include "base/store/json_log.h"
 #include "base/text.h"
 #include "kernel_search/task/task_folder.h"
 #include "kernel_search/task/toolchain.h"

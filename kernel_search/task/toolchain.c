@@ -1,9 +1,9 @@
 #include "kernel_search/task/toolchain.h"
 
-#include "base/cache.h"
 #include "base/compiler.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/store/cache.h"
 #include "plan/compile.h"
 
 #include <pthread.h>

@@ -1,11 +1,11 @@
 #include "prepare/hub/download.h"
 
 #include "base/file.h"
-#include "base/lock.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/sha256.h"
+#include "base/store/lock.h"
 #include "prepare/parquet/parquet.h"
 
 #include <fcntl.h>
