@@ -40,7 +40,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder
 # backends/cuda/jit/ reaches the card through its driver alone, so it is built without CUDA too.
 list(FILTER core_sources EXCLUDE REGEX "^(train/model\\.c|plan/dsl/|cli/|backends/cuda/([^/]*$|hopper/))")
 # These let the CPU kernels' loops be vectorised; unlike -ffast-math, they keep NaNs and the order of sums.
-file(GLOB cpu_kernels CONFIGURE_DEPENDS backends/cpu/*.c)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS backends/cpu/*.c formula/interpret.c)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-funswitch-loops")
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC ${PROJECT_SOURCE_DIR})
@@ -73,7 +73,7 @@ embed_text(core kernel_ring_text kernel_search/task/device/product_ring.cuh)
 embed_text(core kernel_ptx_text backends/cuda/hopper/ptx.cuh)
 embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
 include(cmake/SourceHash.cmake)
-add_source_hash(core trainer_source_hash backends data plan engine train)
+add_source_hash(core trainer_source_hash backends data formula plan engine train)
 include(cmake/Kernels.cmake)
 include(cmake/Commands.cmake)
 

@@ -1,0 +1,16 @@
+// What a call in a formula means. Private to the parser.
+#pragma once
+
+#include "formula/parse.h"
+
+enum { MAX_ARGUMENTS = 3 };
+
+typedef struct {
+    FormulaGraph *graph;
+    const Dialect *dialect;
+    const char *name;
+    int arguments[MAX_ARGUMENTS], count;
+    int column; // in the text, which tells one random draw from another
+} FunctionCall;
+
+int function_call(int *result, const FunctionCall *call, Error *err);
