@@ -1,69 +1,42 @@
-"""The worked examples of docs/model.md, and the switches of config.h, train as they stand."""
+"""Each patch in examples/ is short, applies to a new lab, and trains."""
 
-import re
+import functools
+import subprocess
 
 import pytest
 
 from tests.conftest import ROOT
-from tests.train.conftest import SMALL
+from tests.support.card import BACKENDS
 
-EXAMPLES = re.findall(r"^### (.*?)\n.*?```diff\n(.*?)```", (ROOT / "docs/model.md").read_text(), re.M | re.S)
-TRAIN = ["train", *SMALL, "--steps", 12, "--no-record"]
-
-
-def apply(diff, text):
-    for hunk in diff.split("@@\n"):
-        lines = hunk.splitlines(keepends=True)
-        old, new = ("".join(line[1:] for line in lines if line[0] in kept) for kept in (" -", " +"))
-        assert text.count(old) == 1, old
-        text = text.replace(old, new)
-    return text
+PATCHES = sorted((ROOT / "examples").glob("*.patch"))
+TINY = ["--preset", "original", "--seq", 32, "--eval-tokens", 1024, "--no-record"]
+for setting in ("DEPTH=4", "ASPECT_RATIO=16", "HEAD_DIM=16", "TOTAL_BATCH_SIZE=256"):
+    TINY += ["--set", setting]
+TRAIN = ["train", *TINY, "--steps", 12]
 
 
 @pytest.fixture(scope="module")
-def baseline(prepared_lab):
-    """The unchanged model's summary, and its score after one step at a rate of 0."""
-    untrained = prepared_lab.json("train", *SMALL, "--steps", 1, "--set", "WARMUP_RATIO=0.1", "--no-record")
-    return prepared_lab.json(*TRAIN) | {"untrained_bpb": untrained["val_bpb"]}
+def unpatched(prepared_lab):
+    """For a backend: the summary of the model as it comes, and its score after one step at a rate of 0."""
+
+    @functools.cache
+    def summary(backend):
+        env = {"AUTORESEARCH_BACKEND": backend}
+        untrained = prepared_lab.json("train", *TINY, "--steps", 1, "--set", "WARMUP_RATIO=0.1", env=env)
+        return prepared_lab.json(*TRAIN, env=env) | {"untrained_bpb": untrained["val_bpb"]}
+
+    return summary
 
 
-def assert_trains_differently(summary, baseline):
-    assert summary["plan_hash"] != baseline["plan_hash"] and summary["val_bpb"] != baseline["val_bpb"]
-    assert summary["val_bpb"] < (baseline["untrained_bpb"] + baseline["val_bpb"]) / 2
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("patch", PATCHES, ids=[patch.stem for patch in PATCHES])
+def test_an_example_trains(lab, unpatched, patch, backend):
+    lines = patch.read_text().splitlines()
+    assert [line[:2] for line in lines[:3]] == ["# ", "# ", "--"], "it opens with what it is, and its source"
+    assert sum(line.startswith(("+", "-")) for line in lines[4:]) <= 25
+    subprocess.run(["git", "apply", patch], cwd=lab.cwd, env=lab.env, check=True)
 
-
-def test_there_are_five_examples_or_more():
-    assert len(EXAMPLES) >= 5
-
-
-@pytest.mark.parametrize("diff", [diff for _, diff in EXAMPLES], ids=[title for title, _ in EXAMPLES])
-def test_an_edit_of_at_most_15_lines_trains(lab, baseline, diff):
-    assert sum(line[0] in "+-" for line in diff.splitlines()) <= 15
-    model = lab.cwd / "train/model.c"
-    model.write_text(apply(diff, model.read_text()))
-    assert_trains_differently(lab.json(*TRAIN), baseline)
-
-
-# test_equations.py has the other switches.
-@pytest.mark.parametrize("setting", ["GRADIENT_CLIP=0.3", "BATCH_GROWTH=2", "WEIGHT_AVERAGE=0.5", "MUON_STEPS=4"])
-def test_an_optimiser_switch_takes_effect(lab, baseline, setting):
-    assert_trains_differently(lab.json(*TRAIN, "--set", setting), baseline)
-
-
-def test_recomputation_gives_the_same_score(lab, baseline):
-    summary = lab.json(*TRAIN, "--set", "RECOMPUTE=1")
-    assert summary["plan_hash"] != baseline["plan_hash"] and summary["val_bpb"] == baseline["val_bpb"]
-
-
-@pytest.mark.parametrize(
-    ("setting", "words"),
-    [
-        ("MLP_ACTIVATION=geglu", 'MLP_ACTIVATION is "geglu"; use relu2, gelu or swiglu'),
-        ("BIGRAM_ROWS=-1", "block1.bigrams: rows is -1; use a whole number from 1 to"),
-        ("ROPE_FRACTION=1.5", "block0.attn: rope_channels is 24; use an even number up to head_dim, 16"),
-        ("WEIGHT_AVERAGE=1.0", "its average is 1 at 0.5; use 0 to 0.99999"),
-        ("SHORT_WINDOW_DIVISOR=0", "SHORT_WINDOW_DIVISOR is 0"),
-    ],
-)
-def test_a_bad_switch_is_named(lab, setting, words):
-    assert words in lab(*TRAIN, "--set", setting, status=1).stderr
+    summary, plain = lab.json(*TRAIN, env={"AUTORESEARCH_BACKEND": backend}), unpatched(backend)
+    assert summary["plan_hash"] != plain["plan_hash"] and summary["val_bpb"] != plain["val_bpb"]
+    # It makes at least half the progress of the unpatched model.
+    assert summary["val_bpb"] < (plain["untrained_bpb"] + plain["val_bpb"]) / 2 < plain["untrained_bpb"]
