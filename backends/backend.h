@@ -63,6 +63,8 @@ struct Backend {
     struct Promotions *promotions; // those kernels (backends/cuda/jit/promotions.h)
     // Set by the engine while results do not matter: the backend may time alternatives, running a kernel many times.
     bool rehearsing;
+    // Set by the engine before that: `formula` and `matmul` only note their programs, to compile them all at once.
+    bool surveying;
     // Set by a kernel that had to take a slower way, to a constant text that says which. The profiler clears it.
     const char *slow_path;
     int64_t launches[ROUTE_COUNT]; // so far; those in a graph count when it is recorded

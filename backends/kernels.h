@@ -6,6 +6,8 @@
 // of their own. It adds to parameter gradients, which are fp32.
 #pragma once
 
+#include "formula/program.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -68,6 +70,10 @@ typedef struct {
     HeadLayout heads;
     Fp8 a8, b8, c8, activated8;
     bool c_transposed; // stored as [n,m]; only for the last kind of FP8 matmul
+    // These then run in turn, on m rows. Their arrays may lie in c, which must hold activations and have no batch.
+    const FormulaArgs *formulas;
+    int formula_count;
+    bool c_is_scratch; // only the formulas read it, so a fused kernel need not write it
 } MatmulArgs;
 
 // Causal attention within each row of layout.seq tokens. Query head h uses key-value head h / (heads / kv_heads).

@@ -35,6 +35,20 @@ void launch_done(Launcher *launcher, Cost cost)
     backend->slow_path = NULL;
 }
 
+// Those that a matmul's formulas move, apart from its result.
+static double formula_bytes(const MatmulArgs *matmul, double each)
+{
+    double bytes = 0;
+    for (const FormulaArgs *args = matmul->formulas; args < matmul->formulas + matmul->formula_count; args++)
+        for (int i = 0; i < args->program->slot_count; i++) {
+            const ProgramSlot *slot = &args->program->slots[i];
+            uintptr_t place = (uintptr_t)args->arrays[i] - (uintptr_t)matmul->c;
+            if (slot->per_row && args->arrays[i] && (double)place >= (double)matmul->n * each)
+                bytes += (double)matmul->m * slot->cols * (slot->type == SLOT_ACTIVATION ? each : 4);
+        }
+    return bytes;
+}
+
 void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
 {
     matmul.batch = matmul.batch ? matmul.batch : 1;
@@ -42,7 +56,8 @@ void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
     double each = launcher->backend ? (double)launcher->backend->traits.activation_bytes : 0;
     double m = (double)matmul.m, n = (double)matmul.n, k = (double)matmul.k;
     double result_each = matmul.c_fp32 ? 4 : matmul.c8.format ? 1 : each;
-    double result = m * n * result_each * (matmul.add || matmul.activated ? 2 : 1);
+    double result = m * n * result_each * ((matmul.add || matmul.activated) + !matmul.c_is_scratch);
+    result += matmul.formula_count ? formula_bytes(&matmul, each) : 0;
     bool fp8 = matmul.a8.format != FP8_NONE;
     Cost cost = {label, 2 * m * n * k * matmul.batch, ((m + n) * k * (fp8 ? 1 : each) + result) * matmul.batch, fp8};
     LAUNCH(launcher, matmul, matmul, cost);

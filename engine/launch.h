@@ -18,12 +18,13 @@ typedef struct {
     double share; // how many times a launch counts towards one step
 } Launcher;
 
-#define LAUNCH(launcher, kernel, args, cost)                              \
-    do {                                                                  \
-        const __typeof__(args) arguments = (args);                        \
-        if ((launcher)->backend)                                          \
-            (launcher)->backend->kernel((launcher)->backend, &arguments); \
-        launch_done(launcher, cost);                                      \
+#define HAS_PROGRAMS(args) _Generic((args), FormulaArgs : true, MatmulArgs : true, default : false)
+#define LAUNCH(launcher, kernel, args, cost)                                                     \
+    do {                                                                                         \
+        const __typeof__(args) arguments = (args);                                               \
+        if ((launcher)->backend && (!(launcher)->backend->surveying || HAS_PROGRAMS(arguments))) \
+            (launcher)->backend->kernel((launcher)->backend, &arguments);                        \
+        launch_done(launcher, cost);                                                             \
     } while (0)
 
 void launch_done(Launcher *launcher, Cost cost);

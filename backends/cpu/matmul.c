@@ -1,6 +1,7 @@
 // Matrix matmuls, as tiles of the result: each is one single-threaded BLAS call, and then the epilogue.
 #include "backends/cpu/kernels.h"
 #include "base/memory.h"
+#include "formula/interpret.h"
 
 #include <cblas.h>
 #include <math.h>
@@ -54,12 +55,8 @@ static void store_tile(const MatmulArgs *p, Tile tile, const float *sums)
     }
 }
 
-void cpu_matmul(Backend *self, const MatmulArgs *args)
+static void multiply(const MatmulArgs *args)
 {
-    if (args->a8.format) {
-        cpu_matmul_fp8(self, args);
-        return;
-    }
     bool is_large = args->batch * howmany(args->m, LARGE_TILE) * howmany(args->n, LARGE_TILE) >= ENOUGH_TILES;
     int side = is_large ? LARGE_TILE : SMALL_TILE;
 #pragma omp parallel
@@ -77,4 +74,16 @@ void cpu_matmul(Backend *self, const MatmulArgs *args)
     }
     if (args->epilogue == EPILOGUE_HEADS)
         cpu_heads_forward(&args->heads, args->m, args->c);
+}
+
+void cpu_matmul(Backend *self, const MatmulArgs *args)
+{
+    if (self->surveying)
+        return;
+    if (args->a8.format)
+        cpu_matmul_fp8(self, args);
+    else
+        multiply(args);
+    for (int i = 0; i < args->formula_count; i++)
+        program_interpret(&args->formulas[i]);
 }

@@ -150,6 +150,8 @@ static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p)
 void cuda_matmul(Backend *self, const MatmulArgs *args)
 {
     Cuda *cuda = cuda_of(self);
+    if (self->surveying)
+        return;
     if (args->a8.format && self->lacks_fp8) {
         cuda_fail(cuda, "FP8 needs the Hopper kernels (an H100 or H200, without AUTORESEARCH_PORTABLE); set FP8 to 0");
         return;

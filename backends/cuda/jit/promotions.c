@@ -59,7 +59,7 @@ static void promoted_matmul(Backend *backend, const MatmulArgs *p)
 {
     Promotions *all = backend->promotions;
     char name[TASK_NAME_SIZE];
-    bool described = task_name_matmul(name, p), in_place = p->add == p->c;
+    bool described = !backend->surveying && !p->formula_count && task_name_matmul(name, p), in_place = p->add == p->c;
     for (Promotion *item = all->items; described && item < all->items + all->count; item++) {
         Promoted *kernel = item->kernel;
         if (item->resting || kernel->problem.message[0] || strcmp(kernel->task.name, name) != 0 ||
