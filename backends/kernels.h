@@ -298,6 +298,7 @@ typedef struct {
 // X(name, type of its arguments)
 #define BACKEND_KERNELS(X)               \
     X(matmul, MatmulArgs)                \
+    X(formula, FormulaArgs)              \
     X(quantise, QuantiseArgs)            \
     X(attention_forward, AttentionArgs)  \
     X(attention_backward, AttentionArgs) \

@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "engine/formula.h"
 #include "engine/optimiser.h"
-#include "engine/walk.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -16,6 +16,7 @@ enum { BATCH_EVENTS = 0, UPDATE_EVENTS = ENGINE_QUEUE, PROFILE_EVENTS = 2 * ENGI
 
 typedef struct {
     int32_t *inputs;
+    void *moment;
     float *losses;
     StepValues *values;
 } Staging;
@@ -31,13 +32,16 @@ struct Engine {
     Params params, scored; // the second is a view of the first, for evaluation
     Optimiser optimiser;
     Inputs inputs;
+    Moment moment;
     Constants constants;
+    Programs programs;
     Touched touched;
     Arena arenas[PASS_UPDATE];
     char *workspace; // shared by the passes
     Staging staging[ENGINE_QUEUE];
 
     void *graphs[PASS_COUNT];
+    RunPoint now;
     int64_t queued, taken, updates;
     int micro_batches; // in the gradients
     bool reduced;      // they have been summed over the ranks
@@ -48,7 +52,9 @@ static Walk walk_of(Engine *e, EnginePass pass, Launcher *launcher)
     return (Walk){.plan = e->plan,
                   .params = pass == PASS_EVALUATE ? &e->scored : &e->params,
                   .inputs = &e->inputs,
+                  .moment = &e->moment,
                   .constants = &e->constants,
+                  .programs = &e->programs,
                   .traits = e->traits,
                   .options = e->backend_options,
                   .launcher = launcher,
@@ -101,6 +107,7 @@ static size_t lay_out(Engine *e)
     if (has_pass(e, PASS_UPDATE))
         optimiser_lay_out(&e->optimiser, &e->params, &carver, e->traits.activation_bytes);
     inputs_lay_out(&e->inputs, e->plan, e->options.rows, &carver);
+    moment_lay_out(&e->moment, e->plan, e->options.rows, &carver);
     size_t workspace_bytes = e->optimiser.workspace_bytes;
     for (EnginePass pass = 0; pass < PASS_UPDATE; pass++) {
         if (!e->memory && has_pass(e, pass)) {
@@ -120,6 +127,7 @@ static size_t lay_out_staging(Engine *e)
     Carver carver = {.base = e->staging_memory};
     for (int i = 0; i < ENGINE_QUEUE; i++) {
         e->staging[i].inputs = carve(&carver, e->inputs.upload_bytes, 1);
+        e->staging[i].moment = carve(&carver, e->moment.upload_bytes, 1);
         e->staging[i].losses = carve(&carver, (size_t)e->inputs.tokens, sizeof(float));
         e->staging[i].values = carve(&carver, (size_t)e->plan->group_count + 1, sizeof(StepValues));
     }
@@ -132,6 +140,8 @@ static Engine *engine_new(const Plan *plan, BackendTraits traits, BackendOptions
     *e = (Engine){.plan = plan, .traits = traits, .backend_options = backend, .options = options};
     if (!options.rows)
         e->options.rows = plan->rows;
+    if (options.forward_only)
+        e->now = (RunPoint){INT64_MAX, .progress = 1};
     return e;
 }
 
@@ -174,6 +184,13 @@ static int upload_tokens(Engine *e, Staging *slot, const int32_t *tokens, Error 
     if (inputs_stage(&e->inputs, e->plan, slot->inputs, tokens, e->options.bos, err) < 0)
         return -1;
     e->backend->upload(e->backend, e->inputs.targets, slot->inputs, e->inputs.upload_bytes);
+    if (e->moment.upload_bytes) {
+        const Peers *peers = e->backend_options.peers;
+        RunPoint ours = e->now;
+        ours.row += peers ? (int64_t)peers->rank * e->options.rows : 0;
+        moment_stage(&e->moment, e->plan, slot->moment, ours, e->options.seed);
+        e->backend->upload(e->backend, e->moment.schedules, slot->moment, e->moment.upload_bytes);
+    }
     return 0;
 }
 
@@ -261,6 +278,7 @@ void engine_close(Engine *e)
     optimiser_free(&e->optimiser);
     inputs_free(&e->inputs);
     constants_free(&e->constants);
+    programs_free(&e->programs);
     for (EnginePass pass = 0; pass < PASS_UPDATE; pass++)
         arena_free(&e->arenas[pass]);
     free(e);
@@ -269,6 +287,11 @@ void engine_close(Engine *e)
 int engine_rows(const Engine *e)
 {
     return e->options.rows;
+}
+
+void engine_seek(Engine *e, RunPoint point)
+{
+    e->now = point;
 }
 
 static int queue_micro_batch(Engine *e, EnginePass pass, bool reduces, const int32_t *tokens, Error *err)
@@ -289,6 +312,7 @@ static int queue_micro_batch(Engine *e, EnginePass pass, bool reduces, const int
                          (size_t)e->inputs.tokens * sizeof(float));
     e->backend->event_record(e->backend, BATCH_EVENTS + slot);
     e->queued++;
+    e->now.row += pass == PASS_TRAIN ? (int64_t)e->options.rows * exchange_ranks(e->backend) : 0;
     e->micro_batches += pass == PASS_TRAIN;
     if (reduces)
         e->micro_batches *= exchange_ranks(e->backend);
@@ -331,6 +355,7 @@ int engine_update(Engine *e, int64_t step, double progress, Error *err)
     e->reduced = false;
     e->backend->event_record(e->backend, UPDATE_EVENTS + slot);
     e->updates++;
+    e->now = (RunPoint){step + 1, e->now.row, progress};
     return 0;
 }
 

@@ -30,6 +30,15 @@ int engine_rows(const Engine *engine);
 // from now on. The old graphs last until the backend closes.
 void engine_record_again(Engine *engine);
 
+// How far the run has come, for formulas: `step` and `progress` place their schedules, and `row`, the number of rows
+// trained so far on all ranks, seeds their random numbers. An engine starts at 0, or if it is forward_only at the end.
+// Each training micro-batch moves `row` on, and engine_update(step, progress) moves to step + 1 and that progress.
+typedef struct {
+    int64_t step, row;
+    double progress;
+} RunPoint;
+void engine_seek(Engine *engine, RunPoint point);
+
 // Each queues one micro-batch, tokens[rows][seq + 1], which is copied before the call returns. engine_train adds to
 // the gradients. At most ENGINE_QUEUE may be queued whose losses have not been taken.
 enum { ENGINE_QUEUE = 4 };

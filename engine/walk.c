@@ -38,7 +38,8 @@ void *at_element(Walk *w, Buf buffer, int64_t first)
 
 Gradient next_gradient(Walk *w, int node)
 {
-    Gradient gradient = {new_activation(w, w->plan->nodes[node].width), w->nodes[node].gradient};
+    const PlanNode *of = &w->plan->nodes[node];
+    Gradient gradient = {(of->op->narrow ? new_floats : new_activation)(w, of->width), w->nodes[node].gradient};
     w->nodes[node].gradient = gradient.sum;
     w->nodes[node].owns_gradient = true;
     return gradient;

@@ -9,6 +9,7 @@
 #include "engine/exchange.h"
 #include "engine/inputs.h"
 #include "engine/launch.h"
+#include "engine/moment.h"
 #include "engine/params.h"
 #include "plan/op.h"
 
@@ -22,11 +23,18 @@ struct NodeState {
     int normed;         // of a mix: the norm node that it computes too
 };
 
+// The programs of formulas (engine/formula.h). Start it as {0}.
+typedef struct {
+    struct KeptProgram *lists[256];
+} Programs;
+
 struct Walk {
     const Plan *plan;
     const Params *params;
     const Inputs *inputs;
+    const Moment *moment;
     Constants *constants;
+    Programs *programs;
     BackendTraits traits;
     BackendOptions options;
     Launcher *launcher;

@@ -98,7 +98,7 @@ static int make_random(int *result, const Function *function, const FunctionCall
     if (read_groups(&groups, call, function->least, err) < 0)
         return -1;
     for (int i = 0; i < 2 && call->dialect->training; i++) {
-        int stream = call->dialect->first_stream + call->column + i;
+        int stream = call->dialect->first_stream + 2 * call->number + i;
         nodes[1 + i] = formula_add(graph, (FormulaNode){FORMULA_RANDOM, .index = stream, .groups = groups});
     }
     *result = call->dialect->training ? formula_expand(graph, function->definition, nodes)

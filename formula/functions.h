@@ -10,7 +10,7 @@ typedef struct {
     const Dialect *dialect;
     const char *name;
     int arguments[MAX_ARGUMENTS], count;
-    int column; // in the text, which tells one random draw from another
+    int number; // among the text's calls, which tells one random draw from another
 } FunctionCall;
 
 int function_call(int *result, const FunctionCall *call, Error *err);

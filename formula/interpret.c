@@ -7,13 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static FORMULA_RANDOM_FUNCTION
-
-    // Sums over rows are made in this many parts at most, whatever the number of threads.
-    enum {
-        MAX_PARTS = 32,
-        PART_ELEMENTS = 1 << 15
-    };
+// Sums over rows are made in this many parts at most, whatever the number of threads.
+enum { MAX_PARTS = 32, PART_ELEMENTS = 1 << 15 };
 
 typedef struct {
     const FormulaArgs *args;
@@ -23,10 +18,14 @@ typedef struct {
     int64_t row;
 } Machine;
 
+// clang-format off
+static FORMULA_RANDOM_FUNCTION
+
 static int64_t stride_of(const FormulaArgs *args, int slot)
 {
     return args->strides[slot] ? args->strides[slot] : args->program->slots[slot].cols;
 }
+// clang-format on
 
 static void fill(float *y, int count, float value)
 {
@@ -153,10 +152,14 @@ static void run_rows(const FormulaArgs *args, const bool *by_row, int64_t first,
     Machine m = {args, args->program->width, xcalloc(count * (size_t)args->program->width, sizeof(float)),
                  .values = xcalloc(count, sizeof(float *))};
     m.values[0] = m.own;
+    bool is_first = true;
     for (m.row = first; m.row < end; m.row++) {
+        if (args->only_rows && args->only_rows[m.row] == 0)
+            continue;
         for (int id = 1; id < (int)count; id++)
-            if (by_row[id] || m.row == first)
+            if (by_row[id] || is_first)
                 evaluate(&m, id);
+        is_first = false;
         store_row(&m, sums);
     }
     free(m.values);
@@ -177,7 +180,7 @@ static void add_sums(const FormulaArgs *args, int store, const double *sums, int
     free(totals);
 }
 
-void program_interpret(const FormulaArgs *args)
+static void run_matrix(const FormulaArgs *args)
 {
     const Program *program = args->program;
     bool by_row[PROGRAM_MAX_NODES + 1];
@@ -193,4 +196,15 @@ void program_interpret(const FormulaArgs *args)
         if (!program->slots[program->stores[i].slot].per_row)
             add_sums(args, i, sums, parts);
     free(sums);
+}
+
+void program_interpret(const FormulaArgs *args)
+{
+    size_t slots = (size_t)args->program->slot_count;
+    FormulaArgs one = *args;
+    for (size_t i = 0; i == 0 || i < (size_t)args->batch; i++) {
+        if (args->batch)
+            memcpy(one.arrays, args->batch_arrays + i * slots, slots * sizeof(void *));
+        run_matrix(&one);
+    }
 }

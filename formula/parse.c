@@ -16,7 +16,7 @@ typedef struct {
     Bindings *bindings;
     const Dialect *dialect;
     const char *text, *at;
-    int nesting;
+    int nesting, calls;
     Error *err;
 } FormulaParser;
 
@@ -111,7 +111,7 @@ static int read_expression(FormulaParser *p, int *out);
 
 static int read_call(FormulaParser *p, int *out, const char *name, const char *start)
 {
-    FunctionCall call = {p->graph, p->dialect, name, .column = (int)(start - p->text)};
+    FunctionCall call = {p->graph, p->dialect, name, .number = p->calls++};
     for (bool more = !accept(p, ")"); more; more = accept(p, ",")) {
         if (call.count == MAX_ARGUMENTS)
             return fail(p->err, "%s() has too many arguments", name);

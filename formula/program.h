@@ -62,4 +62,8 @@ typedef struct {
     void *arrays[PROGRAM_MAX_SLOTS];
     int64_t strides[PROGRAM_MAX_SLOTS]; // between rows, in elements; 0 is the slot's cols
     const uint32_t *seeds;              // one for each sequence, if the program has a FORMULA_RANDOM
+    // Many matrices of `rows` rows in one launch, each with sums of its own. With a batch, `arrays` is not read.
+    int batch;                 // or 0
+    void *const *batch_arrays; // device: [batch][program->slot_count]
+    const float *only_rows;    // device: [rows], or NULL. A row whose value here is 0 is skipped. No batch, no sums
 } FormulaArgs;

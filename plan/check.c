@@ -117,6 +117,8 @@ int check_input(const Checker *c, const char *role, int id, int width)
     if (id < 1 || id >= c->id)
         return fail(c->err, "its %s is not a tensor made before it", role);
     const PlanNode *input = &c->plan->nodes[id];
+    if (input->op->narrow)
+        return fail(c->err, "its %s, %s, is from gates(), which only a formula can read", role, input->name);
     if (width != ANY && input->width != width)
         return fail(c->err, "its %s, %s, has width %d; it must have %d", role, input->name, input->width, width);
     return 0;
@@ -127,7 +129,7 @@ static int check_node(const Checker *c, const PlanNode *node)
     const Op *op = node->op;
     if ((node->x && !op->reads_x) || (node->add_to && !op->can_add))
         return fail(c->err, "it has an input that its op does not take");
-    if (c->id < c->plan->node_count && (node->width < 8 || node->width % 8))
+    if (c->id < c->plan->node_count && !op->narrow && (node->width < 8 || node->width % 8))
         return fail(c->err,
                     node->width ? "width %d is not supported; use a multiple of 8, best of 128"
                                 : "width %d is not supported: a model has one head_loss, as its last op",

@@ -13,6 +13,9 @@ typedef enum {
     MEMBER_WORD, // stored as its index among `words`
     MEMBER_NAME,
     MEMBER_OP,
+    MEMBER_FORMULA, // a PlanFormula *, or NULL; its tensors become inputs of the node
+    MEMBER_TEXT,    // of a formula
+    MEMBER_LINE,    // a whole number that does not enter the hash
     MEMBER_NUMBERS,
     MEMBER_OBJECTS, // stored in place
     MEMBER_TABLE,   // allocated, and counted from 1
@@ -34,6 +37,7 @@ typedef struct Member {
 #define TENSOR(T, m) {#m, MEMBER_TENSOR, offsetof(T, m), .max = PLAN_MAX_ITEMS}
 #define NUMBER(T, m, low, high) {#m, MEMBER_NUMBER, offsetof(T, m), .min = (low), .max = (high)}
 #define WORD(T, m, list) {#m, MEMBER_WORD, offsetof(T, m), .words = (list)}
+#define FORMULA(T, m) {#m, MEMBER_FORMULA, .offset = offsetof(T, m)}
 #define LIST(T, m, type, count, most, members) \
     {#m, type, offsetof(T, m), .max = (most), .count_offset = offsetof(T, count), .each = sizeof *((T *)0)->m, .items = (members)}
 // clang-format on
@@ -61,7 +65,8 @@ struct Op {
     const char *name;
     const Member *members; // of its attributes, ending with {0}; or NULL
     size_t attribute_bytes;
-    bool reads_x, keeps_width, can_add;                       // it needs the node's x; as wide as its result; add_to
+    bool reads_x, keeps_width, can_add; // it needs the node's x; as wide as its result; add_to
+    bool narrow; // its result and gradient are fp32, of any width, and only formulas can read them
     int (*check)(const Checker *c, const PlanNode *node);     // or NULL
     int64_t (*flops)(const Plan *plan, const PlanNode *node); // a token, as MFU counts them; or NULL
     void (*forward)(Walk *w, const PlanNode *node, NodeState *state);

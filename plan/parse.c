@@ -2,7 +2,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "plan/check.h"
-#include "plan/op.h"
+#include "plan/formula.h"
+#include "plan/migrate.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -58,8 +59,26 @@ static const Member node_members[] = {
     {0},
 };
 
+static const Member operand_members[] = {
+    NAME(PlanOperand),
+    TENSOR(PlanOperand, tensor),
+    ID(PlanOperand, param),
+    ID(PlanOperand, schedule),
+    INT(PlanOperand, tiled, 0, 1),
+    NUMBER(PlanOperand, number, -3e38, 3e38),
+    {0},
+};
+
+static const Member formula_members[] = {
+    {"text", MEMBER_TEXT, .offset = offsetof(PlanFormula, text)},
+    {"line", MEMBER_LINE, .offset = offsetof(PlanFormula, line)},
+    {"config_line", MEMBER_LINE, .offset = offsetof(PlanFormula, config_line)},
+    LIST(PlanFormula, operands, MEMBER_OBJECTS, operand_count, MAX_FORMULA_OPERANDS, operand_members),
+    {0},
+};
+
 static const Member plan_members[] = {
-    INT(Plan, version, 1, PLAN_VERSION),
+    INT(Plan, version, PLAN_VERSION, PLAN_VERSION),
     INT(Plan, seq, 1, 1 << 16),
     INT(Plan, vocab, 2, 1 << 17),
     INT(Plan, depth, 0, PLAN_MAX_ITEMS),
@@ -80,7 +99,8 @@ static const Member plan_members[] = {
 
 typedef struct {
     Buffer canonical; // what is hashed
-    PlanNode *node;   // the one being read
+    Plan *plan;
+    PlanNode *node; // the one being read
     Error *err;
 } PlanReader;
 
@@ -135,6 +155,8 @@ static int read_op(PlanReader *reader, PlanNode *node, const cJSON *json)
 
 static int add_input(PlanReader *reader, int id)
 {
+    if (id && !reader->node)
+        return fail(reader->err, "it is a tensor, which only an op's formula can read");
     if (id && reader->node->input_count == MAX_NODE_INPUTS)
         return fail(reader->err, "it reads more than %d tensors", MAX_NODE_INPUTS);
     if (id)
@@ -152,7 +174,35 @@ static int read_name(PlanReader *reader, char *out, const cJSON *json)
     return 0;
 }
 
-// NOLINTBEGIN(misc-no-recursion): as deep as the tables, which is three levels
+// Spacing does not enter the hash.
+static int read_text(PlanReader *reader, char **out, const cJSON *json)
+{
+    const char *text = cJSON_GetStringValue(json);
+    if (!text)
+        return fail(reader->err, "a formula has no text");
+    *out = xstrdup(text);
+    buffer_putc(&reader->canonical, '"');
+    for (; *text; text++)
+        if (!strchr(" \t\r\n", *text))
+            buffer_putc(&reader->canonical, *text);
+    buffer_putc(&reader->canonical, '"');
+    return 0;
+}
+
+// NOLINTBEGIN(misc-no-recursion): as deep as the tables
+static int read_formula(PlanReader *reader, PlanFormula **out, const Member *member, const cJSON *json)
+{
+    Plan *plan = reader->plan;
+    if (plan->formula_count == PLAN_MAX_FORMULAS)
+        return fail(reader->err, "a model has at most %d formulas", PLAN_MAX_FORMULAS);
+    *out = xcalloc(1, sizeof **out);
+    (*out)->number = plan->formula_count;
+    plan->formulas = array_grow(plan->formulas, (size_t)plan->formula_count, sizeof(PlanFormula *));
+    plan->formulas[plan->formula_count++] = *out;
+    buffer_printf(&reader->canonical, "%s=", member->key);
+    return read_object(reader, (char *)*out, formula_members, json) < 0 ? formula_fail_at(*out, reader->err) : 0;
+}
+
 static int read_list(PlanReader *reader, char *object, const Member *member, const cJSON *json)
 {
     if (json && !cJSON_IsArray(json))
@@ -176,7 +226,9 @@ static int read_list(PlanReader *reader, char *object, const Member *member, con
         buffer_printf(&reader->canonical, "%s:", member->key);
         if (read_object(reader, item, member->items, child) < 0)
             return fail_within(reader->err, "%.95s", json_string(child, "name", member->key));
-        // Only a parameter's name changes what is computed: it is the seed.
+        // Only two kinds of name change what is computed: an operand's, and a parameter's, which is its seed.
+        if (member->items == operand_members)
+            buffer_puts(&reader->canonical, ((PlanOperand *)item)->name);
         if (member->items == param_members)
             buffer_puts(&reader->canonical, ((PlanParam *)item)->name);
         buffer_putc(&reader->canonical, '\n');
@@ -197,6 +249,13 @@ static int read_member(PlanReader *reader, char *object, const Member *member, c
         return member->type == MEMBER_TENSOR ? add_input(reader, (int)value) : 0;
     case MEMBER_OP:
         return read_op(reader, (PlanNode *)object, json);
+    case MEMBER_FORMULA:
+        return json ? read_formula(reader, place, member, json) : 0;
+    case MEMBER_TEXT:
+        return read_text(reader, place, json);
+    case MEMBER_LINE:
+        *(int *)place = cJSON_IsNumber(json) && json->valueint > 0 ? json->valueint : 0;
+        return 0;
     case MEMBER_NUMBER:
         return read_number(reader, place, member, json);
     case MEMBER_WORD:
@@ -249,8 +308,10 @@ int plan_parse(Plan **out, const char *text, size_t size, Error *err)
     if (json_parse(&json, text, size, err) < 0)
         return fail_within(err, "the plan");
     Plan *plan = xcalloc(1, sizeof *plan);
-    PlanReader reader = {.err = err};
-    int status = read_object(&reader, (char *)plan, plan_members, json) < 0 ? -1 : plan_check(plan, err);
+    PlanReader reader = {.plan = plan, .err = err};
+    int status = -1;
+    if (plan_migrate(json, err) == 0 && read_object(&reader, (char *)plan, plan_members, json) == 0)
+        status = plan_check(plan, err);
     if (status == 0) {
         plan->text = xformat("%.*s", (int)size, text);
         plan->hash = sha256_of(reader.canonical.data, reader.canonical.size);

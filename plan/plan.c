@@ -1,5 +1,5 @@
 // Questions about a validated plan.
-#include "plan/op.h"
+#include "plan/formula.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,6 +11,11 @@ void plan_free(Plan *plan)
         return;
     for (int id = 1; plan->nodes && id <= plan->node_count; id++)
         free(plan->nodes[id].attributes);
+    for (int i = 0; i < plan->formula_count; i++) {
+        free(plan->formulas[i]->text);
+        free(plan->formulas[i]);
+    }
+    free(plan->formulas);
     free(plan->schedules);
     free(plan->groups);
     free(plan->params);

@@ -10,18 +10,20 @@
 #include <stdint.h>
 
 enum {
-    PLAN_VERSION = 1,
+    PLAN_VERSION = 2,
     PLAN_MAX_BYTES = 4 << 20,
     PLAN_MAX_ITEMS = 4096, // parameters, and nodes
     PLAN_NAME_SIZE = 96,
     MAX_SCHEDULE_POINTS = 257,
     MAX_MUON_STEPS = 12,
-    MAX_NODE_INPUTS = 32,
+    MAX_NODE_INPUTS = 64,
     MAX_NGRAM = 8,
     MAX_BATCH_MULTIPLE = 64,
     MAX_HIDDEN = 1 << 15,
     MAX_WIDTH = 4096, // of a tensor between ops
 };
+
+typedef struct PlanFormula PlanFormula; // plan/formula.h
 
 typedef enum { AXIS_TIME, AXIS_STEP } ScheduleAxis;
 typedef struct {
@@ -77,8 +79,10 @@ typedef struct Plan {
     PlanNode *nodes; // the last is the only head_loss
     int head;        // its parameter and its soft cap, which the checks copy here
     double softcap;
-    char *text;  // the JSON that it came from
-    Digest hash; // of the parsed values, so spelling and order of members do not count
+    int formula_count, operations; // the second is counted by the checks
+    PlanFormula **formulas;        // from 0: all that its members point to
+    char *text;                    // the JSON that it came from
+    Digest hash;                   // of the parsed values, so spelling and order of members do not count
 } Plan;
 
 // Parses and validates. On success the caller releases *out with plan_free.

@@ -9,6 +9,7 @@
     X(mlp)       \
     X(attention) \
     X(head_loss) \
+    X(compute)   \
     X(scale)     \
     X(activate)
 // clang-format on

@@ -13,7 +13,13 @@ typedef struct {
 } Tensor;
 typedef struct {
     int id;
-} Param, Group, Schedule;
+} Param;
+typedef struct {
+    int id;
+} Group;
+typedef struct {
+    int id;
+} Schedule;
 
 // model.c defines this.
 void build(Model *m);
@@ -79,6 +85,7 @@ Param vector(Model *m, const char *name, int width, Weights weights); // one val
 Param table(Model *m, const char *name, int width, Weights weights);  // one row for each token
 
 // clang-format off
+#include "formulas.h"
 #include "optimisers.h"
 
 // ---- Ops. `name` tells two of a kind apart within a scope. `add_to` is added to the result at no cost. ----

@@ -256,6 +256,7 @@ static int gate_param(Model *m, const char *prefix, const char *leaf, int groups
 // Each part of ops.h holds the definitions of what it declares.
 #define OPS_DEFINITIONS
 // clang-format off
+#include "formulas.h"
 #include "optimisers.h"
 #include "tables.h"
 #include "channels.h"
@@ -281,7 +282,7 @@ int main(int argc, char **argv)
     build(&m);
     if (!m.training.max_rows)
         refuse("build() never calls training(), which sets the batch size");
-    printf("{\"version\":1,\"seq\":%d,\"vocab\":%d,\"tokens_per_step\":%ld,\"rows\":%d,\"depth\":%d", m.seq, m.vocab,
+    printf("{\"version\":2,\"seq\":%d,\"vocab\":%d,\"tokens_per_step\":%ld,\"rows\":%d,\"depth\":%d", m.seq, m.vocab,
            m.training.tokens_per_step, m.training.max_rows, m.training.depth);
     List plan = {.stream = stdout};
     number(&plan, "batch_schedule", m.training.batch_schedule.id);

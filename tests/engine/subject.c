@@ -5,20 +5,17 @@
 #include "base/process.h"
 #include "base/random.h"
 
+#include <glob.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-const char *const op_models[] = {
-    "embed",  "norm",  "linear", "mix",   "mlps",  "attention", "plain attention", "adjusted attention", "ngram values",
-    "ngrams", "gates", "shift",  "gains", "unary", "mul",       "tied head",       "reused layer",       NULL};
-
 // A small tensor's gradient is a sum that mostly cancels, while its rounding does not, so its length is taken as at
 // least this much of the whole gradient's.
 #define FLOOR 5e-2
 
-static char *folder, *program;
+static char *folder, *program, *listing;
 static Backend *cpu;
 
 // The caller frees what the command printed.
@@ -33,16 +30,39 @@ static char *output_of(char *const *argv, char *setting)
     return text;
 }
 
+static void compile_zoo(void)
+{
+    Error err;
+    assert_ok(dir_make_temporary(&folder, &err));
+    program = xformat("%s/zoo", folder);
+    char *start[] = {"cc", "-I", SOURCE_DIR, "-o", program, "-Wl,--no-as-needed", "-lm"};
+    glob_t argv = {.gl_offs = COUNT_OF(start)};
+    assert_int_equal(glob(SOURCE_DIR "/tests/engine/zoo/*.c", GLOB_DOOFFS, NULL, &argv), 0);
+    assert_int_equal(glob(SOURCE_DIR "/plan/dsl/runtime.c", GLOB_DOOFFS | GLOB_APPEND, NULL, &argv), 0);
+    memcpy(argv.gl_pathv, start, sizeof start);
+    free(output_of(argv.gl_pathv, NULL));
+    globfree(&argv);
+}
+
+const char *const *zoo_models(void)
+{
+    static const char *names[256];
+    if (listing)
+        return names;
+    compile_zoo();
+    char *rest = listing = output_of((char *[]){program, "1", "1", NULL}, "MODEL=");
+    for (int count = 0; *rest; count++)
+        names[count] = strsep(&rest, "\n");
+    return names;
+}
+
 int zoo_open(void **state)
 {
     (void)state;
     Error err;
     omp_set_num_threads(1); // these models are far too small to share out
     assert_ok(backend_open(&cpu, BACKEND_CPU, (BackendOptions){0}, &err));
-    assert_ok(dir_make_temporary(&folder, &err));
-    program = xformat("%s/zoo", folder);
-    char zoo[] = SOURCE_DIR "/tests/engine/zoo/model.c", runtime[] = SOURCE_DIR "/plan/dsl/runtime.c";
-    free(output_of((char *[]){"cc", "-I", SOURCE_DIR, "-o", program, zoo, runtime, "-lm", NULL}, NULL));
+    zoo_models();
     return 0;
 }
 
@@ -54,6 +74,7 @@ int zoo_close(void **state)
     assert_ok(path_remove(folder, &err));
     free(folder);
     free(program);
+    free(listing);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-// A model of zoo/model.c on an engine, with random rows. Every call fails the test if it goes wrong.
+// A model of zoo/ on an engine, with random rows. Every call fails the test if it goes wrong.
 #pragma once
 
 #include "engine/engine.h"
@@ -6,8 +6,8 @@
 
 enum { VOCAB = 37, BOS = VOCAB - 1, ROWS = 2, SEQ = 21 };
 
-// The zoo's models of one op each, and a NULL.
-extern const char *const op_models[];
+// The names of the zoo's listed models, and a NULL. They last until zoo_close.
+const char *const *zoo_models(void);
 
 // cmocka's group set-up and tear-down: the zoo is compiled once.
 int zoo_open(void **state);

@@ -88,8 +88,8 @@ int main(int argc, char **argv)
     assert_ok(backend_open(&steady_card, BACKEND_CUDA, (BackendOptions){.deterministic = true}, &err));
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    struct CMUnitTest tests[64];
-    int count = add_tests(tests, op_models);
+    struct CMUnitTest tests[256];
+    int count = add_tests(tests, zoo_models());
     count += add_tests(tests + count, other_models);
     count += add_tests(tests + count, odd_shapes);
     tests[count++] = (struct CMUnitTest)cmocka_unit_test(fp8);

@@ -98,7 +98,7 @@ static size_t planned_bytes(const Plan *plan, bool no_reuse)
 
 static void for_every_model(void (*check)(const Plan *plan, const char *model))
 {
-    for (const char *const *model = op_models; *model; model++) {
+    for (const char *const *model = zoo_models(); *model; model++) {
         Plan *plan = zoo_plan(*model, SEQ);
         check(plan, *model);
         plan_free(plan);
@@ -155,7 +155,7 @@ TEST(fp8_trains_near_fp32_and_scores_as_without_it)
 TEST(the_zoo_has_every_op)
 {
     bool seen[64] = {false};
-    for (const char *const *model = op_models; *model; model++) {
+    for (const char *const *model = zoo_models(); *model; model++) {
         Plan *plan = zoo_plan(*model, SEQ);
         for (int id = 1; id <= plan->node_count; id++)
             for (int op = 0; op_table[op]; op++)

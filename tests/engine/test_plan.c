@@ -151,7 +151,7 @@ TEST(a_plan_that_passes_can_be_run)
 {
     Random random = {1};
     int accepted = 0;
-    for (const char *const *model = op_models; *model; model++) {
+    for (const char *const *model = zoo_models(); *model; model++) {
         cJSON *original = json_of(*model);
         for (int i = 0; i < 40; i++) {
             cJSON *json = cJSON_Duplicate(original, true), *nodes = cJSON_GetObjectItem(json, "nodes");
