@@ -125,7 +125,7 @@ typedef struct {
     const float *row_scales;
 } MixArgs;
 
-// gates[t,g] = scale * sigmoid(x[t, :inputs] . weight[g,:])
+// gates[t,g] = scale * sigmoid(x[t, :inputs] . weight[g,:]), or with a scale of 0 just the product
 enum { MAX_GATE_INPUTS = 128, MAX_GATES = 64 };
 typedef struct {
     int64_t tokens;
@@ -171,29 +171,6 @@ typedef struct {
     void *dx;
     float *dgates, *dgain; // the first is written
 } ScaleArgs;
-
-typedef enum {
-    ACTIVATION_RELU2,
-    ACTIVATION_GELU, // x Phi(x), with erf
-    ACTIVATION_SILU,
-    ACTIVATION_RELU,
-    ACTIVATION_SIGMOID,
-    ACTIVATION_TANH,
-    ACTIVATION_IDENTITY,
-    ACTIVATION_COUNT
-} ActivationKind;
-
-// y = activation(x) * factor, where factor may be NULL.
-typedef struct {
-    int64_t tokens;
-    int width;
-    int64_t stride; // of all but y and dy
-    ActivationKind activation;
-    const void *x, *factor;
-    void *y;
-    const void *dy, *dx_add;
-    void *dx, *dfactor; // the second may be NULL, and is written
-} ActivateArgs;
 
 // Changes qkv in place, after EPILOGUE_HEADS. Query head h is multiplied by exp(sharpness[h]). The last offset / 2
 // channels of each half of a key become those of the key before it, or 0 at the start of a row.
@@ -312,8 +289,6 @@ typedef struct {
     X(lookup_backward, LookupArgs)       \
     X(scale_forward, ScaleArgs)          \
     X(scale_backward, ScaleArgs)         \
-    X(activate_forward, ActivateArgs)    \
-    X(activate_backward, ActivateArgs)   \
     X(adjust_forward, AdjustArgs)        \
     X(adjust_backward, AdjustArgs)       \
     X(loss, LossArgs)                    \

@@ -12,6 +12,11 @@ struct KeptProgram {
     struct KeptProgram *next;
 };
 
+struct KeptCopy {
+    PlanFormula formula;
+    struct KeptCopy *next;
+};
+
 const PlacedProgram *formula_placed(Walk *w, const PlanFormula *formula, FormulaVariant variant)
 {
     struct KeptProgram **list = &w->programs->lists[(size_t)formula->number % COUNT_OF(w->programs->lists)];
@@ -29,6 +34,8 @@ const PlacedProgram *formula_placed(Walk *w, const PlanFormula *formula, Formula
 
 void programs_free(Programs *programs)
 {
+    for (struct KeptCopy *copy; (copy = programs->copies); free(copy))
+        programs->copies = copy->next;
     for (size_t i = 0; i < COUNT_OF(programs->lists); i++) {
         for (struct KeptProgram *kept; (kept = programs->lists[i]); free(kept)) {
             programs->lists[i] = kept->next;
@@ -129,4 +136,17 @@ void formula_forward(Walk *w, const PlanFormula *formula, const FormulaSite *sit
 void formula_backward(Walk *w, const PlanFormula *formula, const FormulaSite *site, const char *label)
 {
     launch_alone(w, formula_backward_launch(w, formula, site), label);
+}
+
+void copy_columns(Walk *w, int width, View to, View from, View add, const char *label)
+{
+    struct KeptCopy *copy = w->programs->copies;
+    while (copy && copy->formula.place.width != width)
+        copy = copy->next;
+    if (!copy) {
+        copy = xmalloc(sizeof *copy);
+        *copy = (struct KeptCopy){{"x", .place = {width, .own = {{.name = "x"}}}}, w->programs->copies};
+        w->programs->copies = copy;
+    }
+    formula_forward(w, &copy->formula, &(FormulaSite){{from}, .result = to, .add = add}, label);
 }

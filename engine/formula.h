@@ -34,6 +34,9 @@ typedef struct {
 FormulaLaunch formula_forward_launch(Walk *w, const PlanFormula *formula, const FormulaSite *site);
 FormulaLaunch formula_backward_launch(Walk *w, const PlanFormula *formula, const FormulaSite *site);
 
+// to = from + add, if there is one, over `width` columns of activations. `add` may be `to`.
+void copy_columns(Walk *w, int width, View to, View from, View add, const char *label);
+
 // Built once, and kept in w->programs.
 const PlacedProgram *formula_placed(Walk *w, const PlanFormula *formula, FormulaVariant variant);
 void programs_free(Programs *programs);

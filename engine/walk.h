@@ -26,6 +26,7 @@ struct NodeState {
 // The programs of formulas (engine/formula.h). Start it as {0}.
 typedef struct {
     struct KeptProgram *lists[256];
+    struct KeptCopy *copies;
 } Programs;
 
 struct Walk {

@@ -73,6 +73,9 @@ static int bind_names(Placing *p, Error *err)
 // Unused parts would cost time, and make equal experiments look different.
 static int check_all_used(Placing *p, Error *err)
 {
+    for (int i = 0; i < MAX_OWN_NAMES; i++)
+        if (p->formula->place.own[i].needed && !p->bindings.items[i].used)
+            return fail(err, "the formula never uses %s, which this place gives it", p->bindings.items[i].name);
     for (int i = 0; i < p->formula->operand_count; i++) {
         const PlanOperand *operand = &p->formula->operands[i];
         if ((operand->tensor || operand->param) && !bindings_find(&p->bindings, operand->name)->used)

@@ -25,6 +25,7 @@ typedef struct {
     const char *name; // NULL ends the list
     int cols;         // 0 is the place's width
     bool fp32;        // else it is an activation
+    bool needed;      // a formula that does not use it is refused
 } OwnName;
 
 typedef struct {

@@ -7,7 +7,7 @@
 // A step is `void migrate_NAME(cJSON *plan)`, in plan/migrate_NAME.c.
 // clang-format off
 #define STEPS(X) \
-    /* */
+    X(channels)
 // clang-format on
 
 #define DECLARE(name) void migrate_##name(cJSON *plan);

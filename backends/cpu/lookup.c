@@ -10,7 +10,7 @@ void cpu_gate_forward(Backend *self, const GateArgs *args)
     for (int64_t t = 0; t < args->tokens; t++)
         for (int g = 0; g < args->groups; g++) {
             float z = vector_dot(args->inputs, row_of(args->x, t, args->width), row_of(args->weight, g, args->inputs));
-            args->gates[t * args->groups + g] = args->scale / (1 + expf(-z));
+            args->gates[t * args->groups + g] = args->scale != 0 ? args->scale / (1 + expf(-z)) : z;
         }
 }
 
@@ -22,7 +22,7 @@ void cpu_gate_backward(Backend *self, const GateArgs *args)
     for (int64_t t = 0; t < args->tokens; t++)
         for (int g = 0; g < args->groups; g++) {
             float gate = args->gates[t * args->groups + g];
-            float dz = args->dgates[t * args->groups + g] * gate * (1 - gate / args->scale);
+            float dz = args->dgates[t * args->groups + g] * (args->scale != 0 ? gate * (1 - gate / args->scale) : 1);
             float *dweight = row_of(args->dweight, g, n), *dx = row_of(args->dx, t, args->width);
             vector_scale_add(n, dweight, dz, row_of(args->x, t, args->width), dweight);
             vector_scale_add(n, dx, dz, row_of(args->weight, g, n), dx);

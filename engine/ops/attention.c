@@ -245,7 +245,7 @@ static ScaleArgs out_gate_of(Walk *w, const PlanNode *node, const NodeState *sta
 static Buf out_gate_forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const AttentionNode *a = node->attributes;
-    state->kept[OUT_GATES] = gates_forward(w, a->gate, node->x);
+    state->kept[OUT_GATES] = gates_forward(w, (GateSource){a->gate, .from = node->x});
     ScaleArgs args = out_gate_of(w, node, state);
     Buf gated = new_activation(w, args.width);
     args.y = at(w, gated);
@@ -280,7 +280,7 @@ static void make_qkv(Walk *w, const PlanNode *node, NodeState *state, const char
     if (adjusts_heads(node))
         adjust_forward(w, node, state);
     for (int i = 0; i < a->value_count; i++) {
-        kept[GATES + i] = gates_forward(w, a->values[i].gate, node->x);
+        kept[GATES + i] = gates_forward(w, (GateSource){a->values[i].gate, .from = node->x});
         LookupArgs lookup = value_table_of(w, node, state, i);
         lookup.y = values_in(w, node, kept[QKV]);
         LAUNCH(w->launcher, lookup_forward, lookup, row_cost(w, "value table", 2L * lookup.width));
@@ -311,7 +311,7 @@ static void value_table_backward(Walk *w, const PlanNode *node, const NodeState 
     lookup.dy = values_in(w, node, dqkv);
     lookup.dgates = at(w, dgates);
     LAUNCH(w->launcher, lookup_backward, lookup, row_cost(w, "value table backward", lookup.width));
-    gates_backward(w, a->values[value].gate, node->x, state->kept[GATES + value], dgates);
+    gates_backward(w, (GateSource){a->values[value].gate, .from = node->x}, state->kept[GATES + value], dgates);
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
@@ -345,7 +345,7 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     for (int i = 0; i < a->value_count; i++)
         value_table_backward(w, node, state, i, dqkv);
     if (a->gate)
-        gates_backward(w, a->gate, node->x, state->kept[OUT_GATES], dgates);
+        gates_backward(w, (GateSource){a->gate, .from = node->x}, state->kept[OUT_GATES], dgates);
 }
 
 const Op op_attention = {"attention",    members,        sizeof(AttentionNode), .reads_x = true,     .can_add = true,

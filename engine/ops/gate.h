@@ -1,9 +1,16 @@
-// gates[tokens, the weight's rows] = 2 sigmoid(from[:the weight's columns] weight^T), for the ops that have a gate.
+// gates[tokens, the weight's rows] = 2 sigmoid(from[first : first + the weight's columns] weight^T), in fp32.
 #pragma once
 
 #include "engine/walk.h"
 
-// `weight` is a parameter, and `from` a node.
-Buf gates_forward(Walk *w, int weight, int from);
+typedef struct {
+    int weight, from; // a parameter, and a node
+    int first;
+    bool raw; // no 2 sigmoid()
+} GateSource;
+
+// `count` may be ANY. The input has been checked.
+int check_gates(const Checker *c, GateSource source, int count);
+Buf gates_forward(Walk *w, GateSource source);
 // Adds to the gradients of both. It is cheapest after a next_gradient of `from`.
-void gates_backward(Walk *w, int weight, int from, Buf gates, Buf dgates);
+void gates_backward(Walk *w, GateSource source, Buf gates, Buf dgates);

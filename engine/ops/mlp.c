@@ -1,20 +1,16 @@
 // y = activation(x Wup^T) Wdown^T + add_to. Plain relu^2 runs in the matmuls' epilogues, and only its result is kept,
 // as its derivative is 2 sqrt of that. Any other takes one pass between the matmuls, and its input is kept too.
-#include "engine/ops/activate.h"
+#include "engine/formula.h"
 #include "engine/ops/fp8.h"
 
 typedef struct {
     int weight, out_weight;
-    ActivationKind activation;
-    int gated; // the second matrix has the id after `weight`
+    PlanFormula *activation_formula; // NULL is relu^2
+    int gated;                       // the second matrix has the id after `weight`
 } MlpNode;
 
 static const Member members[] = {
-    ID(MlpNode, weight),
-    ID(MlpNode, out_weight),
-    WORD(MlpNode, activation, activation_words),
-    INT(MlpNode, gated, 0, 1),
-    {0},
+    ID(MlpNode, weight), ID(MlpNode, out_weight), FORMULA(MlpNode, activation_formula), INT(MlpNode, gated, 0, 1), {0},
 };
 
 static int check(const Checker *c, const PlanNode *node)
@@ -30,6 +26,11 @@ static int check(const Checker *c, const PlanNode *node)
     if (a->gated && check_weight(c, "linear matrix", a->weight + 1, hidden, input_width) < 0)
         return -1;
     check_join(c, a->weight, 2 * a->gated);
+    if (a->gated && !a->activation_formula)
+        return fail(c->err, "it is gated, and has no activation");
+    FormulaPlace place = {hidden, .own = {{"x", .needed = true}, {a->gated ? "y" : NULL, .needed = a->gated}}};
+    if (check_formula(c, a->activation_formula, place) < 0)
+        return -1;
     return check_weight(c, "second matrix", a->out_weight, node->width, hidden);
 }
 
@@ -44,7 +45,7 @@ enum { HIDDEN, RAW, X_FP8, UP_FP8, DOWN_FP8 };
 static bool in_epilogue(const PlanNode *node)
 {
     const MlpNode *a = node->attributes;
-    return a->activation == ACTIVATION_RELU2 && !a->gated;
+    return !a->activation_formula;
 }
 
 // A gated MLP's two matrices form one.
@@ -56,12 +57,12 @@ static Matrix up_matrix(const Walk *w, const PlanNode *node)
     return up;
 }
 
-static ActivateArgs activation_of(Walk *w, const PlanNode *node, Buf raw)
+// The halves of a gated MLP's raw hidden layer, or of its gradient.
+static void view_halves(View views[2], const Walk *w, const PlanNode *node, Buf raw)
 {
     const MlpNode *a = node->attributes;
-    int hidden = matrix_of(w, a->weight).rows;
-    return (ActivateArgs){w->tokens,     hidden,     up_matrix(w, node).rows,
-                          a->activation, at(w, raw), .factor = a->gated ? at_element(w, raw, hidden) : NULL};
+    for (int half = 0; half <= a->gated; half++)
+        views[half] = (View){raw, (int64_t)half * matrix_of(w, a->weight).rows, up_matrix(w, node).rows};
 }
 
 // Makes the hidden layer, in new buffers.
@@ -75,9 +76,9 @@ static void make_hidden(Walk *w, const PlanNode *node, NodeState *state, const c
     project.epilogue = raw ? EPILOGUE_NONE : EPILOGUE_RELU2;
     launch_matmul(w->launcher, label, project);
     if (raw) {
-        ActivateArgs args = activation_of(w, node, raw);
-        args.y = at(w, hidden);
-        LAUNCH(w->launcher, activate_forward, args, row_cost(w, "mlp activation", up.rows + down.cols));
+        FormulaSite site = {.result.buffer = hidden};
+        view_halves(site.own, w, node, raw);
+        formula_forward(w, a->activation_formula, &site, "mlp activation");
     }
 }
 
@@ -160,12 +161,11 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
 static Buf activation_backward(Walk *w, const PlanNode *node, Buf raw, Buf dhidden)
 {
     const MlpNode *a = node->attributes;
-    ActivateArgs args = activation_of(w, node, raw);
-    Buf draw = new_activation(w, args.stride);
-    args.dy = at(w, dhidden);
-    args.dx = at(w, draw);
-    args.dfactor = a->gated ? at_element(w, draw, args.width) : NULL;
-    LAUNCH(w->launcher, activate_backward, args, row_cost(w, "mlp activation backward", 2 * args.stride + args.width));
+    Buf draw = new_activation(w, up_matrix(w, node).rows);
+    FormulaSite site = {.dresult.buffer = dhidden};
+    view_halves(site.own, w, node, raw);
+    view_halves(site.down, w, node, draw);
+    formula_backward(w, a->activation_formula, &site, "mlp activation backward");
     return draw;
 }
 

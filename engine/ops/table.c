@@ -10,8 +10,9 @@
     X(attention) \
     X(head_loss) \
     X(compute)   \
-    X(scale)     \
-    X(activate)
+    X(gates)     \
+    X(slice)     \
+    X(concat)
 // clang-format on
 
 #define DECLARE(name) extern const Op op_##name;

@@ -1,94 +1,145 @@
-// Ops that work channel by channel.
+// Ops that work on one token's channels.
 #ifndef OPS_DEFINITIONS
 
-// gain * x, and gain * norm(x), with a vector() for the gain
-Tensor times(Model *m, Tensor x, Param gain);
-Tensor norm_times(Model *m, Tensor x, Param gain);
+// Channels first to first + width - 1 of x; and up to 16 tensors side by side. Each is a copy, in multiples of 8.
+Tensor slice(Model *m, Tensor x, int first, int width);
+#define concat(m, ...) concat_tensors(m, (Tensor[]){__VA_ARGS__}, sizeof((Tensor[]){__VA_ARGS__}) / sizeof(Tensor))
+Tensor concat_tensors(Model *m, const Tensor *parts, int count);
 
-// x as it was `by` tokens earlier, or 0 before the row's start
-Tensor shift(Model *m, Tensor x, int by);
+// A few values for each token, 2 sigmoid(x[first : first + inputs] W^T), which only a formula can take, as one for each
+// of `count` groups of its channels. Zero weights give 1.
+//   Tensor g = gates(m, x, (Gates){"g", .count = heads, .inputs = 32, .weights = w});  y = compute(m, "g * y", g, y);
+typedef struct {
+    const char *name;
+    int count;         // up to 64; 0 is one
+    int first, inputs; // multiples of 8; 0 inputs are all from `first` on, and up to 128 are nearly free
+    Weights weights;
+    bool raw; // just x W^T
+} Gates;
+Tensor gates(Model *m, Tensor x, Gates options);
 
-// 2 sigmoid(from[:inputs] W^T) * gain * shift(x) + add_to, in one pass. Zero weights give a gate of 1.
+// Short forms of compute(), a pass each; one longer formula is faster than several. `gain` is a vector().
+typedef enum { RELU2, GELU, SILU, RELU, SIGMOID, TANH } Activation; // RELU2 is relu(x)^2
+Tensor unary(Model *m, Tensor x, Activation activation);
+Tensor mul(Model *m, Tensor x, Tensor y);
+Tensor times(Model *m, Tensor x, Param gain);      // gain * x
+Tensor norm_times(Model *m, Tensor x, Param gain); // gain * norm(x)
+Tensor shift(Model *m, Tensor x, int by);          // prev(x, by)
+// gates(from) * gain * prev(x, shift) + add_to
 typedef struct {
     const char *name;
     Tensor from; // x, if left out
-    int inputs;  // a multiple of 8 up to 128
-    int groups;  // equal parts of x, each with its own gate; 0 is one
+    int inputs, groups;
     Weights weights;
-    Param gain; // a vector(), if any
+    Param gain; // if any
     int shift;
     Tensor add_to;
 } Gate;
 Tensor gate(Model *m, Tensor x, Gate options);
 
-// Channel by channel. Each is a pass over memory of its own, so prefer an op that does the same on its way.
-typedef enum { RELU2, GELU, SILU, RELU, SIGMOID, TANH } Activation; // RELU2 is relu(x)^2
-Tensor unary(Model *m, Tensor x, Activation activation);
-Tensor mul(Model *m, Tensor x, Tensor y);
-
 #else
 
-static Tensor gained(Model *m, const char *op, Tensor x, Param gain, bool normalise)
+Tensor slice(Model *m, Tensor x, int first, int width)
 {
-    Name name = open_node(m, "scale", op, x, none);
-    if (!gain.id)
-        refuse("%s: it needs a vector()", name.text);
-    number(&m->nodes, "gain", gain.id);
-    number(&m->nodes, "normalise", normalise);
-    return close_node(m, x.width);
+    open_node(m, "slice", NULL, x, none);
+    number(&m->nodes, "first", first);
+    return close_node(m, width);
 }
 
-Tensor times(Model *m, Tensor x, Param gain)
+Tensor concat_tensors(Model *m, const Tensor *parts, int count)
 {
-    return gained(m, "times", x, gain, false);
+    open_node(m, "concat", NULL, none, none);
+    List list = {.stream = m->nodes.stream};
+    int width = 0;
+    fputs(",\"parts\":[", list.stream);
+    for (int i = 0; i < count; i++) {
+        open_item(&list, "part");
+        number(&list, "x", parts[i].id);
+        close_item(&list);
+        width += parts[i].width;
+    }
+    fputc(']', list.stream);
+    return close_node(m, width);
 }
 
-Tensor norm_times(Model *m, Tensor x, Param gain)
+// With no weight, the gates are made of x's own first channels.
+static Tensor gates_node(Model *m, const char *name, Tensor x, int weight, Gates options)
 {
-    return gained(m, "norm_times", x, gain, true);
+    open_node(m, "gates", name, x, none);
+    number(&m->nodes, "weight", weight);
+    number(&m->nodes, "first", options.first);
+    number(&m->nodes, "raw", options.raw);
+    return close_node(m, options.count);
 }
 
-Tensor shift(Model *m, Tensor x, int by)
+Tensor gates(Model *m, Tensor x, Gates options)
 {
-    open_node(m, "scale", "shift", x, none);
-    number(&m->nodes, "shift", by);
-    return close_node(m, x.width);
+    enum { MOST_INPUTS = 128 }; // of the gate kernels; more take a matmul
+    const char *name = options.name ? options.name : "gates";
+    int inputs = options.inputs ? options.inputs : x.width - options.first;
+    options.count = options.count ? options.count : 1;
+    if (inputs <= MOST_INPUTS) {
+        Name full = join(m->scope.text, name);
+        return gates_node(m, name, x, gate_param(m, full.text, "weight", options.count, inputs, options.weights),
+                          options);
+    }
+    if (options.first || inputs != x.width)
+        x = slice(m, x, options.first, inputs);
+    options.first = 0;
+    x = linear(m, x, (Linear){name, (options.count + 7) / 8 * 8, .weights = options.weights});
+    return gates_node(m, name, x, 0, options);
 }
 
-Tensor gate(Model *m, Tensor x, Gate options)
+static const char *activation_text(Activation activation, bool gated)
 {
-    Name name = open_node(m, "scale", options.name ? options.name : "gate", x, options.add_to);
-    int groups = options.groups ? options.groups : 1;
-    number(&m->nodes, "other", options.from.id ? options.from.id : x.id);
-    number(&m->nodes, "gate", gate_param(m, name.text, "weight", groups, options.inputs, options.weights));
-    number(&m->nodes, "gain", options.gain.id);
-    number(&m->nodes, "shift", options.shift);
-    return close_node(m, x.width);
-}
-
-static void activation_word(Model *m, Name name, Activation activation)
-{
-    static const char *const words[] = {"relu2", "gelu", "silu", "relu", "sigmoid", "tanh"};
+    static const char *const texts[][2] = {
+        {"square(relu(x))", "square(relu(x)) * y"},
+        {"gelu(x)", "gelu(x) * y"},
+        {"silu(x)", "silu(x) * y"},
+        {"relu(x)", "relu(x) * y"},
+        {"sigmoid(x)", "sigmoid(x) * y"},
+        {"tanh(x)", "tanh(x) * y"},
+    };
     if ((unsigned)activation > TANH)
-        refuse("%s: activation %d does not exist; use RELU2, GELU, SILU, RELU, SIGMOID or TANH", name.text, activation);
-    if (activation != RELU2)
-        word(&m->nodes, "activation", words[activation]);
+        refuse("activation %d does not exist; use RELU2, GELU, SILU, RELU, SIGMOID or TANH", activation);
+    return texts[activation][gated];
 }
 
 Tensor unary(Model *m, Tensor x, Activation activation)
 {
-    activation_word(m, open_node(m, "activate", "unary", x, none), activation);
-    return close_node(m, x.width);
+    return compute_node(m, "unary", &formula(activation_text(activation, false), x), x.width);
 }
 
 Tensor mul(Model *m, Tensor x, Tensor y)
 {
-    Name name = open_node(m, "activate", "mul", x, none);
-    if (!y.id)
-        refuse("%s: it needs two tensors", name.text);
-    word(&m->nodes, "activation", "identity");
-    number(&m->nodes, "other", y.id);
-    return close_node(m, x.width);
+    return compute_node(m, "mul", &formula("x * y", x, y), x.width);
+}
+
+Tensor times(Model *m, Tensor x, Param gain)
+{
+    return compute_node(m, "times", &formula("gain * x", x, gain), x.width);
+}
+
+Tensor norm_times(Model *m, Tensor x, Param gain)
+{
+    return compute_node(m, "norm_times", &formula("gain * norm(x)", x, gain), x.width);
+}
+
+Tensor shift(Model *m, Tensor x, int by)
+{
+    return compute_node(m, "shift", &formula("prev(x, by)", x, by), x.width);
+}
+
+Tensor gate(Model *m, Tensor x, Gate options)
+{
+    const char *name = options.name ? options.name : "gate";
+    if (options.inputs < 1)
+        refuse("%s: a gate has %d inputs; give it a multiple of 8, such as 32", name, options.inputs);
+    Gates from = {name, options.groups, .inputs = options.inputs, .weights = options.weights};
+    Tensor g = gates(m, options.from.id ? options.from : x, from);
+    FormulaOperand gain = options.gain.id ? operand_of_param(options.gain) : operand_of_number(1);
+    FormulaOperand add = options.add_to.id ? operand_of_tensor(options.add_to) : operand_of_number(0);
+    return compute_node(m, name, &formula("g * gain * prev(x, shift) + add", x, g, gain, options.shift, add), x.width);
 }
 
 #endif

@@ -19,6 +19,7 @@ typedef struct {
     int width;
     Weights weights;
     Tensor add_to;
+    Formula on_result; // of y, which is x W^T, before add_to:  formula("silu(y + bias)", bias)
 } Linear;
 Tensor linear(Model *m, Tensor x, Linear options);
 
@@ -30,6 +31,9 @@ typedef struct {
     Tensor add_to;
     Activation activation; // RELU2, not gated, is the fastest
     bool gated;            // multiplies the activation by x Wlinear^T, which starts like `up`: SwiGLU, with SILU
+    // In place of `activation`, and nearly as fast. It has x, which is x Wup^T, and if gated y, which is x Wlinear^T:
+    // formula("gelu(x) * y")
+    Formula activation_formula;
 } Mlp;
 Tensor mlp(Model *m, Tensor x, Mlp options);
 
@@ -77,6 +81,7 @@ Tensor linear(Model *m, Tensor x, Linear options)
 {
     Name name = open_node(m, "linear", options.name, x, options.add_to);
     number(&m->nodes, "weight", param(m, name.text, "weight", options.width, x.width, options.weights));
+    formula_member(&m->nodes, "on_result", &options.on_result);
     return close_node(m, options.width);
 }
 
@@ -87,7 +92,11 @@ Tensor mlp(Model *m, Tensor x, Mlp options)
     if (options.gated)
         param(m, name.text, "linear", options.hidden, x.width, options.up);
     number(&m->nodes, "gated", options.gated);
-    activation_word(m, name, options.activation);
+    if (options.activation_formula.text && options.activation != RELU2)
+        refuse("%s: it has both an activation and an activation_formula; leave one out", name.text);
+    if (!options.activation_formula.text && (options.activation != RELU2 || options.gated))
+        options.activation_formula = formula(activation_text(options.activation, options.gated));
+    formula_member(&m->nodes, "activation_formula", &options.activation_formula);
     number(&m->nodes, "out_weight", param(m, name.text, "down", x.width, options.hidden, options.down));
     return close_node(m, x.width);
 }

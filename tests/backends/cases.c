@@ -149,13 +149,6 @@ const Case cases[] = {
     BOTH_WAYS(scale, "widest",       34, 4096, .rows = 2, .shift = 3, .groups = 64, .normed = true, .gain = true),
     ROWS(scale_forward, "key copy",  200, 384, .rows = 2, .stride = 1152),
 
-    BOTH_WAYS(activate, "gelu",      131, 1544, .activation = ACTIVATION_GELU),
-    BOTH_WAYS(activate, "swiglu",    67, 4752, .activation = ACTIVATION_SILU, .factor = true, .stride = 2 * 4752),
-    BOTH_WAYS(activate, "mul",       259, 384, .activation = ACTIVATION_IDENTITY, .factor = true, .add = ADD_OTHER),
-    BOTH_WAYS(activate, "relu2",     50, 8, .activation = ACTIVATION_RELU2, .factor = true),
-    BOTH_WAYS(activate, "relu",      33, 640, .activation = ACTIVATION_RELU, .add = ADD_IN_PLACE),
-    BOTH_WAYS(activate, "sigmoid far", 33, 896, .activation = ACTIVATION_SIGMOID, .scale = 50),
-    BOTH_WAYS(activate, "tanh",      33, 128, .activation = ACTIVATION_TANH),
 
     BOTH_WAYS(adjust, "sharpness",   0, 0, .rows = 2, .heads = {333, 5, 5, 128, false}, .gain = true),
     BOTH_WAYS(adjust, "offset",      0, 0, .rows = 3, .heads = {100, 6, 2, 64, false}, .offset = 32),

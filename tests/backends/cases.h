@@ -39,7 +39,6 @@ typedef struct Case {
     // scale, activate, adjust, row_step
     int shift, offset;
     bool gain, factor, momentum; // adjust's gain is the sharpness
-    ActivationKind activation;
 } Case;
 
 extern const Case cases[];
@@ -50,7 +49,7 @@ Driver drive_matmul, drive_attention, drive_window_edge;
 Driver drive_quantise, drive_fp8_matmul, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
-Driver drive_scale_forward, drive_scale_backward, drive_activate_forward, drive_activate_backward;
+Driver drive_scale_forward, drive_scale_backward;
 Driver drive_adjust_forward, drive_adjust_backward;
 Driver drive_row_step, drive_clip, drive_average, drive_adam, drive_muon_begin, drive_muon_end, drive_convert;
 

@@ -34,37 +34,3 @@ void drive_scale_backward(Trial *trial, const Case *shape)
         a.dgain = gradient(trial, "dgain", a.width, FP32);
     trial->backend->scale_backward(trial->backend, &a);
 }
-
-// With a stride, x and the factor are the halves of one tensor, as in a gated MLP.
-static void *second_half(const Trial *trial, const Case *shape, const void *tensor)
-{
-    return (char *)tensor + shape->width * trial->backend->traits.activation_bytes;
-}
-
-static ActivateArgs activate_inputs(Trial *trial, const Case *shape)
-{
-    ActivateArgs a = {shape->tokens, shape->width, shape->stride ? shape->stride : shape->width,
-                      .activation = shape->activation};
-    a.x = activations(trial, "x", a.tokens * a.stride, shape->scale != 0 ? shape->scale : 2);
-    if (shape->factor)
-        a.factor = shape->stride ? second_half(trial, shape, a.x) : activations(trial, "factor", elements(shape), 1);
-    return a;
-}
-
-void drive_activate_forward(Trial *trial, const Case *shape)
-{
-    ActivateArgs a = activate_inputs(trial, shape);
-    a.y = output(trial, "y", ACTIVATIONS, elements(shape), ROUNDED_ONCE);
-    trial->backend->activate_forward(trial->backend, &a);
-}
-
-void drive_activate_backward(Trial *trial, const Case *shape)
-{
-    ActivateArgs a = activate_inputs(trial, shape);
-    a.dy = activations(trial, "dy", elements(shape), 1);
-    a.dx = result_with_add(trial, shape, "dx", a.tokens * a.stride, &a.dx_add);
-    if (shape->factor)
-        a.dfactor = shape->stride ? second_half(trial, shape, a.dx)
-                                  : output(trial, "dfactor", ACTIVATIONS, elements(shape), ROUNDED_ONCE);
-    trial->backend->activate_backward(trial->backend, &a);
-}

@@ -15,7 +15,7 @@ typedef struct {
 
 // clang-format off
 static const Fault faults[] = {
-    {"embed", NULL, "version", "2", "version is 2"},
+    {"embed", NULL, "version", "3", "version is 3"},
     {"embed", NULL, "rows", "3", "a micro-batch of 3 rows of 21 tokens must divide the step's 42 tokens"},
     {"embed", NULL, "rows", "1.5", "use a whole number"},
     {"embed", NULL, "nodes", "[]", "the model is empty"},
@@ -55,7 +55,7 @@ static const Fault faults[] = {
     {"ngrams", "bigrams", "group", "3", "bigrams: an n-gram table needs a row_rmsprop() or adamw() group"},
     {"ngrams", "bigrams", "ngram", "9", "bigrams: ngram is 9; use a whole number from 0 to 8"},
     {"tied head", "embedding", "ngram", "2", "head: its matrix, embedding, is an n-gram table"},
-    {"gates", "skip.weight", "rows", "3", "skip: it has 3 groups; use up to 64 that split its width, 32"},
+    {"gates", "skip.weight", "rows", "3", "skip: its gate, skip.weight, is [3, 8]; it must be [4, 8]"},
     {"gains", "alone", "cols", "16", "times: its gain, alone, is [1, 16]; it must be [1, 32]"},
 };
 // clang-format on

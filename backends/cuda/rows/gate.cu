@@ -11,7 +11,7 @@ static __global__ void forward_kernel(GateArgs a)
 #pragma unroll 4
     for (int i = 0; i < a.inputs; i += 8)
         sum += dot(load(a.x, token * a.width + i), load_floats(weight + i));
-    a.gates[job] = a.scale / (1 + __expf(-sum));
+    a.gates[job] = a.scale != 0 ? a.scale / (1 + __expf(-sum)) : sum;
 }
 
 constexpr int TILE = 64; // tokens
@@ -30,7 +30,7 @@ static __global__ void backward_kernel(GateArgs a, float *partials)
             memory[job] = load_raw(a.x, (first + job / vectors) * a.width + job % vectors * 8);
         for (int job = threadIdx.x; job < count * a.groups; job += blockDim.x) {
             float gate = a.gates[first * a.groups + job];
-            dsums[job] = a.dgates[first * a.groups + job] * gate * (1 - gate / a.scale);
+            dsums[job] = a.dgates[first * a.groups + job] * (a.scale != 0 ? gate * (1 - gate / a.scale) : 1);
         }
         __syncthreads();
         for (int job = threadIdx.x; job < count * vectors; job += blockDim.x) {

@@ -38,6 +38,32 @@ static Tensor with_mul(Model *m, Tensor x)
 }
 ZOO_MODEL("mul", with_mul)
 
+static Tensor with_slices(Model *m, Tensor x)
+{
+    Tensor start = slice(m, x, 0, 16), middle = slice(m, x, 8, 8);
+    return mix(m, {concat(m, middle, start, middle)}, {x, .scale = 0.5});
+}
+ZOO_MODEL("slices", with_slices)
+
+// The last has too many inputs for the gate kernels.
+static Tensor with_narrow_gates(Model *m, Tensor x)
+{
+    Tensor a = gates(m, x, (Gates){"a", 2, .first = 8, .inputs = 16, .weights = spread(16)});
+    Tensor b = gates(m, x, (Gates){"b", 4, .first = 16, .weights = spread(16), .raw = true});
+    Tensor c = gates(m, project(m, "wide", x, 144), (Gates){"c", 2, .first = 8, .weights = spread(136)});
+    x = compute(m, "a * x + b * prev(c)", a, b, c, x);
+    return compute(m, "x * a", x, a);
+}
+ZOO_MODEL("narrow gates", with_narrow_gates)
+
+static Tensor random_slices(Model *m, StepInputs in)
+{
+    int cut = 8 * (1 + below(in.x.width / 8 - 1));
+    Tensor end = slice(m, in.x, cut, in.x.width - cut);
+    return concat(m, end, slice(m, in.y, 0, cut));
+}
+ZOO_STEP(random_slices, 1)
+
 static Tensor random_gate(Model *m, StepInputs in)
 {
     Gate gating = {.from = in.y, .inputs = 8, .weights = spread(8), .add_to = in.maybe};

@@ -38,6 +38,23 @@ static Tensor with_mlps(Model *m, Tensor x)
 }
 ZOO_MODEL("mlps", with_mlps)
 
+static Tensor with_fused_formulas(Model *m, Tensor x)
+{
+    Param t = scalar(m, "t", around_one()), bias = vector(m, "bias", x.width, around_one());
+    Mlp f = hidden(x, 48);
+    f.activation_formula = formula("square(relu(x - 0.2 * t)) + t * tanh(x)", t);
+    x = mlp(m, norm(m, x), f);
+    f = hidden(x, 32);
+    f.name = "gated";
+    f.gated = true;
+    f.activation_formula = formula("silu(x) * norm(y) + prev(x) * stream", named("stream", x));
+    x = mlp(m, norm(m, x), f);
+    Linear l = {.width = x.width, .weights = spread(x.width), .add_to = x};
+    l.on_result = formula("sigmoid(y + bias) * x", bias, x);
+    return linear(m, x, l);
+}
+ZOO_MODEL("fused formulas", with_fused_formulas)
+
 static Tensor with_reused_layer(Model *m, Tensor x)
 {
     for (int i = 0; i < 2; i++) {
