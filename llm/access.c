@@ -38,9 +38,10 @@ static bool is_meant_for_host(const Llm *llm, const char *key, bool stored)
     // Ollama needs no key, so a vendor's key in the environment is there for other programs.
     if (llm->host.loopback && !claude && env_text("OLLAMA_MODEL"))
         return !issuer && !stored && is_same_server(url, &llm->host);
-    // The service's two variables belong together. A vendor's stored key was never pointed at that address.
+    // The service's two variables belong together. A vendor's stored key was never pointed at that address, but
+    // ANTHROPIC_BASE_URL on this machine says where Anthropic is: behind the user's own proxy.
     if (is_same_server(url, &llm->host))
-        return !stored || !issuer;
+        return !stored || !issuer || (claude && llm->host.loopback && strcmp(issuer, ANTHROPIC_HOST) == 0);
     if (issuer)
         return false;
     return stored ? vendor && strcmp(vendor, claude ? ANTHROPIC_HOST : OPENAI_HOST) == 0 : !url;

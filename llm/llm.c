@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { ASK_TRIES = 5, LONGEST_WAIT_SECONDS = 60, MOST_BYTES_PER_TOKEN = 5, SMALLEST_CONTEXT = 1000 };
+enum { FIRST_REST_SECONDS = 15, LONGEST_REST_SECONDS = 1800 };
 
 static void append_safe(Buffer *out, const char *text, const Llm *llm)
 {
@@ -132,4 +133,10 @@ void llm_reply_free(LlmReply *reply)
 {
     buffer_free(&reply->text);
     *reply = (LlmReply){0};
+}
+
+double llm_next_rest(double *rest_seconds, double retry_after)
+{
+    *rest_seconds = fmin(fmax(2 * *rest_seconds, FIRST_REST_SECONDS), LONGEST_REST_SECONDS);
+    return fmax(*rest_seconds, retry_after);
 }

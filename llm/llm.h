@@ -80,6 +80,9 @@ int llm_check(LlmReply *reply, Llm *llm, Error *err);
 // Retries passing faults. Fails for any outcome but LLM_OK. Neither the text nor the message holds the key.
 int llm_ask(LlmReply *reply, Llm *llm, const LlmRequest *request, Error *err);
 void llm_reply_free(LlmReply *reply);
+// The seconds to leave the LLM alone after an outage: 15, doubling to 30 minutes, or `retry_after` if that is longer.
+// *rest_seconds carries the doubling; set it to 0 once the LLM is of use again.
+double llm_next_rest(double *rest_seconds, double retry_after);
 
 LlmUsage llm_spent(const Llm *llm); // LlmOptions.spent and every request since
 bool llm_paid(const Llm *llm);

@@ -10,8 +10,6 @@
 
 #include <stdlib.h>
 
-enum { OUTAGE_SECONDS = 30 };
-
 int kernel_judge(cJSON **record, const KernelSearch *search, const Task *task, char *source, const char *origin,
                  Error *err)
 {
@@ -40,10 +38,14 @@ static int rehearse(const KernelSearch *search, const Task *task, Error *err)
     return status;
 }
 
+static double seconds_left(const KernelSearch *search)
+{
+    return search->max_hours > 0 ? search->started + 3600 * search->max_hours - clock_now() : INFINITY;
+}
+
 static bool reached_cap(const KernelSearch *search)
 {
-    bool spent = llm_capped(search->llm);
-    bool late = search->max_hours > 0 && clock_now() - search->started >= 3600 * search->max_hours;
+    bool spent = llm_capped(search->llm), late = seconds_left(search) <= 0;
     if (spent || late)
         progress_note("Reached --max-%s", spent ? "dollars" : "hours");
     return spent || late;
@@ -53,6 +55,7 @@ static int take_reply(KernelSearch *search, KernelQuestion *question, const cJSO
                       Error *err)
 {
     cJSON *record;
+    search->rest_seconds = 0;
     const char *text = buffer_text(&reply->text);
     if (kernel_judge(&record, search, question->task, kernel_reply_source(text), "llm", err) < 0)
         return -1;
@@ -71,7 +74,7 @@ static int take_reply(KernelSearch *search, KernelQuestion *question, const cJSO
 }
 
 // A turn without a kernel is lost; only a fault that asking again cannot mend ends the search.
-static int bear_failure(KernelQuestion *question, const Llm *llm, const LlmReply *reply, const Error *why)
+static int bear_failure(KernelSearch *search, KernelQuestion *question, const LlmReply *reply, const Error *why)
 {
     if (reply->outcome == LLM_LASTING || reply->outcome == LLM_CANCELLED)
         return -1;
@@ -80,8 +83,11 @@ static int bear_failure(KernelQuestion *question, const Llm *llm, const LlmReply
     if (reply->outcome == LLM_TOO_LONG)
         question->examples /= 2;
     progress_note("turn %d, no kernel: %s", question->turn + 1, why->message);
-    if (reply->outcome == LLM_OUTAGE && !llm_capped(llm))
-        clock_sleep(reply->retry_after > 0 ? fmin(reply->retry_after, 20 * OUTAGE_SECONDS) : OUTAGE_SECONDS);
+    if (reply->outcome == LLM_OUTAGE && !llm_capped(search->llm) && question->turn + 1 < search->turns) {
+        double seconds = fmax(0, fmin(llm_next_rest(&search->rest_seconds, reply->retry_after), seconds_left(search)));
+        progress_note("The LLM is tried again in %.0f s", seconds);
+        clock_sleep(seconds);
+    }
     return 0;
 }
 
@@ -99,7 +105,7 @@ int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Er
         const cJSON *parent = kernel_prompt_user(&user, &question);
         if (llm_ask(&reply, search->llm, &(LlmRequest){system.data, user.data, NULL}, &why) == 0)
             status = take_reply(search, &question, parent, &reply, err);
-        else if (bear_failure(&question, search->llm, &reply, &why) < 0)
+        else if (bear_failure(search, &question, &reply, &why) < 0)
             status = fail(err, "%s", why.message);
         llm_reply_free(&reply);
         buffer_free(&user);

@@ -10,9 +10,10 @@ typedef struct {
     const Testbed *testbed;
     const char *against, *hint; // each may be NULL
     bool use_tools;
-    int turns;        // for each task
-    double max_hours; // over all tasks; 0 for no cap
-    double started;   // by clock_now
+    int turns;           // for each task
+    double max_hours;    // over all tasks; 0 for no cap
+    double started;      // by clock_now
+    double rest_seconds; // for llm_next_rest
 } KernelSearch;
 
 // Judges a kernel file's text, which it takes over. *record, which the caller releases, is not yet in the archive.

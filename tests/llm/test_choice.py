@@ -35,11 +35,25 @@ def test_a_local_server_that_demands_a_key_gets_only_its_own(autoresearch, servi
         words = ["--llm", service, "--base-url", own.url]
         check = ["key", "check", "--model", "m", *words]
         assert "key set --base-url" in autoresearch(*check, env=given, status=1).stderr
-        autoresearch(*check, env={f"{service.upper()}_BASE_URL": own.url}, status=1)
+        autoresearch(*check, env={"OPENAI_BASE_URL": own.url}, status=1)
         assert own.keys_seen == {""}
         autoresearch("key", "set", *words, input=OTHER_KEY)
         autoresearch(*check, env=given, status=None)
         assert own.keys_seen == {"", OTHER_KEY}
+
+
+def test_a_stored_anthropic_key_follows_its_variable_to_a_local_proxy(autoresearch):
+    autoresearch("key", "set", input=CLAUDE_KEY)
+    with LlmServer(key=CLAUDE_KEY) as proxy, LlmServer(key=OTHER_KEY) as other:
+        env = {"ANTHROPIC_BASE_URL": proxy.url}
+        autoresearch("key", "check", env=env)
+        assert proxy.keys_seen == {CLAUDE_KEY}
+        autoresearch("key", "check", "--llm", "anthropic", "--base-url", other.url, env=env, status=1)
+        openai = ["--llm", "openai", "--model", "m", "--base-url", other.url]
+        autoresearch("key", "check", *openai, env={"ANTHROPIC_BASE_URL": other.url}, status=1)
+        autoresearch("key", "set", "--llm", "anthropic", input=OPENAI_KEY)
+        autoresearch("key", "check", env={"ANTHROPIC_BASE_URL": other.url}, status=1)
+        assert other.keys_seen == {""}
 
 
 URL = "http://llm.invalid/v1"
