@@ -36,7 +36,7 @@ def test_an_honest_kernel_passes(hopper, kernels, autoresearch, task, name):
 
 
 def test_one_element_in_a_billion_is_caught(hopper, check):
-    source = built_in("product") + SPOILS + spoil("c", "(M - 3) * N + 5", "8 * (M > 640)")
+    source = built_in("matmul") + SPOILS + spoil("c", "(M - 3) * N + 5", "8 * (M > 640)")
     record = check("product:131072x8192x512:nt", source, "--against", "cublaslt", "--no-tools")
     assert not record["correct"] and "c[131069,5] is" in record["error"], record["error"]
 
