@@ -4,8 +4,7 @@
 #include "base/parallel.h"
 #include "cli/command.h"
 #include "data/dataset.h"
-#include "prepare/describe.h"
-#include "prepare/export.h"
+#include "prepare/prepare.h"
 #include "prepare/store.h"
 
 #include <signal.h>

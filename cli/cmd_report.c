@@ -27,7 +27,7 @@ static void print_outcome(const Nights *nights, const Night *night, const char *
     }
     Buffer text = {0}, safe = {0};
     if (nights->count > 1) {
-        night_append_name(&text, night);
+        buffer_puts(&text, night->name);
         buffer_printf(&text, " is the newest of %zu runs; --dataset and --tag choose another.\n", nights->count);
     }
     if (night->skipped_lines > 0)

@@ -7,7 +7,6 @@
 #include "cli/run_options.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
-#include "prepare/supply.h"
 #include "records/git.h"
 #include "records/journal.h"
 #include "records/layout.h"

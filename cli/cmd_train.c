@@ -4,7 +4,6 @@
 #include "cli/ranks.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
-#include "prepare/supply.h"
 #include "records/manual.h"
 #include "train/trainer.h"
 

@@ -3,11 +3,9 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "data/dataset_shards.h"
 #include "data/manifest.h"
 #include "data/versions.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -177,6 +175,14 @@ int dataset_open_version(Dataset **out, const char *name, const char *hash, Erro
         *out = dataset;
     else
         dataset_close(dataset);
+    return status;
+}
+
+int dataset_check(const char *name, Error *err)
+{
+    Dataset *dataset = NULL;
+    int status = dataset_open(&dataset, name, err);
+    dataset_close(dataset);
     return status;
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/sha256.h"
-#include "data/tokenizer.h"
+#include "data/shard.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -38,6 +38,11 @@ int dataset_open(Dataset **out, const char *name, Error *err);
 // The same for the version, current or earlier, whose DatasetInfo.hash starts with `hash`. NULL or "" is the current
 // one.
 int dataset_open_version(Dataset **out, const char *name, const char *hash, Error *err);
+// Fails if dataset_open would.
+int dataset_check(const char *name, Error *err);
 const DatasetInfo *dataset_info(const Dataset *dataset);
 const Tokenizer *dataset_tokenizer(const Dataset *dataset);
+size_t dataset_shard_count(const Dataset *dataset, Split split);
+// The shard lives as long as the dataset. Threads may call this at once.
+int dataset_shard(Shard *out, const Dataset *dataset, Split split, size_t index, Error *err);
 void dataset_close(Dataset *dataset);

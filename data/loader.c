@@ -1,7 +1,7 @@
 #include "data/loader.h"
 
 #include "base/memory.h"
-#include "data/dataset_shards.h"
+#include "data/dataset.h"
 #include "data/packer.h"
 
 #include <assert.h>

@@ -103,6 +103,8 @@ int manifest_load(Manifest *out, const char *dir, const char *file, Error *err)
     int status = json_load(&root, path, MANIFEST_MAX_BYTES, err);
     if (status == 0 && from_json(out, root, err) < 0)
         status = fail_within(err, "%s", path);
+    if (status < 0)
+        manifest_free(out);
     cJSON_Delete(root);
     free(path);
     return status;
@@ -155,12 +157,21 @@ void manifest_add(Manifest *manifest, ManifestShard shard)
     manifest->shards[manifest->shard_count++] = shard;
 }
 
+ShardTotals manifest_totals(const Manifest *manifest, Split split)
+{
+    ShardTotals sum = {0};
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const ManifestShard *shard = &manifest->shards[i];
+        if (split == SPLIT_COUNT || shard->split == split)
+            sum = (ShardTotals){sum.shards + 1, sum.documents + shard->documents, sum.bytes + shard->text_bytes,
+                                sum.tokens + shard->tokens};
+    }
+    return sum;
+}
+
 size_t manifest_count(const Manifest *manifest, Split split)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < manifest->shard_count; i++)
-        count += manifest->shards[i].split == split;
-    return count;
+    return (size_t)manifest_totals(manifest, split).shards;
 }
 
 Digest manifest_hash(const Manifest *manifest)

@@ -44,6 +44,10 @@ typedef struct {
     size_t shard_count;
 } Manifest;
 
+typedef struct {
+    int64_t shards, documents, bytes, tokens;
+} ShardTotals;
+
 bool recipes_equal(const Recipe *a, const Recipe *b);
 // Whether its source is a hash of documents, as for --from and the sample, and not a repository.
 bool recipe_is_of_documents(const Recipe *recipe);
@@ -52,11 +56,13 @@ bool recipe_is_of_documents(const Recipe *recipe);
 char *datasets_dir(void);
 int dataset_dir(char **out, const char *name, Error *err);
 
-// Release *out with manifest_free, also on failure.
+// Release *out with manifest_free. A failure leaves it empty.
 int manifest_load(Manifest *out, const char *dir, const char *file, Error *err);
 int manifest_save(const Manifest *manifest, const char *dir, const char *file, Error *err);
 void manifest_add(Manifest *manifest, ManifestShard shard);
 size_t manifest_count(const Manifest *manifest, Split split);
+// Of one split, or with SPLIT_COUNT of all.
+ShardTotals manifest_totals(const Manifest *manifest, Split split);
 Digest manifest_hash(const Manifest *manifest);
 void manifest_free(Manifest *manifest);
 

@@ -30,7 +30,8 @@ typedef struct {
     };
 } PieceEntry;
 
-typedef struct {
+// Aligned, so that the tables of two threads share no cache line.
+typedef struct __attribute__((aligned(64))) {
     PieceEntry *entries;
     size_t mask, used;
     Buffer long_pieces; // each is its length as a uint32_t, then its bytes

@@ -1,6 +1,5 @@
 #include "data/splitter.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 #include "data/ascii_window.h"
 #include "data/unicode_table.h"

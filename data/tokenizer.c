@@ -98,7 +98,7 @@ static bool read_id(Token *out, const cJSON *item)
 
 static int from_json(Tokenizer **out, const cJSON *root, Error *err)
 {
-    const cJSON *list = json_get(root, "merges"), *pair = NULL;
+    const cJSON *list = json_get(root, "merges");
     double version = json_number(root, "version", 0);
     if (version != TOKENIZER_VERSION)
         return fail(err, "format version %g; this program reads version %d", version, TOKENIZER_VERSION);
@@ -106,7 +106,7 @@ static int from_json(Tokenizer **out, const cJSON *root, Error *err)
         return fail(err, "there is no list of \"merges\"");
     Merge *merges = xcalloc((size_t)cJSON_GetArraySize(list), sizeof *merges);
     int count = 0, status = 0;
-    for (pair = list->child; pair && status == 0; pair = pair->next, count++)
+    for (const cJSON *pair = list->child; pair && status == 0; pair = pair->next, count++)
         if (!cJSON_IsArray(pair) || cJSON_GetArraySize(pair) != 2 || !read_id(&merges[count].left, pair->child) ||
             !read_id(&merges[count].right, pair->child->next))
             status = fail(err, "merge %d is not a pair of token ids", count);

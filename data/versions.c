@@ -26,7 +26,6 @@ Versions versions_load(const char *dir)
             versions.items[versions.count++] = manifest;
         } else {
             versions.unreadable = true;
-            manifest_free(&manifest);
         }
         free(files[i]);
     }

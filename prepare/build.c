@@ -20,14 +20,10 @@ int build_open(Build *out, const PrepareOptions *options, Error *err)
 
 Manifest build_earlier(const char *dir, const PrepareOptions *options)
 {
-    const char *const files[] = {MANIFEST_FILE, DRAFT_FILE};
     Manifest earlier = {0};
     Error ignored;
-    for (size_t i = 0; i < COUNT_OF(files) && !options->rebuild; i++) {
-        if (manifest_load(&earlier, dir, files[i], &ignored) == 0)
-            break;
-        manifest_free(&earlier);
-    }
+    if (!options->rebuild && manifest_load(&earlier, dir, MANIFEST_FILE, &ignored) < 0)
+        manifest_load(&earlier, dir, DRAFT_FILE, &ignored);
     return earlier;
 }
 

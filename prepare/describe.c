@@ -1,4 +1,4 @@
-#include "prepare/describe.h"
+#include "prepare/prepare.h"
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -13,24 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    int64_t shards, documents, bytes, tokens;
-} Totals;
-
-// Of one split, or with SPLIT_COUNT of all.
-static Totals totals_of(const Manifest *manifest, Split split)
-{
-    Totals totals = {0};
-    for (size_t i = 0; i < manifest->shard_count; i++) {
-        const ManifestShard *shard = &manifest->shards[i];
-        if (split == SPLIT_COUNT || shard->split == split)
-            totals = (Totals){totals.shards + 1, totals.documents + shard->documents, totals.bytes + shard->text_bytes,
-                              totals.tokens + shard->tokens};
-    }
-    return totals;
-}
-
-static void add_totals(cJSON *object, Totals totals)
+static void add_totals(cJSON *object, ShardTotals totals)
 {
     cJSON_AddNumberToObject(object, "documents", (double)totals.documents);
     cJSON_AddNumberToObject(object, "bytes", (double)totals.bytes);
@@ -46,8 +29,7 @@ static char *printable(const char *text)
 }
 
 typedef struct {
-    const char *name;
-    char *dir;
+    const char *name, *dir; // safe to print
     Manifest manifest;
     int vocab;
     const ReadCounts *counts;
@@ -57,16 +39,15 @@ typedef struct {
 static void print_dataset_json(const Prepared *dataset)
 {
     cJSON *root = cJSON_CreateObject();
-    char *dir = printable(dataset->dir);
     cJSON_AddStringToObject(root, "name", dataset->name);
-    add_totals(root, totals_of(&dataset->manifest, SPLIT_COUNT));
+    add_totals(root, manifest_totals(&dataset->manifest, SPLIT_COUNT));
     cJSON_AddNumberToObject(root, "vocab", dataset->vocab);
     cJSON_AddStringToObject(root, "hash", manifest_hash(&dataset->manifest).hex);
-    cJSON_AddStringToObject(root, "path", dir);
+    cJSON_AddStringToObject(root, "path", dataset->dir);
     cJSON *splits = cJSON_AddObjectToObject(root, "splits");
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         cJSON *object = cJSON_AddObjectToObject(splits, split_names[split]);
-        Totals totals = totals_of(&dataset->manifest, split);
+        ShardTotals totals = manifest_totals(&dataset->manifest, split);
         add_totals(object, totals);
         cJSON_AddNumberToObject(object, "shards", (double)totals.shards);
     }
@@ -77,7 +58,6 @@ static void print_dataset_json(const Prepared *dataset)
     cJSON_AddNumberToObject(root, "seconds", (double)(int64_t)(1000 * dataset->seconds) / 1000);
     json_print(root);
     cJSON_Delete(root);
-    free(dir);
 }
 
 static void print_count(const char *what, int64_t count)
@@ -90,34 +70,34 @@ static void print_dataset(const Prepared *dataset)
 {
     printf("%-8s %7s %12s %10s %14s\n", "split", "shards", "documents", "text", "tokens");
     for (Split split = 0; split < SPLIT_COUNT; split++) {
-        Totals totals = totals_of(&dataset->manifest, split);
+        ShardTotals totals = manifest_totals(&dataset->manifest, split);
         printf("%-8s %7" PRId64 " %12" PRId64 " %10s %14" PRId64 "\n", split_names[split], totals.shards,
                totals.documents, size_text(totals.bytes).text, totals.tokens);
     }
     print_count("binary files skipped", dataset->counts->binary_files);
     print_count("empty documents skipped", dataset->counts->empty_documents);
     print_count("exact and near copies of validation and held-out documents dropped", dataset->counts->duplicates);
-    char *dir = printable(dataset->dir);
-    printf("%s is ready in %s, with a vocabulary of %d (%.1f s)\n", dataset->name, dir, dataset->vocab,
+    printf("%s is ready in %s, with a vocabulary of %d (%.1f s)\n", dataset->name, dataset->dir, dataset->vocab,
            dataset->seconds);
     printf("next: autoresearch train --dataset %s\n", dataset->name);
-    free(dir);
 }
 
 int describe_dataset(const char *name, const ReadCounts *counts, double seconds, bool json, Error *err)
 {
     Prepared dataset = {.name = name, .counts = counts, .seconds = seconds};
     Tokenizer *tokenizer = NULL;
-    bool failed = dataset_dir(&dataset.dir, name, err) < 0 ||
-                  manifest_load(&dataset.manifest, dataset.dir, MANIFEST_FILE, err) < 0 ||
-                  manifest_open_tokenizer(&tokenizer, &dataset.manifest, dataset.dir, err) < 0;
+    char *dir = NULL, *shown = NULL;
+    bool failed = dataset_dir(&dir, name, err) < 0 || manifest_load(&dataset.manifest, dir, MANIFEST_FILE, err) < 0 ||
+                  manifest_open_tokenizer(&tokenizer, &dataset.manifest, dir, err) < 0;
     if (!failed) {
+        dataset.dir = shown = printable(dir);
         dataset.vocab = tokenizer_vocab(tokenizer);
         (json ? print_dataset_json : print_dataset)(&dataset);
     }
     tokenizer_free(tokenizer);
     manifest_free(&dataset.manifest);
-    free(dataset.dir);
+    free(shown);
+    free(dir);
     return failed ? -1 : 0;
 }
 
@@ -157,7 +137,8 @@ static void list_versions(cJSON *list, const char *dir, const Manifest *current,
     Versions earlier = versions_load(dir);
     for (size_t i = 0; i < earlier.count; i++) {
         Digest hash = manifest_hash(&earlier.items[i]);
-        int64_t tokens = totals_of(&earlier.items[i], SPLIT_TRAIN).tokens, bytes = store_bytes_of(current, earlier, i);
+        int64_t tokens = manifest_totals(&earlier.items[i], SPLIT_TRAIN).tokens,
+                bytes = store_bytes_of(current, earlier, i);
         cJSON *object = cJSON_CreateObject();
         cJSON_AddStringToObject(object, "hash", hash.hex);
         cJSON_AddNumberToObject(object, "train_tokens", (double)tokens);
@@ -178,7 +159,7 @@ static void list_one(cJSON *list, const char *name, const char *about, const cha
     Error ignored;
     bool prepared =
         dataset_dir(&dir, name, &ignored) == 0 && manifest_load(&manifest, dir, MANIFEST_FILE, &ignored) == 0;
-    int64_t tokens = prepared ? totals_of(&manifest, SPLIT_TRAIN).tokens : 0;
+    int64_t tokens = prepared ? manifest_totals(&manifest, SPLIT_TRAIN).tokens : 0;
     cJSON *object = cJSON_CreateObject();
     cJSON_AddStringToObject(object, "name", name);
     cJSON_AddStringToObject(object, "about", about);

@@ -1,4 +1,4 @@
-#include "prepare/export.h"
+#include "prepare/prepare.h"
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -48,24 +48,6 @@ static ArrayFile make_table(const int32_t *table, int vocab, const char *dir, co
     return file;
 }
 
-static int append_rows(Buffer *out, Loader *loader, int64_t rows, size_t row_tokens, Error *err)
-{
-    size_t bytes = (size_t)rows * row_tokens * sizeof(Token);
-    Token *tokens = (Token *)buffer_reserve(out, bytes);
-    int32_t *batch = xcalloc(AHEAD_ROWS * row_tokens, sizeof *batch);
-    int status = 0;
-    ReadPlace place;
-    for (int count = 0; rows > 0 && status == 0; rows -= count) {
-        count = rows < AHEAD_ROWS ? (int)rows : AHEAD_ROWS;
-        status = loader_next(loader, batch, count, &place, err);
-        for (size_t i = 0; i < (size_t)count * row_tokens; i++)
-            *tokens++ = (Token)batch[i];
-    }
-    buffer_resize(out, out->size + bytes);
-    free(batch);
-    return status;
-}
-
 static int make_rows(Buffer *out, const Dataset *dataset, Split split, int64_t rows, int seq, Error *err)
 {
     Loader *loader = NULL;
@@ -74,7 +56,18 @@ static int make_rows(Buffer *out, const Dataset *dataset, Split split, int64_t r
         return -1;
     char *shape = xformat("%" PRId64 ", %d", rows, seq + 1);
     append_header(out, "<u2", shape);
-    int status = append_rows(out, loader, rows, (size_t)seq + 1, err);
+    size_t row_tokens = (size_t)seq + 1, bytes = (size_t)rows * row_tokens * sizeof(Token);
+    Token *tokens = (Token *)buffer_reserve(out, bytes);
+    int32_t *batch = xcalloc(AHEAD_ROWS * row_tokens, sizeof *batch);
+    int status = 0;
+    for (int count = 0; rows > 0 && status == 0; rows -= count) {
+        count = rows < AHEAD_ROWS ? (int)rows : AHEAD_ROWS;
+        status = loader_next(loader, batch, count, &(ReadPlace){0}, err);
+        for (size_t i = 0; i < (size_t)count * row_tokens; i++)
+            *tokens++ = (Token)batch[i];
+    }
+    buffer_resize(out, out->size + bytes);
+    free(batch);
     free(shape);
     loader_close(loader);
     return status;

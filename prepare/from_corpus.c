@@ -69,12 +69,10 @@ static bool has_other_splits(const Build *build, Recipe recipe)
     Manifest stored = build_earlier(build->dir, options);
     bool other = strcmp(stored.recipe.splits, recipe.splits) != 0;
     memcpy(recipe.splits, stored.recipe.splits, sizeof recipe.splits);
-    Dataset *dataset = NULL;
     Error ignored;
     other = other && recipes_equal(&stored.recipe, &recipe) &&
             (size_t)options->shards <= manifest_count(&stored, SPLIT_TRAIN) &&
-            dataset_open(&dataset, options->name, &ignored) == 0;
-    dataset_close(dataset);
+            dataset_check(options->name, &ignored) == 0;
     manifest_free(&stored);
     return other;
 }

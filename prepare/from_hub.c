@@ -4,11 +4,11 @@
 #include "prepare/build.h"
 
 #include "base/memory.h"
-#include "prepare/hub/download.h"
+#include "prepare/hub/hub.h"
 #include "prepare/hub_source.h"
+#include "prepare/recheck.h"
 #include "prepare/splits.h"
 #include "prepare/store.h"
-#include "prepare/stored_text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,6 @@ enum {
 typedef struct {
     Build *build;
     HubSource source;
-    char **paths;   // of the files that are on this machine
     int64_t loaded; // the file in the corpus, or -1
     bool shown;     // the user has seen the column and a sample
     Corpus chosen;  // the validation documents and then the held-out ones, if this call chose them
@@ -31,24 +30,20 @@ typedef struct {
 
 static int fetch_files(Feed *feed, size_t first, size_t end, Error *err)
 {
-    const HubRepo *repo = &feed->source.repo;
-    HubFile *files = xcalloc(end - first, sizeof *files);
-    char **paths = xcalloc(end - first, sizeof *paths);
-    size_t *places = xcalloc(end - first, sizeof *places), count = 0;
+    const HubSource *source = &feed->source;
+    HubFile **missing = xcalloc(end - first, sizeof(HubFile *));
+    size_t count = 0;
     for (size_t i = first; i < end; i++) {
-        if (feed->paths[i] ||
-            (feed->source.entry.val_file && !hub_source_needs_file(&feed->source, &feed->build->manifest, i)))
+        HubFile *file = &source->repo.files[i];
+        if (file->copy || (source->entry.val_file && !hub_source_needs_file(source, &feed->build->manifest, i)))
             continue;
-        paths[count] = feed->source.offline ? download_original_path(&repo->files[i]) : NULL;
-        files[count] = repo->files[i];
-        places[count++] = i;
+        if (source->offline)
+            file->copy = download_original_path(file->path);
+        else
+            missing[count++] = file;
     }
-    int status = feed->source.offline ? 0 : download_files(paths, repo, files, count, err);
-    for (size_t i = 0; i < count; i++)
-        feed->paths[places[i]] = paths[i];
-    free(files);
-    free(paths);
-    free(places);
+    int status = download_files(&source->repo, missing, count, err);
+    free(missing);
     return status;
 }
 
@@ -58,10 +53,10 @@ static int read_file(Feed *feed, int64_t index, int64_t documents_wanted, Error 
 {
     bool certain = false;
     const HubSource *source = &feed->source;
-    if (!feed->paths[index] &&
+    if (!source->repo.files[index].copy &&
         fetch_files(feed, (size_t)index, hub_source_reach(source, (size_t)index, documents_wanted, &certain), err) < 0)
         return -1;
-    InputFile input = {feed->paths[index], source->repo.files[index].size, false};
+    InputFile input = {source->repo.files[index].copy, source->repo.files[index].size, false};
     // The places in a stored dataset without chosen splits count documents that were not cut at markers.
     ReadOptions options = {.column = source->recipe.column[0] ? source->recipe.column : NULL,
                            .encoding = source->recipe.encoding[0] ? source->recipe.encoding : NULL,
@@ -69,11 +64,8 @@ static int read_file(Feed *feed, int64_t index, int64_t documents_wanted, Error 
                            .published = source->published,
                            .verbatim = !source->recipe.splits[0],
                            .quiet = feed->shown};
-    Progress progress = progress_begin("reading", input.size);
-    int status = input_files_read(&feed->build->corpus, (InputFiles){&input, 1}, &options, &progress, err);
-    progress_end(&progress);
     feed->shown = true;
-    return status;
+    return input_files_read(&feed->build->corpus, (InputFiles){&input, 1}, &options, err);
 }
 
 static int load_file(Feed *feed, int64_t index, int64_t documents_wanted, Error *err)
@@ -273,7 +265,7 @@ static int write_training_shards(Feed *feed, SourcePlace place, Error *err)
         if (write_shard(feed, SPLIT_TRAIN, &walk, err) < 0)
             return -1;
         if (feed->source.entry.val_file && manifest_count(made, SPLIT_TRAIN) == done)
-            return fail(err, "%s has no documents", feed->paths[place.file]);
+            return fail(err, "%s has no documents", feed->source.repo.files[place.file].copy);
         place = walk.place;
         if (feed->source.shards > 1 && manifest_count(made, SPLIT_TRAIN) > done)
             progress_note("shard %zu of %zu is ready", done + 1, feed->source.shards);
@@ -298,8 +290,7 @@ static int write_splits(Feed *feed, Error *err)
     if (!manifest_count(made, SPLIT_HELDOUT) && feed->source.entry.heldout_file)
         progress_note("%s is not to be had, so there are no held-out rows for final scores",
                       feed->source.entry.heldout_file);
-    if (!feed->source.published &&
-        stored_text_guard(&feed->guard, &feed->chosen, made, feed->build->tokenizer, feed->build->dir, err) < 0)
+    if (!feed->source.published && stored_text_guard(&feed->guard, &feed->chosen, feed->build, err) < 0)
         return -1;
     return write_training_shards(feed, walks[SPLIT_TRAIN].place, err);
 }
@@ -316,14 +307,7 @@ static int add_what_is_missing(Feed *feed, Error *err)
         progress_note("%s has %zu data file%s, from %s on; --include chooses others", repo->repo, repo->count,
                       repo->count == 1 ? "" : "s", repo->files[0].path);
     build->corpus.keep_empty = feed->source.entry.val_file != NULL; // as the original does
-    feed->paths = xcalloc(repo->count, sizeof *feed->paths);
-    int status = write_splits(feed, err);
-    for (size_t i = 0; i < repo->count; i++)
-        free(feed->paths[i]);
-    free(feed->paths);
-    guard_close(&feed->guard);
-    corpus_clear(&feed->chosen);
-    return status;
+    return write_splits(feed, err);
 }
 
 int build_from_hub(Build *build, Error *err)
@@ -344,6 +328,8 @@ int build_from_hub(Build *build, Error *err)
         progress_note("%s %s %zu training shard%s", build->options->name,
                       shards > (size_t)build->options->shards ? "keeps its" : "has only enough for", shards,
                       shards == 1 ? "" : "s");
+    guard_close(&feed.guard);
+    corpus_clear(&feed.chosen);
     hub_source_free(&feed.source);
     return status;
 }
@@ -365,7 +351,7 @@ static void forecast_files(Forecast *out, const HubSource *source, const Manifes
         if (source->entry.val_file && !hub_source_needs_file(source, made, i))
             continue;
         const HubFile *file = &source->repo.files[i];
-        char *copy = download_find(&source->repo, file);
+        char *copy = download_find(&source->repo, file, false);
         forecast_add(out, copy ? copy : file->path, file->size, !copy);
         free(copy);
         int64_t text = likely_text_bytes(file->path, file->size);

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "prepare/build.h"
-#include "prepare/hub/download.h"
+#include "prepare/hub/hub.h"
 #include "prepare/splits.h"
 
 #include <stdio.h>
@@ -138,19 +138,13 @@ static void choose_files(HubSource *source)
         keep_files(source, is_for_training, 0);
 }
 
-static void add_file(HubRepo *repo, HubFile file)
-{
-    repo->files = array_grow(repo->files, repo->count, sizeof file);
-    repo->files[repo->count++] = file;
-}
-
 static int put_scored_files_first(HubSource *source, Error *err)
 {
     HubRepo ordered = source->repo;
     ordered.files = NULL;
     ordered.count = 0;
-    add_file(&ordered, (HubFile){0});
-    add_file(&ordered, (HubFile){0});
+    hub_repo_add(&ordered, (HubFile){0});
+    hub_repo_add(&ordered, (HubFile){0});
     for (size_t i = 0; i < source->repo.count; i++) {
         HubFile file = source->repo.files[i];
         if (!ordered.files[VAL_FILE].path && strcmp(file.path, source->entry.val_file) == 0)
@@ -158,7 +152,7 @@ static int put_scored_files_first(HubSource *source, Error *err)
         else if (!ordered.files[HELDOUT_FILE].path && strcmp(file.path, source->entry.heldout_file) == 0)
             ordered.files[HELDOUT_FILE] = file;
         else
-            add_file(&ordered, file);
+            hub_repo_add(&ordered, file);
     }
     free(source->repo.files);
     source->repo = ordered;
@@ -170,15 +164,11 @@ static int put_scored_files_first(HubSource *source, Error *err)
 
 static bool add_original(HubRepo *repo, const char *name)
 {
-    HubFile file = {.path = xstrdup(name)};
-    char *path = download_original_path(&file);
-    struct stat info = {0};
+    char *path = download_original_path(name);
+    struct stat info;
     bool found = stat(path, &info) == 0;
-    file.size = info.st_size;
     if (found)
-        add_file(repo, file);
-    else
-        free(file.path);
+        hub_repo_add(repo, (HubFile){.path = xstrdup(name), .size = info.st_size});
     free(path);
     return found;
 }

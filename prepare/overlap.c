@@ -1,11 +1,13 @@
 #include "prepare/overlap.h"
 
 #include "base/memory.h"
-#include "base/progress.h"
+#include "base/text.h"
 #include "data/hash.h"
-#include "prepare/letters.h"
+#include "data/unicode_table.h"
 
+#include <locale.h>
 #include <stdlib.h>
+#include <wctype.h>
 
 enum {
     SHINGLE_LETTERS = 24,
@@ -15,7 +17,8 @@ enum {
     LONGEST_STRIDE = 32,
     SHINGLES_WANTED = 1 << 20,
     LONGEST_EDIT = 100, // letters that may differ within a passage
-    TASK_BYTES = 1 << 20,
+    FIRST_IDEOGRAPHIC = 0x3000,
+    CODES = 1 << 16,
     BLOCK = 256,
 };
 
@@ -24,7 +27,7 @@ typedef struct {
 } Hit;
 
 typedef struct {
-    Buffer text, letters, hits;
+    Buffer letters, hits;
     uint64_t *seen; // a bit for each slot, clear between documents
     // The shingles of one block that pass the filter, and their places:
     uint64_t hashes[BLOCK];
@@ -32,12 +35,13 @@ typedef struct {
 } __attribute__((aligned(64))) Searcher;
 
 struct Overlap {
-    Letters letters;
+    uint16_t spellings[CODES]; // what each character is written as: 0 for nothing, else one byte or two
     size_t stride, capacity, filter_words;
     Shingle *table;
     uint64_t *filter; // three bits of one word for each shingle, so that few searches reach the table
     uint32_t *slots, *owned;
     size_t *first_slot; // of each indexed document, and of the end
+    Buffer scratch;
     Searcher searchers[MAX_THREADS];
 };
 
@@ -80,23 +84,55 @@ static uint32_t insert(Overlap *overlap, uint64_t hash)
     return slot;
 }
 
-static int read_letters(Searcher *searcher, const Overlap *overlap, const Corpus *corpus, const Document *document,
-                        Error *err)
+// A letter of an alphabet takes one byte, and any other two, so that a byte says about as much in every script.
+static uint16_t spell(uint32_t code)
 {
-    const char *text = NULL;
-    if (corpus_text(&text, corpus, document, &searcher->text, err) < 0)
-        return -1;
-    letters_of(&searcher->letters, &overlap->letters, text, document->size);
+    return (uint16_t)(code < 0x80 || code >= FIRST_IDEOGRAPHIC ? code : 0x80 | (code & 0x7f));
+}
+
+static int fill_spellings(Overlap *out, Error *err)
+{
+    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (!unicode)
+        return fail_errno(err, "cannot load the locale C.UTF-8, which tells upper case from lower");
+    const CodeRange *const tables[] = {unicode_letters, unicode_numbers};
+    for (size_t i = 0; i < 2; i++)
+        for (const CodeRange *range = tables[i]; range->last; range++)
+            for (uint32_t code = range->first; code <= range->last && code < CODES; code++)
+                out->spellings[code] = spell(towlower_l(towupper_l(code, unicode), unicode));
+    freelocale(unicode);
     return 0;
+}
+
+// Replaces the contents of `out`. A text without letters is kept, less its white space.
+static void letters_of(Buffer *out, const Overlap *overlap, const char *text, size_t size)
+{
+    buffer_resize(out, 0);
+    char *room = buffer_reserve(out, size + sizeof(uint16_t));
+    size_t count = 0;
+    for (size_t at = 0; at < size;) {
+        uint32_t code = (unsigned char)text[at];
+        int length = code < 0x80 ? 1 : utf8_decode(&code, text + at, size - at);
+        uint16_t spelling = length == 0 ? 0 : code < CODES ? overlap->spellings[code] : (uint16_t)code;
+        memcpy(room + count, &spelling, sizeof spelling);
+        count += (size_t)(spelling > 0) + (spelling > 0xff);
+        at += length ? (size_t)length : 1;
+    }
+    for (size_t at = count ? size : 0; at < size; at++)
+        if ((unsigned char)text[at] > ' ')
+            room[count++] = text[at];
+    buffer_resize(out, count);
 }
 
 static int index_documents(Overlap *overlap, const Corpus *corpus, Documents documents, Error *err)
 {
-    const Buffer *letters = &overlap->searchers[0].letters;
+    Buffer *letters = &overlap->searchers[0].letters;
     size_t count = 0;
     for (size_t i = 0; i < documents.count; i++) {
-        if (read_letters(&overlap->searchers[0], overlap, corpus, &documents.items[i], err) < 0)
+        const char *text = NULL;
+        if (corpus_text(&text, corpus, &documents.items[i], &overlap->scratch, err) < 0)
             return -1;
+        letters_of(letters, overlap, text, documents.items[i].size);
         for (size_t at = 0; at + SHINGLE_LETTERS <= letters->size; at += overlap->stride)
             overlap->slots[count++] = insert(overlap, shingle_hash(letters->data + at));
         overlap->slots[count++] = insert(overlap, whole_hash(letters));
@@ -118,7 +154,7 @@ int overlap_new(Overlap **out, const Corpus *corpus, Documents documents, Error 
     overlap->slots = xcalloc(most, sizeof *overlap->slots);
     overlap->owned = xcalloc(documents.count, sizeof *overlap->owned);
     overlap->first_slot = xcalloc(documents.count + 1, sizeof *overlap->first_slot);
-    if (letters_fill(&overlap->letters, err) < 0 || index_documents(overlap, corpus, documents, err) < 0) {
+    if (fill_spellings(overlap, err) < 0 || index_documents(overlap, corpus, documents, err) < 0) {
         overlap_free(overlap);
         return -1;
     }
@@ -131,11 +167,11 @@ void overlap_free(Overlap *overlap)
     if (!overlap)
         return;
     for (Searcher *searcher = overlap->searchers; searcher < overlap->searchers + MAX_THREADS; searcher++) {
-        buffer_free(&searcher->text);
         buffer_free(&searcher->letters);
         buffer_free(&searcher->hits);
         free(searcher->seen);
     }
+    buffer_free(&overlap->scratch);
     free(overlap->table);
     free(overlap->filter);
     free(overlap->slots);
@@ -159,10 +195,11 @@ static void look_up(Searcher *searcher, const Overlap *overlap, uint64_t hash, s
     buffer_append(&searcher->hits, &(Hit){slot, (uint32_t)at, overlap->table[slot].owner}, sizeof(Hit));
 }
 
-// Lists where each indexed shingle first occurs in the searcher's letters, and returns how many do.
-static size_t search(Searcher *searcher, const Overlap *overlap)
+// Lists where each indexed shingle first occurs in the text's letters, and returns how many do.
+static size_t search(Searcher *searcher, const Overlap *overlap, const char *text, size_t size)
 {
-    const Buffer *letters = &searcher->letters;
+    Buffer *letters = &searcher->letters;
+    letters_of(letters, overlap, text, size);
     if (!searcher->seen)
         searcher->seen = xcalloc(overlap->capacity / 64 + 1, sizeof *searcher->seen);
     buffer_resize(&searcher->hits, 0);
@@ -189,13 +226,19 @@ static size_t search(Searcher *searcher, const Overlap *overlap)
     return count;
 }
 
-static void count_holder(Shingle *shingle, uint32_t size)
+static void count_holder(void *context, const Document *document, const char *text, int worker)
 {
-    __atomic_fetch_add(&shingle->holders, 1, __ATOMIC_RELAXED);
-    uint32_t longest = __atomic_load_n(&shingle->longest, __ATOMIC_RELAXED);
-    while (longest < size &&
-           !__atomic_compare_exchange_n(&shingle->longest, &longest, size, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-        continue;
+    Overlap *overlap = context;
+    Searcher *searcher = &overlap->searchers[worker];
+    size_t count = search(searcher, overlap, text, document->size);
+    for (size_t i = 0; i < count; i++) {
+        Shingle *shingle = &overlap->table[((const Hit *)searcher->hits.data)[i].slot];
+        __atomic_fetch_add(&shingle->holders, 1, __ATOMIC_RELAXED);
+        uint32_t longest = __atomic_load_n(&shingle->longest, __ATOMIC_RELAXED);
+        while (longest < document->size && !__atomic_compare_exchange_n(&shingle->longest, &longest, document->size,
+                                                                        true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            continue;
+    }
 }
 
 static int by_owner_and_place(const void *left, const void *right)
@@ -225,63 +268,34 @@ static bool is_copy(const Overlap *overlap, Hit *hits, size_t count, size_t lett
 
 typedef struct {
     Overlap *overlap;
-    const Corpus *corpus;
-    Documents documents;
-    bool *copies; // NULL to count holders
-    Documents *runs;
-    Progress progress;
-} OverlapPass;
+    const Document *first;
+    bool *copies;
+} CopySearch;
 
-static int search_run(void *context, size_t index, int worker, Error *err)
+static void note_copy(void *context, const Document *document, const char *text, int worker)
 {
-    OverlapPass *pass = context;
-    Searcher *searcher = &pass->overlap->searchers[worker];
-    Documents run = pass->runs[index];
-    for (const Document *document = run.items; document < run.items + run.count; document++) {
-        if (read_letters(searcher, pass->overlap, pass->corpus, document, err) < 0)
-            return -1;
-        size_t count = search(searcher, pass->overlap);
-        Hit *hits = (Hit *)searcher->hits.data;
-        if (pass->copies)
-            pass->copies[document - pass->documents.items] =
-                is_copy(pass->overlap, hits, count, searcher->letters.size);
-        for (size_t i = 0; i < count && !pass->copies; i++)
-            count_holder(&pass->overlap->table[hits[i].slot], document->size);
-    }
-    progress_add(&pass->progress, documents_bytes(run));
-    return 0;
-}
-
-static int run_pass(OverlapPass pass, Error *err)
-{
-    size_t count = documents_cut(&pass.runs, pass.documents, TASK_BYTES);
-    pass.progress = progress_begin("looking for copies", documents_bytes(pass.documents));
-    int status = parallel_for(count, count > 1 ? pass.corpus->threads : 1, search_run, &pass, err);
-    progress_end(&pass.progress);
-    free(pass.runs);
-    return status;
+    const CopySearch *job = context;
+    Searcher *searcher = &job->overlap->searchers[worker];
+    size_t count = search(searcher, job->overlap, text, document->size);
+    job->copies[document - job->first] =
+        is_copy(job->overlap, (Hit *)searcher->hits.data, count, searcher->letters.size);
 }
 
 int overlap_count(Overlap *overlap, const Corpus *corpus, Documents documents, Error *err)
 {
-    return run_pass((OverlapPass){.overlap = overlap, .corpus = corpus, .documents = documents}, err);
+    return corpus_visit(corpus, documents, "looking for copies", count_holder, overlap, err);
 }
 
 int overlap_find_copies(bool *copies, Overlap *overlap, const Corpus *corpus, Documents documents, Error *err)
 {
-    return run_pass((OverlapPass){.overlap = overlap, .corpus = corpus, .documents = documents, .copies = copies}, err);
+    CopySearch job = {overlap, documents.items, copies};
+    return corpus_visit(corpus, documents, "looking for copies", note_copy, &job, err);
 }
 
 void overlap_settle(Overlap *overlap)
 {
     for (size_t i = 0; i < overlap->capacity; i++)
         overlap->table[i].settled = overlap->table[i].holders;
-}
-
-void overlap_uncount(Overlap *overlap)
-{
-    for (size_t i = 0; i < overlap->capacity; i++)
-        overlap->table[i].holders = overlap->table[i].settled;
 }
 
 void overlap_claim(Overlap *overlap, size_t indexed, ShingleTest *is_own, const void *context)
@@ -298,8 +312,10 @@ void overlap_claim(Overlap *overlap, size_t indexed, ShingleTest *is_own, const 
     }
 }
 
-void overlap_release_all(Overlap *overlap)
+void overlap_reset(Overlap *overlap)
 {
-    for (size_t i = 0; i < overlap->capacity; i++)
+    for (size_t i = 0; i < overlap->capacity; i++) {
         overlap->table[i].owner = 0;
+        overlap->table[i].holders = overlap->table[i].settled;
+    }
 }

@@ -1,7 +1,10 @@
 // Finds the documents that share text with a few indexed ones, in one pass and in memory that depends on those alone.
 //
-// A shingle is a run of 24 letters (prepare/letters.h). The index has every n-th shingle of its documents, and one for
-// the whole of each. A search looks up every shingle, so it does not matter where a text begins or was cut.
+// A text is compared by its letters and digits alone, in one case. Spacing, line breaks, punctuation and markup's signs
+// then make no difference, and a script without spaces needs no rule of its own.
+//
+// A shingle is a run of 24 letters. The index has every n-th shingle of its documents, and one for the whole of each. A
+// search looks up every shingle, so it does not matter where a text begins or was cut.
 #pragma once
 
 #include "prepare/readers/corpus.h"
@@ -33,14 +36,14 @@ Shingles overlap_shingles(const Overlap *overlap, size_t indexed);
 
 // Adds these documents to each shingle's holders.
 int overlap_count(Overlap *overlap, const Corpus *corpus, Documents documents, Error *err);
-// Keeps the present counts as `settled`, for overlap_uncount to go back to.
+// Keeps the present counts as `settled`, for overlap_reset to go back to.
 void overlap_settle(Overlap *overlap);
-void overlap_uncount(Overlap *overlap);
+// Goes back to those counts, with no shingle claimed.
+void overlap_reset(Overlap *overlap);
 
 // Makes an indexed document the owner of its whole, and of its free shingles that `is_own` accepts.
 typedef bool ShingleTest(const Shingle *shingle, const void *context);
 void overlap_claim(Overlap *overlap, size_t indexed, ShingleTest *is_own, const void *context);
-void overlap_release_all(Overlap *overlap);
 
 // Sets copies[i] if documents[i] has the same letters as an owner, or of one owner's shingles a passage, or half, or so
 // many that they make half of its own text.

@@ -81,14 +81,9 @@ static int read_files(Corpus *corpus, const PrepareOptions *options, Error *err)
 {
     InputFiles inputs = {0};
     int status = find_inputs(&inputs, options, err);
-    if (status == 0) {
-        Progress progress = progress_begin("reading", input_files_bytes(inputs));
-        status = input_files_read(
-            corpus, inputs,
-            &(ReadOptions){.format = options->format, .column = options->column, .encoding = options->encoding},
-            &progress, err);
-        progress_end(&progress);
-    }
+    ReadOptions reading = {.format = options->format, .column = options->column, .encoding = options->encoding};
+    if (status == 0)
+        status = input_files_read(corpus, inputs, &reading, err);
     input_files_free(&inputs);
     const ReadCounts *counts = &corpus->counts;
     if (status == 0 && corpus->documents.count == 0)
@@ -107,14 +102,6 @@ static int build_from(Origin origin, Build *build, Error *err)
     return status < 0 ? -1 : build_from_corpus(build, err);
 }
 
-static int check_prepared(const char *name, Error *err)
-{
-    Dataset *dataset = NULL;
-    int status = dataset_open(&dataset, name, err);
-    dataset_close(dataset);
-    return status;
-}
-
 int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
 {
     Origin origin = FROM_CACHE;
@@ -122,10 +109,10 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
     if (find_origin(&origin, options, err) < 0)
         return -1;
     if (origin == FROM_CACHE)
-        return check_prepared(options->name, err);
+        return dataset_check(options->name, err);
     // Asking for the sample with no options does not undo those that it was prepared with.
     bool no_options = !options->vocab && !options->split_long && !options->shards && !options->rebuild;
-    if (origin == FROM_SAMPLE && no_options && check_prepared(options->name, err) == 0)
+    if (origin == FROM_SAMPLE && no_options && dataset_check(options->name, err) == 0)
         return 0;
     Build build;
     int status = build_open(&build, options, err) < 0 ? -1 : build_from(origin, &build, err);

@@ -1,19 +1,70 @@
 #include "prepare/recheck.h"
 
-#include "prepare/build.h"
+#include "base/memory.h"
 #include "prepare/catalogue.h"
-#include "prepare/splits.h"
 #include "prepare/store.h"
-#include "prepare/stored_text.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+static int by_start(const void *left, const void *right)
+{
+    const ShardDocument *a = left, *b = right;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+// Adds a shard's documents, decoded. A document's parts lie together among the tokens. All but the last are full, and
+// none but the first starts a group.
+static int stored_text_read(Corpus *corpus, const ManifestShard *entry, const Build *build, Error *err)
+{
+    Shard shard;
+    Mapping mapping = {0};
+    if (manifest_open_shard(&shard, &mapping, entry, build->dir, tokenizer_vocab(build->tokenizer), err) < 0)
+        return -1;
+    Sink sink = {.corpus = corpus};
+    size_t count = shard.document_count;
+    ShardDocument *parts = xcalloc(count, sizeof *parts);
+    memcpy(parts, shard.documents, count * sizeof *parts);
+    qsort(parts, count, sizeof *parts, by_start);
+    Buffer text = {0};
+    int status = 0;
+    for (size_t i = 0; i < count && status == 0; i++) {
+        for (size_t at = 0; at < parts[i].length; at++)
+            tokenizer_decode(&text, build->tokenizer, &(int32_t){shard.tokens[parts[i].start + at]}, 1);
+        if (i + 1 < count && parts[i].length == (uint32_t)build->manifest.recipe.split_long + 1 &&
+            !parts[i + 1].starts_group)
+            continue;
+        status = sink_add(&sink, buffer_text(&text), text.size, err);
+        buffer_resize(&text, 0);
+    }
+    buffer_free(&text);
+    free(parts);
+    file_unmap(&mapping);
+    corpus_take(corpus, &sink);
+    return status;
+}
+
+int stored_text_guard(Guard *out, Corpus *scratch, const Build *build, Error *err)
+{
+    const Manifest *manifest = &build->manifest;
+    int status = 0;
+    corpus_clear(scratch);
+    for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++)
+        for (size_t i = 0; i < manifest->shard_count && status == 0; i++)
+            if (manifest->shards[i].split == split)
+                status = stored_text_read(scratch, &manifest->shards[i], build, err);
+    if (status == 0)
+        status = guard_open(out, scratch, scratch->documents, err);
+    corpus_clear(scratch);
+    return status;
+}
 
 // Writes the shard again if it has copies. One that has nothing else is left with no documents.
 static int drop_copies(size_t *dropped, Build *build, Guard *guard, ManifestShard *shard, Error *err)
 {
     Corpus *corpus = &build->corpus;
     corpus_clear(corpus);
-    if (stored_text_read(corpus, shard, &build->manifest, build->tokenizer, build->dir, err) < 0)
+    if (stored_text_read(corpus, shard, build, err) < 0)
         return -1;
     Documents kept = corpus->documents;
     if (kept.count && guard_filter(&kept, guard, corpus, err) < 0)
@@ -44,7 +95,7 @@ static int recheck(Build *build, Error *err)
     build_start_writer(build);
     Guard guard = {0};
     size_t dropped = 0, kept = 0;
-    int status = stored_text_guard(&guard, &build->corpus, manifest, build->tokenizer, build->dir, err);
+    int status = stored_text_guard(&guard, &build->corpus, build, err);
     for (size_t i = 0; i < manifest->shard_count && status == 0; i++) {
         if (manifest->shards[i].split == SPLIT_TRAIN)
             status = drop_copies(&dropped, build, &guard, &manifest->shards[i], err);

@@ -1,8 +1,12 @@
-// Some stored datasets were made with no guard against near copies of scored text in training.
+// Keeps copies of scored text out of training by the text of a dataset's stored shards.
 #pragma once
 
-#include "base/error.h"
+#include "prepare/build.h"
+#include "prepare/splits.h"
 
-// Checks such a dataset, once, from its shards. If training has copies, a version without them becomes the current one,
-// with the same tokenizer and scored splits. The version that was there stays, for its tags and checkpoints.
+// Opens a guard of what is really scored, whenever that was chosen. It empties `scratch`.
+int stored_text_guard(Guard *out, Corpus *scratch, const Build *build, Error *err);
+// Some stored datasets were made with no such guard. This checks one, once. If training has copies, a version without
+// them becomes the current one, with the same tokenizer and scored splits. The version that was there stays, for its
+// tags and checkpoints.
 int recheck_dataset(const char *name, Error *err);

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/statistics.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -40,12 +41,6 @@ typedef struct {
     Fit fit;
 } Standing;
 
-static int by_hash(const void *left, const void *right)
-{
-    const Document *a = left, *b = right;
-    return a->hash != b->hash ? (a->hash > b->hash) - (a->hash < b->hash) : (a->size > b->size) - (a->size < b->size);
-}
-
 // A copy of sorted documents with one of each, for the caller to free.
 static Documents distinct_of(Documents sorted)
 {
@@ -53,16 +48,6 @@ static Documents distinct_of(Documents sorted)
     for (size_t i = 0; i < sorted.count; i++)
         if (i == 0 || sorted.items[i].hash != sorted.items[i - 1].hash)
             distinct.items[distinct.count++] = sorted.items[i];
-    return distinct;
-}
-
-size_t documents_sort(Documents documents)
-{
-    size_t distinct = 0;
-    if (documents.count)
-        qsort(documents.items, documents.count, sizeof *documents.items, by_hash);
-    for (size_t i = 0; i < documents.count; i++)
-        distinct += i == 0 || documents.items[i].hash != documents.items[i - 1].hash;
     return distinct;
 }
 
@@ -85,17 +70,11 @@ static bool is_own(const Shingle *shingle, const void *context)
            (shingle->holders <= most_holders(census) || is_unique_among_scored(shingle, census));
 }
 
-static int by_value(const void *left, const void *right)
-{
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
-}
-
 // The median of the shingles' holders. If that is a large part of the corpus, it is more likely a header that they
 // share, and then it is their number for the rarest tenth of the text.
 static uint32_t family_size(Shingles shingles, Census census)
 {
-    uint32_t *holders = xcalloc(shingles.count, sizeof *holders);
+    double *holders = xcalloc(shingles.count, sizeof *holders);
     size_t count = 0, unique = 0;
     census.limit = UINT32_MAX;
     for (size_t i = 0; i < MAX(1, shingles.count - 1); i++) {
@@ -104,10 +83,10 @@ static uint32_t family_size(Shingles shingles, Census census)
         if (is_own(shingle, &census))
             holders[count++] = shingle->holders;
     }
-    qsort(holders, count, sizeof *holders, by_value);
-    uint32_t median = holders[count / 2];
-    bool header = median > MAX(FEW_HOLDERS, census.documents / SCORED_SHARE) && 2 * unique < count;
-    uint32_t family = count == 0 ? 1 : header ? holders[count / 10] : median;
+    qsort(holders, count, sizeof *holders, compare_numbers);
+    double median = holders[count / 2];
+    bool header = median > (double)MAX(FEW_HOLDERS, census.documents / SCORED_SHARE) && 2 * unique < count;
+    uint32_t family = count == 0 ? 1 : (uint32_t)(header ? holders[count / 10] : median);
     free(holders);
     return family;
 }
@@ -160,7 +139,7 @@ static Documents first_candidates(Documents distinct, size_t wanted)
 // all of its versions, which training loses with it. *enough says that they reached a quarter of their size.
 static int choose(bool *enough, Choice *choice, Fit worst, size_t wanted, Error *err)
 {
-    overlap_release_all(choice->overlap);
+    overlap_reset(choice->overlap);
     memset(choice->split_of, 0, choice->candidates.count * sizeof *choice->split_of);
     size_t taken[SPLIT_COUNT] = {0}, bytes[SPLIT_COUNT] = {0}, count = 0;
     Split split = SPLIT_VAL;
@@ -262,6 +241,7 @@ int splits_make(Splits *out, const Corpus *corpus, Documents sorted, size_t want
     if (overlap_new(&choice.overlap, corpus, candidates, err) < 0 ||
         overlap_count(choice.overlap, corpus, distinct, err) < 0)
         goto done;
+    overlap_settle(choice.overlap);
     for (size_t i = 0; i < candidates.count; i++)
         choice.standings[i] = standing_of(overlap_shingles(choice.overlap, i), (Census){.documents = distinct.count},
                                           candidates.items[i].size);
@@ -301,8 +281,7 @@ static int claim_among(Guard *guard, const Corpus *corpus, Documents documents, 
     memcpy(sorted.items, documents.items, sorted.count * sizeof *sorted.items);
     documents_sort(sorted);
     Documents distinct = distinct_of(sorted);
-    overlap_uncount(guard->overlap);
-    overlap_release_all(guard->overlap);
+    overlap_reset(guard->overlap);
     int status = overlap_count(guard->overlap, corpus, distinct, err);
     for (size_t i = 0; i < guard->scored && status == 0; i++) {
         Census census = {.documents = guard->scored + distinct.count, .guarding = true};

@@ -7,9 +7,6 @@
 
 enum { SCORED_SHARE = 20 }; // validation takes one distinct document in this many, and so does the held-out split
 
-// Sorts by hash, which is a shuffle that puts equal documents together. Returns how many are distinct.
-size_t documents_sort(Documents documents);
-
 typedef struct {
     Documents of[SPLIT_COUNT]; // each in the order of hashes
     int64_t dropped;           // exact and near copies of scored documents

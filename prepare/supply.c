@@ -1,4 +1,4 @@
-#include "prepare/supply.h"
+#include "prepare/prepare.h"
 
 #include "base/text.h"
 #include "prepare/build.h"
@@ -39,16 +39,13 @@ static double share_after_cropping(const Manifest *manifest, const char *dir)
 
 static Stock take_stock(const char *name)
 {
-    Stock stock = {0};
     Manifest manifest = {0};
     char *dir = NULL;
     Error ignored;
-    if (dataset_dir(&dir, name, &ignored) == 0 && manifest_load(&manifest, dir, MANIFEST_FILE, &ignored) == 0) {
-        for (size_t i = 0; i < manifest.shard_count; i++)
-            stock.tokens += manifest.shards[i].split == SPLIT_TRAIN ? (double)manifest.shards[i].tokens : 0;
-        stock.shards = manifest_count(&manifest, SPLIT_TRAIN);
-        stock.can_grow = stock.tokens > 0 && !manifest.complete;
-    }
+    if (dataset_dir(&dir, name, &ignored) == 0)
+        manifest_load(&manifest, dir, MANIFEST_FILE, &ignored);
+    ShardTotals training = manifest_totals(&manifest, SPLIT_TRAIN);
+    Stock stock = {(double)training.tokens, (size_t)training.shards, training.tokens > 0 && !manifest.complete};
     if (stock.can_grow && catalogue_find(name))
         stock.tokens *= share_after_cropping(&manifest, dir);
     manifest_free(&manifest);

@@ -31,31 +31,25 @@ static const char *group_name(const Contender *entry, Grouping by)
 
 static void label_entries(Comparison *comparison)
 {
-    Buffer *names = xcalloc(comparison->count + 1, sizeof *names);
-    for (size_t i = 0; i < comparison->count; i++)
-        night_append_name(&names[i], comparison->entries[i].night);
     for (size_t i = 0; i < comparison->count; i++) {
         int namesakes = 0, neighbours = 0, place = 1;
         const Night *night = comparison->entries[i].night;
         for (size_t j = 0; j < comparison->count; j++) {
-            bool same_name = i != j && strcmp(names[i].data, names[j].data) == 0;
+            bool same_name = i != j && strcmp(night->name, comparison->entries[j].night->name) == 0;
             namesakes += same_name;
             bool same_file = same_name && comparison->entries[j].night->path == night->path;
             neighbours += same_file;
             place += same_file && comparison->entries[j].night < night;
         }
         if (namesakes == 0)
-            comparison->entries[i].label = xstrdup(names[i].data);
+            comparison->entries[i].label = xstrdup(night->name);
         else if (neighbours == namesakes)
-            comparison->entries[i].label = xformat("%s %d", names[i].data, place);
+            comparison->entries[i].label = xformat("%s %d", night->name, place);
         else if (neighbours > 0)
-            comparison->entries[i].label = xformat("%s %d in %s", names[i].data, place, night->path);
+            comparison->entries[i].label = xformat("%s %d in %s", night->name, place, night->path);
         else
-            comparison->entries[i].label = xformat("%s in %s", names[i].data, night->tag ? night->dir : night->path);
+            comparison->entries[i].label = xformat("%s in %s", night->name, night->tag ? night->dir : night->path);
     }
-    for (size_t i = 0; i < comparison->count; i++)
-        buffer_free(&names[i]);
-    free(names);
 }
 
 static void group_entries(Comparison *comparison)
@@ -252,10 +246,7 @@ static void append_groups(Buffer *out, const Comparison *comparison)
 {
     static const char *const titles[] = {"Run", "Dataset", "Tag", "Card", "LLM"};
     const char *headings[] = {titles[comparison->by], "Runs", "Mean gain", "Lowest", "Highest"};
-    TextTable table = {0};
-    for (size_t i = 0; i < COUNT_OF(headings); i++)
-        text_table_add(&table, headings[i]);
-    text_table_end_row(&table);
+    TextTable table = text_table_new(headings, COUNT_OF(headings));
     for (const Group *group = comparison->groups; group < comparison->groups + comparison->group_count; group++) {
         text_table_add(&table, group->name);
         text_table_add(&table, format_count(group->runs).text);
@@ -269,12 +260,11 @@ static void append_groups(Buffer *out, const Comparison *comparison)
 
 static void append_winning_settings(Buffer *out, const Comparison *comparison)
 {
-    TextTable table = {0};
+    TextTable table = {.columns = 1 + comparison->count};
     for (size_t row = 0; row <= comparison->won_count; row++) {
         text_table_add(&table, row ? comparison->won[row - 1] : "Settings that won");
         for (const Contender *entry = comparison->entries; entry < comparison->entries + comparison->count; entry++)
             text_table_add(&table, row ? entry_won(entry, comparison->won[row - 1]) : entry->label);
-        text_table_end_row(&table);
     }
     buffer_putc(out, '\n');
     text_table_finish(out, &table);
@@ -314,13 +304,10 @@ static void append_notes(Buffer *out, const Comparison *comparison)
 
 void comparison_append_text(Buffer *out, const Comparison *comparison)
 {
-    TextTable table = {0};
-    for (size_t row = 0; row <= comparison->count; row++) {
+    TextTable table = text_table_new(comparison_headings, COMPARISON_COLUMNS);
+    for (size_t row = 0; row < comparison->count; row++)
         for (int i = 0; i < COMPARISON_COLUMNS; i++)
-            text_table_add(&table, row ? comparison_cell(comparison, &comparison->entries[row - 1], i).text
-                                       : comparison_headings[i]);
-        text_table_end_row(&table);
-    }
+            text_table_add(&table, comparison_cell(comparison, &comparison->entries[row], i).text);
     text_table_finish(out, &table);
     if (comparison->by != BY_RUN)
         append_groups(out, comparison);

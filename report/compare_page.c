@@ -8,6 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+static ChartAxis score_axis(const Comparison *comparison)
+{
+    ChartAxis axis = axis_empty(comparison->absolute ? "val_bpb" : "change from the baseline");
+    axis.unit = comparison->absolute ? NULL : "%";
+    return axis;
+}
+
 static void draw_convergence(Buffer *out, const void *data, int width)
 {
     const Comparison *comparison = data;
@@ -18,10 +25,8 @@ static void draw_convergence(Buffer *out, const void *data, int width)
                           .width = width,
                           .height = width > 500 ? 380 : 300,
                           .x = {.title = "experiment", .whole = true},
-                          .y = axis_empty(comparison->absolute ? "val_bpb" : "change from the baseline"),
-                          .legend = legend,
-                          .legend_count = comparison->group_count};
-    layout.y.unit = comparison->absolute ? NULL : "%";
+                          .y = score_axis(comparison),
+                          .legend = legend};
     ChartPoint **lines = xcalloc(comparison->count + 1, sizeof(ChartPoint *));
     size_t *counts = xcalloc(comparison->count + 1, sizeof *counts);
     for (size_t i = 0; i < comparison->count; i++) {
@@ -70,13 +75,12 @@ static void draw_pairs(Buffer *out, const Comparison *comparison, int width, Cha
         return;
     }
     axis_pad(&axis, 0.06, 0.06);
-    const LegendEntry legend[] = {{"baseline", COLOUR_BASELINE, MARK_DOT}, {"best", COLOUR_KEEP, MARK_DOT}};
+    const LegendEntry legend[] = {{"baseline", COLOUR_BASELINE, MARK_DOT}, {"best", COLOUR_KEEP, MARK_DOT}, {0}};
     ChartLayout layout = {.title = axis.title,
                           .width = width,
                           .height = 50 + 30 * (int)comparison->count,
                           .x = axis,
                           .legend = legend,
-                          .legend_count = COUNT_OF(legend),
                           .rows = names,
                           .row_count = comparison->count};
     Chart chart = chart_begin(out, &layout);
@@ -104,10 +108,7 @@ static double measure_score(const Comparison *comparison, const Night *night, co
 
 static void draw_scores(Buffer *out, const void *data, int width)
 {
-    const Comparison *comparison = data;
-    ChartAxis axis = axis_empty(comparison->absolute ? "val_bpb" : "change from the baseline");
-    axis.unit = comparison->absolute ? NULL : "%";
-    draw_pairs(out, comparison, width, axis, measure_score);
+    draw_pairs(out, data, width, score_axis(data), measure_score);
 }
 
 static bool is_small(const Comparison *comparison)

@@ -154,7 +154,7 @@ static void write_night(Writer *writer, const Night *night)
 {
     Buffer *line = &writer->line;
     Heartbeat heartbeat = heartbeat_read(night);
-    night_append_name(line, night);
+    buffer_puts(line, night->name);
     const char *facts[] = {night->journal ? "" : night->path, night->card,
                            strcmp(night->model, "none") == 0 ? "" : night->model};
     for (size_t i = 0; i < COUNT_OF(facts); i++)

@@ -9,7 +9,6 @@
 #include "report/text_table.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,10 +157,7 @@ void suite_append_status(Buffer *out, const Suite *suite, bool live)
 {
     static const char *const headings[] = {"Dataset", "Stage",    "Exps", "Kept", "Best",
                                            "Gain",    "Held out", "Time", "Note"};
-    TextTable table = {0};
-    for (size_t i = 0; i < COUNT_OF(headings); i++)
-        text_table_add(&table, headings[i]);
-    text_table_end_row(&table);
+    TextTable table = text_table_new(headings, COUNT_OF(headings));
     size_t done = 0;
     for (const SuiteEntry *entry = suite->entries; entry < suite->entries + suite->count; entry++) {
         Nights nights = {0};
@@ -175,7 +171,6 @@ void suite_append_status(Buffer *out, const Suite *suite, bool live)
         text_table_add(&table, night ? comparison_held_out(night).text : "");
         text_table_add(&table, night ? format_duration(night->tag->seconds).text : "");
         text_table_add(&table, entry->note);
-        text_table_end_row(&table);
         done += entry->stage == STAGE_DONE && !(night && night->failed);
         nights_free(&nights);
     }

@@ -22,10 +22,12 @@ void text_table_add(TextTable *table, const char *text)
     table->cells[table->count++] = buffer_take(&safe);
 }
 
-void text_table_end_row(TextTable *table)
+TextTable text_table_new(const char *const *headings, size_t columns)
 {
-    table->columns = table->columns ? table->columns : table->count;
-    assert(table->columns > 0 && table->count % table->columns == 0);
+    TextTable table = {.columns = columns};
+    for (size_t i = 0; i < columns; i++)
+        text_table_add(&table, headings[i]);
+    return table;
 }
 
 static TextColumn measure(const TextTable *table, size_t index)
@@ -43,7 +45,7 @@ static TextColumn measure(const TextTable *table, size_t index)
 
 void text_table_finish(Buffer *out, TextTable *table)
 {
-    assert(table->columns > 0);
+    assert(table->columns > 0 && table->count % table->columns == 0);
     TextColumn *columns = xcalloc(table->columns, sizeof *columns);
     for (size_t i = 0; i < table->columns; i++)
         columns[i] = measure(table, i);

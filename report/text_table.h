@@ -1,4 +1,4 @@
-// A table for the terminal, with its columns lined up. Start it as {0}.
+// A table for the terminal, with its columns lined up. Its cells are added row by row.
 #pragma once
 
 #include "base/buffer.h"
@@ -11,7 +11,7 @@ typedef struct {
 } TextTable;
 
 void text_table_add(TextTable *table, const char *text);
-// Every row must have as many cells as the first, which is the heading.
-void text_table_end_row(TextTable *table);
+// A table with these headings.
+TextTable text_table_new(const char *const *headings, size_t columns);
 // Appends it and releases it. Columns of figures are set to the right, and columns of only "-" are left out.
 void text_table_finish(Buffer *out, TextTable *table);

@@ -1,43 +1,16 @@
 #include "prepare/bpe/bpe.h"
 
-#include <stdlib.h>
-
-enum { TASK_BYTES = 1 << 20 };
-
-typedef struct {
-    PieceCounts *counts;
-    const Corpus *corpus;
-    const Documents *runs;
-    Progress progress;
-} Counting;
-
-static void count_pieces(PieceTable *table, const char *text, size_t size)
+static void count_pieces(void *context, const Document *document, const char *text, int worker)
 {
+    PieceTable *table = &((PieceCounts *)context)->tables[worker];
+    if (!table->entries)
+        *table = piece_table_new();
+    uint16_t characters = 0;
+    size_t size = sample_size(text, document->size, &characters);
     PieceBatch batch;
     for (piece_batch_start(&batch); piece_batch_next(&batch, table, text, size);)
         for (size_t i = 0; i < batch.count; i++)
             piece_batch_entry(&batch, i, table, text)->count++;
-}
-
-static int count_run(void *context, size_t index, int worker, Error *err)
-{
-    Counting *job = context;
-    Documents run = job->runs[index];
-    PieceTable table = job->counts->tables[worker]; // a copy, as neighbours in the array share cache lines
-    if (!table.entries)
-        table = piece_table_new();
-    Buffer scratch = {0};
-    int status = 0;
-    for (size_t i = 0; i < run.count && status == 0; i++) {
-        const char *text = NULL;
-        uint16_t characters = 0;
-        if ((status = corpus_text(&text, job->corpus, &run.items[i], &scratch, err)) == 0)
-            count_pieces(&table, text, sample_size(text, run.items[i].size, &characters));
-    }
-    job->counts->tables[worker] = table;
-    buffer_free(&scratch);
-    progress_add(&job->progress, documents_bytes(run));
-    return status;
 }
 
 int piece_counts_add(PieceCounts *counts, const Corpus *corpus, Documents documents, Error *err)
@@ -46,13 +19,7 @@ int piece_counts_add(PieceCounts *counts, const Corpus *corpus, Documents docume
     while (taken < documents.count && counts->characters + counts->fewer < BPE_CHARACTERS)
         counts->characters += documents.items[taken++].sample_characters;
     documents.count = taken;
-    Documents *runs = NULL;
-    size_t run_count = documents_cut(&runs, documents, TASK_BYTES);
-    Counting job = {counts, corpus, runs, progress_begin("training the tokenizer", documents_bytes(documents))};
-    int status = parallel_for(run_count, counts->threads, count_run, &job, err);
-    progress_end(&job.progress);
-    free(runs);
-    return status;
+    return corpus_visit(corpus, documents, "training the tokenizer", count_pieces, counts, err);
 }
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "prepare/hub/download.h"
+#include "prepare/hub/hub.h"
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -39,9 +39,9 @@ static char *own_path(const HubRepo *repo, const HubFile *file)
     return path;
 }
 
-char *download_original_path(const HubFile *file)
+char *download_original_path(const char *name)
 {
-    return xformat("%s/.cache/autoresearch/data/%s", home_dir(), strchr(file->path, '/') ? "" : file->path);
+    return xformat("%s/.cache/autoresearch/data/%s", home_dir(), strchr(name, '/') ? "" : name);
 }
 
 static int64_t size_of(const char *path)
@@ -78,9 +78,9 @@ static bool is_right(const char *path, const HubFile *file)
     return size_of(path) == file->size && (strlen(file->hash) == 64 ? has_sha256 : has_git_hash)(path, file->hash);
 }
 
-static char *find_copy(const HubRepo *repo, const HubFile *file, bool check_hash)
+char *download_find(const HubRepo *repo, const HubFile *file, bool check_hash)
 {
-    char *places[] = {own_path(repo, file), download_original_path(file)}, *found = NULL;
+    char *places[] = {own_path(repo, file), download_original_path(file->path)}, *found = NULL;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         if (!found && (check_hash ? is_right(places[i], file) : size_of(places[i]) == file->size))
             found = places[i];
@@ -90,15 +90,9 @@ static char *find_copy(const HubRepo *repo, const HubFile *file, bool check_hash
     return found;
 }
 
-char *download_find(const HubRepo *repo, const HubFile *file)
-{
-    return find_copy(repo, file, false);
-}
-
 typedef struct {
     const HubRepo *repo;
-    const HubFile *files;
-    char **paths;
+    HubFile *const *files;
     Progress progress;
 } DownloadJob;
 
@@ -195,10 +189,10 @@ static int fetch_task(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
     DownloadJob *job = context;
-    const HubFile *file = &job->files[index];
-    if (job->paths[index])
+    HubFile *file = job->files[index];
+    if (file->copy)
         return 0;
-    char *path = job->paths[index] = own_path(job->repo, file);
+    char *path = file->copy = own_path(job->repo, file);
     FileTransfer transfer = {file, hub_file_url(job->repo, file), xformat("%s.part", path), .progress = &job->progress};
     transfer.fd = lock_open(transfer.part_path, O_RDWR | O_CREAT, LOCK_ANNOUNCED, err);
     int status = transfer.fd < 0 ? -1 : 0;
@@ -217,18 +211,18 @@ static int find_task(void *context, size_t index, int worker, Error *err)
 {
     (void)worker;
     const DownloadJob *job = context;
-    const HubFile *file = &job->files[index];
+    HubFile *file = job->files[index];
     if (!file->hash[0])
         return fail(err, "the hub lists no hash for %s; if %s is gated, accept its terms and set HF_TOKEN", file->path,
                     job->repo->repo);
-    job->paths[index] = find_copy(job->repo, file, true);
+    file->copy = download_find(job->repo, file, true);
     return 0;
 }
 
 static int make_room(const DownloadJob *job, size_t count, int64_t bytes, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        char *path = own_path(job->repo, &job->files[i]), *part = xformat("%s.part", path);
+        char *path = own_path(job->repo, job->files[i]), *part = xformat("%s.part", path);
         int64_t begun = size_of(part);
         bytes -= begun > 0 ? begun : 0;
         free(path);
@@ -246,16 +240,16 @@ static int make_room(const DownloadJob *job, size_t count, int64_t bytes, Error 
     return status;
 }
 
-int download_files(char **paths, const HubRepo *repo, const HubFile *files, size_t count, Error *err)
+int download_files(const HubRepo *repo, HubFile *const *files, size_t count, Error *err)
 {
-    DownloadJob job = {.repo = repo, .files = files, .paths = paths};
+    DownloadJob job = {.repo = repo, .files = files};
     if (parallel_for(count, AT_ONCE, find_task, &job, err) < 0)
         return -1;
     int64_t bytes = 0;
     size_t missing = 0;
     for (size_t i = 0; i < count; i++) {
-        missing += !paths[i];
-        bytes += paths[i] ? 0 : files[i].size;
+        missing += !files[i]->copy;
+        bytes += files[i]->copy ? 0 : files[i]->size;
     }
     if (missing == 0)
         return 0;
@@ -291,7 +285,7 @@ static int64_t rows_in(const void *bytes, size_t size)
 
 int64_t download_count_rows(const HubRepo *repo, const HubFile *file)
 {
-    char *copy = download_find(repo, file), *url = hub_file_url(repo, file);
+    char *copy = download_find(repo, file, false), *url = hub_file_url(repo, file);
     Mapping mapping = {0};
     HttpResponse response = {0};
     Error ignored;

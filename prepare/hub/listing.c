@@ -2,13 +2,23 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "prepare/hub/url.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_PAGES = 5000 }; // of 1,000 entries each, on the hub itself
+
+static void url_append_escaped(Buffer *out, const char *text, bool keep_slashes)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if ((*at < 0x80 && isalnum(*at)) || strchr("-._~", *at) || (*at == '/' && keep_slashes))
+            buffer_putc(out, (char)*at);
+        else
+            buffer_printf(out, "%%%02X", *at);
+    }
+}
 
 // `kind` is "resolve" for a file and "tree" for a listing.
 static char *make_url(const char *api, const char *repo, const char *kind, const char *revision, const char *path)
@@ -51,9 +61,7 @@ static int add_file(HubRepo *repo, const cJSON *entry, Error *err)
     double size = json_number(facts, "size", -1);
     if (!*path || size < 0 || size > 0x1p44)
         return fail(err, "the listing has a file without a path or a size");
-    repo->files = array_grow(repo->files, repo->count, sizeof *repo->files);
-    HubFile *file = &repo->files[repo->count++];
-    *file = (HubFile){.path = xstrdup(path), .size = (int64_t)size};
+    HubFile *file = hub_repo_add(repo, (HubFile){.path = xstrdup(path), .size = (int64_t)size});
     snprintf(file->hash, sizeof file->hash, "%s", is_hash(hash) ? hash : "");
     return 0;
 }
@@ -140,10 +148,19 @@ int hub_list(HubRepo *repo, const char *revision, const char *folder, int tries,
     return status < 0 ? fail_within(err, "cannot list %s", repo->repo) : 0;
 }
 
+HubFile *hub_repo_add(HubRepo *repo, HubFile file)
+{
+    repo->files = array_grow(repo->files, repo->count, sizeof file);
+    repo->files[repo->count] = file;
+    return &repo->files[repo->count++];
+}
+
 void hub_repo_clear(HubRepo *repo)
 {
-    for (size_t i = 0; i < repo->count; i++)
+    for (size_t i = 0; i < repo->count; i++) {
         free(repo->files[i].path);
+        free(repo->files[i].copy);
+    }
     free(repo->files);
     repo->files = NULL;
     repo->count = 0;

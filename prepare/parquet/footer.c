@@ -18,16 +18,11 @@ static SchemaElement read_element(Bytes *in)
 {
     SchemaElement element = {.name.at = (const unsigned char *)""};
     for (ThriftField field = {0}; thrift_next(in, &field);) {
-        if (field.id == 1)
-            element.type = thrift_int(in, field);
-        else if (field.id == 3)
-            element.repetition = thrift_int(in, field);
-        else if (field.id == 4)
+        if (field.id == 4)
             element.name = thrift_binary(in, field);
-        else if (field.id == 5)
-            element.children = thrift_int(in, field);
         else
-            thrift_skip(in, field);
+            thrift_take(in, field,
+                        (ThriftInts){[1] = &element.type, [3] = &element.repetition, [5] = &element.children});
     }
     if (element.children < 0 || element.children > MAX_SCHEMA_ELEMENTS)
         bytes_fail(in);
@@ -73,20 +68,13 @@ static ParquetChunk read_chunk_metadata(Bytes *in)
 {
     ParquetChunk chunk = {0};
     int64_t dictionary_start = 0;
-    for (ThriftField field = {0}; thrift_next(in, &field);) {
-        if (field.id == 4)
-            chunk.codec = thrift_int(in, field);
-        else if (field.id == 6)
-            chunk.unpacked_size = thrift_int(in, field);
-        else if (field.id == 7)
-            chunk.size = thrift_int(in, field);
-        else if (field.id == 9)
-            chunk.start = thrift_int(in, field);
-        else if (field.id == 11)
-            dictionary_start = thrift_int(in, field);
-        else
-            thrift_skip(in, field);
-    }
+    ThriftInts ints = {[4] = &chunk.codec,
+                       [6] = &chunk.unpacked_size,
+                       [7] = &chunk.size,
+                       [9] = &chunk.start,
+                       [11] = &dictionary_start};
+    for (ThriftField field = {0}; thrift_next(in, &field);)
+        thrift_take(in, field, ints);
     if (dictionary_start > 0 && dictionary_start < chunk.start) // some writers put 0 for none
         chunk.start = dictionary_start;
     return chunk;
@@ -100,7 +88,7 @@ static void read_chunks(ParquetGroup *group, Bytes *in, size_t count)
             if (field.id == 3 && thrift_struct(in, field))
                 chunk = read_chunk_metadata(in);
             else
-                thrift_skip(in, field);
+                thrift_take(in, field, (ThriftInts){0});
         }
         group->chunks = array_grow(group->chunks, group->chunk_count, sizeof chunk);
         group->chunks[group->chunk_count++] = chunk;
@@ -115,10 +103,8 @@ static void read_groups(Parquet *file, Bytes *in, size_t count)
         for (ThriftField field = {0}; thrift_next(in, &field);) {
             if (field.id == 1)
                 read_chunks(group, in, thrift_struct_list(in, field));
-            else if (field.id == 3)
-                group->rows = thrift_int(in, field);
             else
-                thrift_skip(in, field);
+                thrift_take(in, field, (ThriftInts){[3] = &group->rows});
         }
         if (group->chunk_count == 0)
             bytes_fail(in);
@@ -169,12 +155,10 @@ int parquet_open(Parquet *out, const void *bytes, size_t size, Error *err)
     for (ThriftField field = {0}; thrift_next(&in, &field);) {
         if (field.id == 2)
             read_schema(out, &in, thrift_struct_list(&in, field));
-        else if (field.id == 3)
-            rows = thrift_int(&in, field);
         else if (field.id == 4)
             read_groups(out, &in, thrift_struct_list(&in, field));
         else
-            thrift_skip(&in, field);
+            thrift_take(&in, field, (ThriftInts){[3] = &rows});
     }
     if (in.failed)
         return fail(err, "its footer is corrupt near byte %zu; get the file again", (size_t)(in.at - out->bytes));

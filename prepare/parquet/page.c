@@ -20,47 +20,36 @@ typedef struct {
     int64_t level_encoding;                     // version 1
     int64_t definition_bytes, repetition_bytes; // version 2
     bool packed, has_crc;
-    uint32_t crc;
+    int64_t crc;
 } PageHeader;
 
 // `kind` is the field of PageHeader that holds the struct: 5 for data, 7 for a dictionary, 8 for data of version 2.
 static void read_details(PageHeader *header, Bytes *in, int kind)
 {
+    ThriftInts version_1 = {
+        [1] = &header->count, [2] = &header->encoding, [3] = kind == 5 ? &header->level_encoding : NULL};
+    ThriftInts version_2 = {[1] = &header->count,
+                            [4] = &header->encoding,
+                            [5] = &header->definition_bytes,
+                            [6] = &header->repetition_bytes};
     for (ThriftField field = {0}; thrift_next(in, &field);) {
-        if (field.id == 1)
-            header->count = thrift_int(in, field);
-        else if (field.id == (kind == 8 ? 4 : 2))
-            header->encoding = thrift_int(in, field);
-        else if (kind == 5 && field.id == 3)
-            header->level_encoding = thrift_int(in, field);
-        else if (kind == 8 && field.id == 5)
-            header->definition_bytes = thrift_int(in, field);
-        else if (kind == 8 && field.id == 6)
-            header->repetition_bytes = thrift_int(in, field);
-        else if (kind == 8 && field.id == 7)
+        if (kind == 8 && field.id == 7)
             header->packed = thrift_bool(in, field);
         else
-            thrift_skip(in, field);
+            thrift_take(in, field, kind == 8 ? version_2 : version_1);
     }
 }
 
 static PageHeader read_header(Bytes *in)
 {
     PageHeader header = {.type = -1, .packed = true};
+    ThriftInts ints = {[1] = &header.type, [2] = &header.size, [3] = &header.packed_size, [4] = &header.crc};
     for (ThriftField field = {0}; thrift_next(in, &field);) {
         header.has_crc |= field.id == 4;
-        if (field.id == 1)
-            header.type = thrift_int(in, field);
-        else if (field.id == 2)
-            header.size = thrift_int(in, field);
-        else if (field.id == 3)
-            header.packed_size = thrift_int(in, field);
-        else if (field.id == 4)
-            header.crc = (uint32_t)thrift_int(in, field);
-        else if ((field.id == 5 || field.id == 7 || field.id == 8) && thrift_struct(in, field))
+        if ((field.id == 5 || field.id == 7 || field.id == 8) && thrift_struct(in, field))
             read_details(&header, in, field.id);
         else
-            thrift_skip(in, field);
+            thrift_take(in, field, ints);
     }
     if (header.type < 0 || header.size < 0 || header.packed_size < 0 || header.count < 0)
         bytes_fail(in);
@@ -165,7 +154,7 @@ int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buff
     Bytes body = bytes_take(chunk, (uint64_t)header.packed_size);
     if (body.failed)
         return fail(err, "it is corrupt: its %" PRId64 " bytes run past the end of the column", header.packed_size);
-    if (header.has_crc && crc32(0, body.at, (uInt)body.left) != header.crc)
+    if (header.has_crc && crc32(0, body.at, (uInt)body.left) != (uint32_t)header.crc)
         return fail(err, "it is corrupt: its checksum does not match");
     bool is_data = header.type == DATA_PAGE || header.type == DATA_PAGE_V2;
     *out = (ParquetPage){.kind = is_data                          ? PAGE_DATA

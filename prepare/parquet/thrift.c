@@ -20,12 +20,6 @@ static bool require(Bytes *in, bool condition)
     return !in->failed;
 }
 
-int64_t thrift_int(Bytes *in, ThriftField field)
-{
-    require(in, field.type >= I16 && field.type <= I64);
-    return bytes_zigzag(in);
-}
-
 bool thrift_bool(Bytes *in, ThriftField field)
 {
     require(in, field.type == TRUE || field.type == FALSE);
@@ -91,7 +85,10 @@ static void skip_value(Bytes *in, int type, int depth)
     }
 }
 
-void thrift_skip(Bytes *in, ThriftField field)
+void thrift_take(Bytes *in, ThriftField field, ThriftInts ints)
 {
-    skip_value(in, field.type, 0);
+    if (field.id < 0 || field.id >= THRIFT_IDS || !ints[field.id])
+        skip_value(in, field.type, 0);
+    else
+        *ints[field.id] = require(in, field.type >= I16 && field.type <= I64) ? bytes_zigzag(in) : 0;
 }

@@ -1,7 +1,6 @@
 #include "prepare/readers/column.h"
 
-#include "base/text.h"
-
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -94,7 +93,7 @@ static void explain(const ColumnInfo *columns, size_t count, const char *wanted,
     buffer_free(&names);
 }
 
-int column_choose(const ColumnInfo *columns, size_t count, const char *wanted, Error *err)
+int column_choose(Survey *survey, ColumnInfo *columns, size_t count, const char *wanted, Error *err)
 {
     const char *name = wanted ? wanted : "text";
     int found = find_only(columns, count, name, true);
@@ -102,8 +101,13 @@ int column_choose(const ColumnInfo *columns, size_t count, const char *wanted, E
         found = find_only(columns, count, name, false);
     if (found < 0 && !wanted)
         found = find_only(columns, count, NULL, false);
-    if (found >= 0 && columns[found].is_text)
-        return found;
-    explain(columns, count, found >= 0 ? name : wanted, err);
-    return -1;
+    survey->no_column = found < 0 || !columns[found].is_text;
+    if (survey->no_column)
+        explain(columns, count, found >= 0 ? name : wanted, err);
+    else if (!survey->has_column)
+        survey_set_column(survey, columns[found].name);
+    for (size_t i = 0; i < count; i++)
+        free(columns[i].name);
+    free(columns);
+    return survey->no_column ? -1 : found;
 }

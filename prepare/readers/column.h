@@ -1,13 +1,10 @@
 // Which column of a table holds the documents.
 #pragma once
 
-#include "base/error.h"
-
-#include <stdbool.h>
-#include <stddef.h>
+#include "prepare/readers/column_survey.h"
 
 typedef struct {
-    const char *name;
+    char *name;
     bool is_text;
     bool is_nested; // a list or an object
 } ColumnInfo;
@@ -15,7 +12,7 @@ typedef struct {
 // Equal but for case and the spaces around them.
 bool column_names_match(const char *a, const char *b);
 // The index of the column named `wanted`. With NULL: the one named "text", else the only one that holds text.
-// Failing, it lists the candidates.
-int column_choose(const ColumnInfo *columns, size_t count, const char *wanted, Error *err);
+// Failing, it lists the candidates. It tells the survey of the outcome, and frees `columns` and their names.
+int column_choose(Survey *survey, ColumnInfo *columns, size_t count, const char *wanted, Error *err);
 // Fails, saying that the text is inside this column's lists or objects, and what to do.
 int column_fail_nested(Error *err, const char *name);

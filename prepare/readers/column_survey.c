@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { JUDGED_BYTES = 256, LONGEST_LABEL = 64, LABEL_SAMPLE = 4096 };
 
@@ -158,25 +157,16 @@ void survey_add_rival(Survey *survey, const char *name, size_t name_size, bool i
     survey->rival_bytes += bytes;
 }
 
-static int by_value(const void *left, const void *right)
-{
-    const uint64_t *a = left, *b = right;
-    return (*a > *b) - (*a < *b);
-}
-
 void survey_end(Survey *survey, Documents documents)
 {
-    size_t count = documents.count < LABEL_SAMPLE ? documents.count : LABEL_SAMPLE, distinct = 0;
+    size_t count = documents.count < LABEL_SAMPLE ? documents.count : LABEL_SAMPLE;
     if (!survey->has_column || count < 6 || survey->bytes > LONGEST_LABEL * survey->values)
         return;
-    uint64_t *hashes = xcalloc(count, sizeof *hashes);
+    Documents sample = {xcalloc(count, sizeof *sample.items), count};
     for (size_t i = 0; i < count; i++)
-        hashes[i] = documents.items[i * documents.count / count].hash;
-    qsort(hashes, count, sizeof *hashes, by_value);
-    for (size_t i = 0; i < count; i++)
-        distinct += i == 0 || hashes[i] != hashes[i - 1];
-    survey->few_distinct = distinct * 3 <= count;
-    free(hashes);
+        sample.items[i] = documents.items[i * documents.count / count];
+    survey->few_distinct = documents_sort(sample) * 3 <= count;
+    free(sample.items);
 }
 
 void survey_merge(Survey *survey, const Survey *other)

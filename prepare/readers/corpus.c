@@ -2,13 +2,14 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "data/hash.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WRITE_BYTES = 1 << 20 };
+enum { WRITE_BYTES = 1 << 20, VISIT_BYTES = 1 << 20 };
 
 int nameless_file(const char *dir, Error *err)
 {
@@ -146,4 +147,54 @@ size_t documents_cut(Documents **out, Documents documents, size_t bytes)
         (*out)[count++] = (Documents){documents.items + start, at - start};
     }
     return count;
+}
+
+static int by_hash(const void *left, const void *right)
+{
+    const Document *a = left, *b = right;
+    return a->hash != b->hash ? (a->hash > b->hash) - (a->hash < b->hash) : (a->size > b->size) - (a->size < b->size);
+}
+
+size_t documents_sort(Documents documents)
+{
+    size_t distinct = 0;
+    if (documents.count)
+        qsort(documents.items, documents.count, sizeof *documents.items, by_hash);
+    for (size_t i = 0; i < documents.count; i++)
+        distinct += i == 0 || documents.items[i].hash != documents.items[i - 1].hash;
+    return distinct;
+}
+
+typedef struct {
+    const Corpus *corpus;
+    DocumentVisit *visit;
+    void *context;
+    Progress progress;
+    Documents *runs;
+} Visiting;
+
+static int visit_run(void *context, size_t index, int worker, Error *err)
+{
+    Visiting *job = context;
+    Documents run = job->runs[index];
+    Buffer scratch = {0};
+    const char *text = NULL;
+    int status = 0;
+    for (size_t i = 0; i < run.count && status == 0; i++)
+        if ((status = corpus_text(&text, job->corpus, &run.items[i], &scratch, err)) == 0)
+            job->visit(job->context, &run.items[i], text, worker);
+    buffer_free(&scratch);
+    progress_add(&job->progress, documents_bytes(run));
+    return status;
+}
+
+int corpus_visit(const Corpus *corpus, Documents documents, const char *label, DocumentVisit *visit, void *context,
+                 Error *err)
+{
+    Visiting job = {corpus, visit, context, progress_begin(label, documents_bytes(documents)), NULL};
+    size_t count = documents_cut(&job.runs, documents, VISIT_BYTES);
+    int status = parallel_for(count, count > 1 ? corpus->threads : 1, visit_run, &job, err);
+    progress_end(&job.progress);
+    free(job.runs);
+    return status;
 }

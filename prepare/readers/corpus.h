@@ -59,11 +59,17 @@ int sink_add(Sink *sink, const char *text, size_t size, Error *err);
 void corpus_take(Corpus *corpus, Sink *sink);
 // Threads may call this at once, each with its own scratch. *out is valid until that is used again.
 int corpus_text(const char **out, const Corpus *corpus, const Document *document, Buffer *scratch, Error *err);
+// Gives each document's text to `visit`, on the corpus's threads, showing progress under `label`.
+typedef void DocumentVisit(void *context, const Document *document, const char *text, int worker);
+int corpus_visit(const Corpus *corpus, Documents documents, const char *label, DocumentVisit *visit, void *context,
+                 Error *err);
 // Forgets the documents; the corpus can be filled again.
 void corpus_clear(Corpus *corpus);
 
 // The length in bytes of the part of a text that BPE training reads.
 size_t sample_size(const char *text, size_t size, uint16_t *characters);
+// Sorts by hash, which is a shuffle that puts equal documents together. Returns how many are distinct.
+size_t documents_sort(Documents documents);
 int64_t documents_bytes(Documents documents);
 // Cuts documents into runs of about `bytes` each, as work for threads. The caller frees *out.
 size_t documents_cut(Documents **out, Documents documents, size_t bytes);

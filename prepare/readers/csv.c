@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "prepare/readers/column.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { SAMPLE_RECORDS = 64, MAX_TITLE_RECORDS = 20, MAX_COLUMNS = 100000, LONGEST_NAME = 48, NO_DELIMITER = '\n' };
@@ -129,13 +128,7 @@ static int choose_column(Layout *layout, const Sample *sample, size_t first, con
         bool named = column_names_match(name, wanted ? wanted : "text");
         columns[i] = (ColumnInfo){.name = name, .is_text = named || holds_text(sample, first + layout->has_header, i)};
     }
-    int chosen = column_choose(columns, record->count, wanted, err);
-    sample->survey->no_column = chosen < 0;
-    if (chosen >= 0)
-        survey_set_column(sample->survey, columns[chosen].name);
-    for (size_t i = 0; i < record->count; i++)
-        free((char *)columns[i].name);
-    free(columns);
+    int chosen = column_choose(sample->survey, columns, record->count, wanted, err);
     layout->start = sample->starts[first];
     layout->width = record->count;
     layout->column = (size_t)chosen;

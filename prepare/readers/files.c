@@ -1,8 +1,6 @@
-#include "prepare/readers/folder.h"
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "prepare/readers/column.h"
 #include "prepare/readers/kind.h"
 #include "prepare/readers/mojibake.h"
@@ -107,8 +105,7 @@ static int read_as_parquet(const ReadJob *job, ReadTask *task, TextStream *strea
     if (byte_stream_is_packed(stream->bytes) || task->input->size == 0)
         return task->slice.index == 0 ? read_streamed_parquet(job, &task->reading, stream, err) : 0;
     int status = read_parquet(&task->reading, task->input->path, task->slice, err);
-    if (job->progress)
-        progress_add(job->progress, task->input->size / (int64_t)task->slice.count - (int64_t)stream->raw.size);
+    progress_add(job->progress, task->input->size / (int64_t)task->slice.count - (int64_t)stream->raw.size);
     return status;
 }
 
@@ -196,8 +193,7 @@ static int read_task(void *context, size_t index, int worker, Error *err)
                          .keeps_markers = job->options->published || job->options->verbatim};
     if (task->role == ROLE_BINARY || task->role == ROLE_DESCRIPTION) {
         reading->sink.counts.binary_files = task->role == ROLE_BINARY;
-        if (job->progress)
-            progress_add(job->progress, task->input->size);
+        progress_add(job->progress, task->input->size);
         return 0;
     }
     TextStream stream;
@@ -333,9 +329,12 @@ static int make_tasks(ReadJob *job, InputFiles inputs, Error *err)
     return status;
 }
 
-int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err)
+int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Error *err)
 {
-    ReadJob job = {.corpus = corpus, .options = options, .progress = progress};
+    Progress progress = progress_begin("reading", 0);
+    for (size_t i = 0; i < inputs.count; i++)
+        progress.total += inputs.items[i].size;
+    ReadJob job = {.corpus = corpus, .options = options, .progress = &progress};
     Charset charset;
     int status = charset_open(&charset, options->encoding, err) < 0 ? fail_within(err, "--encoding") : 0;
     charset_close(&charset);
@@ -343,6 +342,7 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
         status = make_tasks(&job, inputs, err);
     if (status == 0)
         status = parallel_for(job.task_count, corpus->threads, read_task, &job, err);
+    progress_end(&progress);
     if (status == 0 && is_judged(options))
         status = judge_columns(&job, err);
     if (status == 0)

@@ -24,10 +24,9 @@ typedef struct {
 
 // Adds a file, or the files under a folder that the patterns allow, leaving out names that start with a dot.
 int input_files_add(InputFiles *inputs, const char *path, Patterns patterns, Error *err);
-int64_t input_files_bytes(InputFiles inputs);
 void input_files_free(InputFiles *inputs);
-// Appends their documents in order, and prints the column and a sample. `progress` may be NULL.
-int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Progress *progress, Error *err);
+// Appends their documents in order, showing progress, and prints the column and a sample.
+int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Error *err);
 
 // By the ending of a file's name, less one such as .gz. FORMAT_TEXT for one that says nothing.
 Format format_of_name(const char *path);

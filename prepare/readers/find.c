@@ -99,14 +99,6 @@ int input_files_add(InputFiles *inputs, const char *path, Patterns patterns, Err
     return 0;
 }
 
-int64_t input_files_bytes(InputFiles inputs)
-{
-    int64_t bytes = 0;
-    for (size_t i = 0; i < inputs.count; i++)
-        bytes += inputs.items[i].size;
-    return bytes;
-}
-
 void input_files_free(InputFiles *inputs)
 {
     for (size_t i = 0; i < inputs->count; i++)

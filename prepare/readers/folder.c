@@ -1,4 +1,3 @@
-#include "prepare/readers/folder.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -11,9 +11,8 @@
 typedef struct {
     Reading *reading;
     TextStream *stream;
-    const char *wanted; // the user's column, or NULL
-    char *column;       // as the first record spells it
-    size_t line;        // of stream->at
+    char *column; // as the first record spells it
+    size_t line;  // of stream->at
     bool inside_array;
     size_t arrays; // opened so far
     JsonRecord record;
@@ -35,7 +34,7 @@ static const JsonMember *find_member(const JsonlReader *reader)
 static const JsonMember *choose_member(JsonlReader *reader, Error *err)
 {
     const JsonRecord *record = &reader->record;
-    const char *wanted = reader->column ? reader->column : reader->wanted;
+    const char *wanted = reader->column ? reader->column : reader->reading->options->column;
     ColumnInfo *columns = xcalloc(record->member_count, sizeof *columns);
     for (size_t i = 0; i < record->member_count; i++) {
         json_unescape(&reader->scratch, record->members[i].key);
@@ -44,15 +43,12 @@ static const JsonMember *choose_member(JsonlReader *reader, Error *err)
         columns[i] = (ColumnInfo){xstrdup(reader->scratch.data), kind == JSON_STRING || (kind == JSON_NULL && named),
                                   kind == JSON_NESTED};
     }
-    int chosen = column_choose(columns, record->member_count, wanted, err);
-    reader->reading->survey.no_column = chosen < 0 && !column_names_match(reader->column ? reader->column : "", "text");
+    int chosen = column_choose(&reader->reading->survey, columns, record->member_count, wanted, err);
+    reader->reading->survey.no_column &= !column_names_match(reader->column ? reader->column : "", "text");
     if (chosen >= 0 && !reader->column) {
-        reader->column = xstrdup(columns[chosen].name);
-        survey_set_column(&reader->reading->survey, reader->column);
+        json_unescape(&reader->scratch, record->members[chosen].key);
+        reader->column = xstrdup(reader->scratch.data);
     }
-    for (size_t i = 0; i < record->member_count; i++)
-        free((char *)columns[i].name);
-    free(columns);
     return chosen < 0 ? NULL : &record->members[chosen];
 }
 
@@ -145,7 +141,7 @@ static int read_records(JsonlReader *reader, Error *err)
 
 int read_jsonl(Reading *reading, TextStream *stream, Error *err)
 {
-    JsonlReader reader = {.reading = reading, .stream = stream, .wanted = reading->options->column, .line = 1};
+    JsonlReader reader = {.reading = reading, .stream = stream, .line = 1};
     int status = read_records(&reader, err);
     if (status < 0 && !stream->invalid)
         error_prefix(err, "line %zu", reader.line);

@@ -1,4 +1,4 @@
-// What a file is, by its name and by its beginning.
+// What a file is, by its name, by its beginning and by its folder.
 #pragma once
 
 #include "prepare/readers/files.h"
@@ -32,3 +32,15 @@ typedef enum {
 } Content;
 // By the text in the window. `column` may be NULL.
 Content content_of(const TextStream *stream, const char *column);
+
+// Which files of a folder are the corpus. In a tree of code or pages that is every text file. In a dataset's folder it
+// is the data, and not what describes or loads it.
+typedef enum {
+    ROLE_DATA,        // it is read, or the folder is refused
+    ROLE_IN_TREE,     // it is read if it holds text
+    ROLE_BINARY,      // left out, and counted
+    ROLE_DESCRIPTION, // left out, and named
+} FileRole;
+
+// Fills one role for each input. Fails for a folder whose data cannot be read, or cannot be told from the rest.
+int folders_choose_roles(FileRole *roles, InputFiles inputs, const ReadOptions *options, int threads, Error *err);

@@ -1,8 +1,6 @@
 // What a file's name says of it.
 #include "prepare/readers/kind.h"
 
-#include "base/memory.h"
-
 #include <string.h>
 #include <strings.h>
 

@@ -6,14 +6,12 @@
 #include "prepare/readers/column.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 typedef struct {
     Parquet file;
     int text, score; // columns; without a filter, score is -1
-    double least;
     Charset charset;
     Buffer decoded;
 } ParquetTable;
@@ -26,17 +24,13 @@ static int choose_columns(ParquetTable *table, Reading *reading, Error *err)
     for (size_t i = 0; i < file->column_count; i++) {
         const ParquetColumn *column = &file->columns[i];
         bool repeats = i > 0 && column->nested && strcmp(column->name, column[-1].name) == 0;
-        columns[i] =
-            (ColumnInfo){repeats ? "" : column->name, column->type == PARQUET_STRING, column->nested && !repeats};
+        columns[i] = (ColumnInfo){xstrdup(repeats ? "" : column->name), column->type == PARQUET_STRING,
+                                  column->nested && !repeats};
         if (options->filter.column && !columns[i].is_text &&
             column_names_match(columns[i].name, options->filter.column))
             table->score = (int)i;
     }
-    table->text = column_choose(columns, file->column_count, options->column, err);
-    free(columns);
-    reading->survey.no_column = table->text < 0;
-    if (table->text >= 0)
-        survey_set_column(&reading->survey, file->columns[table->text].name);
+    table->text = column_choose(&reading->survey, columns, file->column_count, options->column, err);
     if (table->text >= 0 && options->filter.column && table->score < 0)
         return fail(err, "it has no column of numbers named '%s' to filter by", options->filter.column);
     return table->text < 0 ? -1 : 0;
@@ -75,7 +69,7 @@ static int read_rows(Reading *reading, ParquetTable *table, size_t group, Parque
         ParquetValue text, score = {0};
         if (parquet_cursor_next(texts, &text, err) < 0 || (scores && parquet_cursor_next(scores, &score, err) < 0))
             return -1;
-        if (scores && (score.is_null || !(score.number >= table->least)))
+        if (scores && (score.is_null || !(score.number >= reading->options->filter.least)))
             continue;
         if (text.is_null)
             reading->sink.counts.empty_documents++;
@@ -101,7 +95,7 @@ static int read_group(Reading *reading, ParquetTable *table, size_t group, Error
 int read_parquet(Reading *reading, const char *path, Slice slice, Error *err)
 {
     Mapping mapping;
-    ParquetTable table = {.score = -1, .least = reading->options->filter.least};
+    ParquetTable table = {.score = -1};
     int status = file_map(&mapping, path, err);
     if (status == 0)
         status = parquet_open(&table.file, mapping.data, mapping.size, err);

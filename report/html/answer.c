@@ -1,4 +1,4 @@
-#include "report/html/answer.h"
+#include "report/html/report.h"
 
 #include "agent/judge/final_check.h"
 #include "base/memory.h"
@@ -15,9 +15,7 @@ enum { MOST_CHANGES_SHOWN = 7 };
 
 static void add_context(Page *page, const Night *night, const char *tone, const char *verdict)
 {
-    Buffer text = {0};
-    night_append_name(&text, night);
-    page_add(page, "<p class=\"context\"><span class=\"badge %s\">%s</span><b>%s</b>", tone, verdict, text.data);
+    page_add(page, "<p class=\"context\"><span class=\"badge %s\">%s</span><b>%s</b>", tone, verdict, night->name);
     const char *facts[] = {night->card, strcmp(night->model, "none") == 0 ? "no LLM" : night->model,
                            night->journal ? "" : night->path};
     for (size_t i = 0; i < COUNT_OF(facts); i++)
@@ -26,7 +24,6 @@ static void add_context(Page *page, const Night *night, const char *tone, const 
     if (night->tag)
         page_add(page, " &middot; <time>%s</time>", format_time(night->tag->started_at, "%Y-%m-%d %H:%M").text);
     page_add(page, "</p>\n");
-    buffer_free(&text);
 }
 
 static void add_checked_headline(Page *page, const Night *night, const FinalResult *final)

@@ -126,7 +126,7 @@ static void draw_mark(Buffer *out, ChartPoint at, Mark mark, const char *colour)
 static double draw_legend(Buffer *out, const ChartLayout *layout)
 {
     ChartPoint at = {0, LINE_HEIGHT / 2.0};
-    for (size_t i = 0; i < layout->legend_count; i++) {
+    for (size_t i = 0; layout->legend && layout->legend[i].label; i++) {
         Buffer label = {0};
         text_append_fitted(&label, layout->legend[i].label, (int)((layout->width - 30) / WIDE_CELL));
         double width = 36 + text_width(buffer_text(&label));
@@ -137,7 +137,7 @@ static double draw_legend(Buffer *out, const ChartLayout *layout)
         at.x += width;
         buffer_free(&label);
     }
-    return layout->legend_count ? at.y + LINE_HEIGHT / 2.0 + 6 : 0;
+    return at.x > 0 ? at.y + LINE_HEIGHT / 2.0 + 6 : 0;
 }
 
 // Returns the width that the name takes.
@@ -259,15 +259,6 @@ static bool *dot_cell(const Chart *chart, ChartPoint at)
     return &chart->dotted[(size_t)(at.y / DOT_CELL) * columns + (size_t)(at.x / DOT_CELL)];
 }
 
-// True the first time that a cell is asked for.
-static bool claim_dot_cell(Chart *chart, ChartPoint at)
-{
-    bool *cell = dot_cell(chart, at);
-    bool was_free = !*cell;
-    *cell = true;
-    return was_free;
-}
-
 void chart_marker(Chart *chart, ChartPoint point, ChartMarker marker)
 {
     Buffer *out = chart->out;
@@ -277,8 +268,10 @@ void chart_marker(Chart *chart, ChartPoint point, ChartMarker marker)
                       fmax(chart->plot.top, fmin(at.y, chart->plot.bottom))};
     if (marker.large)
         take(chart, (Box){at.x - 4, at.y - 4, at.x + 4, at.y + 4});
-    else if (!claim_dot_cell(chart, at))
+    else if (*dot_cell(chart, at))
         return;
+    else
+        *dot_cell(chart, at) = true;
     buffer_puts(out, "<g>");
     if (marker.tooltip) {
         buffer_puts(out, "<title>");

@@ -42,8 +42,7 @@ typedef struct {
     const char *title; // for screen readers and file viewers
     int width, height; // in pixels; the legend's rows come on top of the height
     ChartAxis x, y;
-    const LegendEntry *legend;
-    size_t legend_count;
+    const LegendEntry *legend; // NULL, or ends with an entry that has no label
     // Instead of a y axis: names for the rows at y = 0, 1, ..., from the top.
     const char *const *rows;
     size_t row_count;

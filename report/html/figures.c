@@ -141,7 +141,7 @@ void figure_progress(Buffer *out, const void *data, int width)
     const Night *night = data;
     if (!night->best)
         return;
-    LegendEntry legend[8] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
+    LegendEntry legend[9] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
                              {night->manual ? "best" : "kept", COLOUR_KEEP, MARK_DOT},
                              {night->manual ? "others" : "not kept", COLOUR_MUTED, MARK_DOT},
                              {"best so far", COLOUR_KEEP, MARK_LINE}};
@@ -150,21 +150,20 @@ void figure_progress(Buffer *out, const void *data, int width)
                           .height = width > 500 ? 400 : 320,
                           .x = {0, night->row_count - 1, "experiment", .whole = true},
                           .y = score_axis(night),
-                          .legend = legend,
-                          .legend_count = 4};
+                          .legend = legend};
+    size_t entries = 4;
     if (!isnan(night->noise))
-        legend[layout.legend_count++] = (LegendEntry){"noise between seeds", COLOUR_KEEP, MARK_AREA};
+        legend[entries++] = (LegendEntry){"noise between seeds", COLOUR_KEEP, MARK_AREA};
     if (night->crashes > 0)
-        legend[layout.legend_count++] = (LegendEntry){"crashed", COLOUR_CRASH, MARK_CROSS};
+        legend[entries++] = (LegendEntry){"crashed", COLOUR_CRASH, MARK_CROSS};
     bool unscored = false;
     for (int i = 0; i < night->row_count; i++)
         unscored |= isnan(night->rows[i].val_bpb) && night->rows[i].kind != ROW_CRASH;
     if (unscored)
-        legend[layout.legend_count++] =
-            (LegendEntry){night->judged ? "stopped early" : "no score", COLOUR_MUTED, MARK_CROSS};
+        legend[entries++] = (LegendEntry){night->judged ? "stopped early" : "no score", COLOUR_MUTED, MARK_CROSS};
     int stretches = night->rows[night->row_count - 1].stretch + 1;
     if (stretches > 1)
-        legend[layout.legend_count++] = (LegendEntry){"scores do not compare across", COLOUR_CRASH, MARK_DASHES};
+        legend[entries++] = (LegendEntry){"scores do not compare across", COLOUR_CRASH, MARK_DASHES};
     axis_pad(&layout.x, 0.015, 0.015);
     Chart chart = chart_begin(out, &layout);
 
@@ -239,14 +238,14 @@ void figure_losses(Buffer *out, const void *data, int width)
     axis_pad(&loss, 0.05, 0.1);
     const LegendEntry legend[] = {{"baseline", COLOUR_BASELINE, MARK_LINE},
                                   {"best", COLOUR_KEEP, MARK_LINE},
-                                  {"recent others", COLOUR_MUTED, MARK_LINE}};
+                                  {"recent others", COLOUR_MUTED, MARK_LINE},
+                                  {0}};
     ChartLayout layout = {.title = "Training loss over the run",
                           .width = width,
                           .height = 290,
                           .x = {0, 100, "progress", "%", false},
                           .y = loss,
-                          .legend = legend,
-                          .legend_count = COUNT_OF(legend)};
+                          .legend = legend};
     Chart chart = chart_begin(out, &layout);
     draw_last_curves(&chart, night, false);
     draw_last_curves(&chart, night, true);
@@ -271,14 +270,14 @@ void figure_memory(Buffer *out, const void *data, int width)
     axis_pad(&memory, 0.06, 0.06);
     const LegendEntry legend[] = {{"baseline", COLOUR_BASELINE, MARK_DOT},
                                   {night->manual ? "best" : "kept", COLOUR_KEEP, MARK_DOT},
-                                  {night->manual ? "others" : "not kept", COLOUR_MUTED, MARK_DOT}};
+                                  {night->manual ? "others" : "not kept", COLOUR_MUTED, MARK_DOT},
+                                  {0}};
     ChartLayout layout = {.title = "Score against peak memory",
                           .width = width,
                           .height = 290,
                           .x = memory,
                           .y = score_axis(night),
-                          .legend = legend,
-                          .legend_count = COUNT_OF(legend)};
+                          .legend = legend};
     Chart chart = chart_begin(out, &layout);
     for (int layer = 0; layer < 2; layer++)
         for (const Row *row = night->rows; row < night->rows + night->row_count; row++)

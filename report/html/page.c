@@ -11,7 +11,6 @@
 #include <assert.h>
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -61,14 +60,14 @@ static void add_drawing(Page *page, const PageFigure *figure, const char *screen
     page_add(page, "</div>");
 }
 
-bool page_add_figure(Page *page, PageFigure figure)
+void page_add_figure(Page *page, PageFigure figure)
 {
     Buffer svg = {0};
     figure.draw(&svg, figure.data, figure.wide ? WIDE_PIXELS : HALF_PIXELS);
     page->charts = array_grow(page->charts, page->chart_count, sizeof *page->charts);
     page->charts[page->chart_count++] = (PageChart){figure.name, svg.data};
     if (!svg.data)
-        return false;
+        return;
     buffer_printf(&page->html,
                   "<figure id=\"%s\" class=\"card %s\"><h2>%s</h2><figcaption>%s</figcaption>\n"
                   "<div class=\"desktop\">%s</div>",
@@ -76,7 +75,6 @@ bool page_add_figure(Page *page, PageFigure figure)
     add_drawing(page, &figure, "tablet", TABLET_PIXELS);
     add_drawing(page, &figure, "phone", PHONE_PIXELS);
     page_add(page, "</figure>\n");
-    return true;
 }
 
 void page_begin_table(Page *page, const char *id, const char *headings)

@@ -29,8 +29,8 @@ typedef struct {
 Page page_begin(const char *title);
 // Appends markup. The format takes only %s, whose text is escaped, and %d.
 void page_add(Page *page, const char *format, ...) PRINTF_LIKE(2);
-// False, having added nothing, if there was nothing to draw.
-bool page_add_figure(Page *page, PageFigure figure);
+// Adds nothing if there is nothing to draw.
+void page_add_figure(Page *page, PageFigure figure);
 // Opens a table whose columns sort. `headings` is "a|b|c"; one that starts with '#' is a column of numbers.
 void page_begin_table(Page *page, const char *id, const char *headings);
 // A cell that shows `text` and sorts by `value`, which may be NAN.

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "records/layout.h"
-#include "report/html/answer.h"
 #include "report/html/figures.h"
 #include "report/night/format.h"
 
@@ -12,13 +11,6 @@
 #include <string.h>
 
 enum { OPEN_DIFFS = 3 };
-
-static void add_badge(Page *page, const Row *row)
-{
-    static const char *const tones[] = {
-        [ROW_BASELINE] = "baseline", [ROW_KEEP] = "keep", [ROW_DISCARD] = "", [ROW_CRASH] = "crash", [ROW_OTHER] = ""};
-    page_add(page, "<span class=\"badge %s\">%s</span>", tones[row->kind], row->status);
-}
 
 static void add_charts(Page *page, const Night *night)
 {
@@ -199,6 +191,8 @@ static void add_wishes(Page *page, const Night *night)
 
 static void add_table(Page *page, const Night *night)
 {
+    static const char *const tones[] = {
+        [ROW_BASELINE] = "baseline", [ROW_KEEP] = "keep", [ROW_DISCARD] = "", [ROW_CRASH] = "crash", [ROW_OTHER] = ""};
     bool has_rate = false, has_mfu = false;
     for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
         has_rate |= !isnan(row->tokens_per_second) || !isnan(row->steps);
@@ -219,9 +213,7 @@ static void add_table(Page *page, const Night *night)
     for (const Row *row = night->rows; row < night->rows + night->row_count; row++) {
         page_add(page, "<tr data-status=\"%s\">", row->status);
         page_add_number(page, (double)(row - night->rows), row->id);
-        page_add(page, "<td>");
-        add_badge(page, row);
-        page_add(page, "</td>");
+        page_add(page, "<td><span class=\"badge %s\">%s</span></td>", tones[row->kind], row->status);
         page_add_number(page, row->val_bpb, format_score(row->val_bpb).text);
         page_add_number(page, -row->gain, format_change(-row->gain).text);
         page_add(page, "<td class=\"text\">%s<small>%s</small></td>", row->description, row->notes);
@@ -240,11 +232,9 @@ static void add_table(Page *page, const Night *night)
 
 int report_write(const Night *night, const char *path, Error *err)
 {
-    Buffer title = {0};
-    night_append_name(&title, night);
-    buffer_puts(&title, ": autoresearch report");
-    Page page = page_begin(title.data);
-    buffer_free(&title);
+    char *title = xformat("%s: autoresearch report", night->name);
+    Page page = page_begin(title);
+    free(title);
 
     Influences influences = influences_of(night);
     report_add_answer(&page, night, &influences);

@@ -7,7 +7,7 @@
 #include "records/conditions.h"
 #include "records/layout.h"
 #include "report/night/heartbeat.h"
-#include "report/night/table_runs.h"
+#include "report/night/table_reader.h"
 
 #include <dirent.h>
 #include <math.h>
@@ -28,7 +28,7 @@ struct NightFile {
     struct stat seen; // when it was last read
     Journal journal;
     Table table;
-    Night *nights; // they own their rows
+    Night *nights; // they own their names and rows
     size_t night_count;
 };
 
@@ -175,8 +175,10 @@ static void list_table(NightFile *file)
 
 static void forget_nights(NightFile *file)
 {
-    for (size_t i = 0; i < file->night_count; i++)
+    for (size_t i = 0; i < file->night_count; i++) {
+        free(file->nights[i].name);
         free(file->nights[i].rows);
+    }
     free(file->nights);
     file->nights = NULL;
     file->night_count = 0;
@@ -191,6 +193,14 @@ static int read_table(NightFile *file, Error *err)
         status = fail_within(err, "%s", file->path);
     buffer_free(&bytes);
     return status;
+}
+
+static char *name_of(const Night *night)
+{
+    if (night->manual)
+        return xformat("%s (manual)", night->dataset);
+    bool own_name = *night->tag_name && strcmp(night->tag_name, night->dataset) != 0;
+    return own_name ? xformat("%s/%s", night->dataset, night->tag_name) : xstrdup(night->dataset);
 }
 
 static int read_if_changed(NightFile *file)
@@ -213,8 +223,10 @@ static int read_if_changed(NightFile *file)
     if (status < 0)
         return -1;
     (file->is_journal ? list_journal : list_table)(file);
-    for (size_t i = 0; i < file->night_count; i++)
+    for (size_t i = 0; i < file->night_count; i++) {
+        file->nights[i].name = name_of(&file->nights[i]);
         night_summarise(&file->nights[i]);
+    }
     return 0;
 }
 

@@ -1,7 +1,6 @@
 #include "report/night/heartbeat.h"
 
 #include "base/clock.h"
-#include "base/memory.h"
 #include "records/layout.h"
 
 #include <math.h>

@@ -8,7 +8,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 // The original's log marks its baseline "keep", and some logs lost theirs to a crash: the first kept score stands in.
 static Row *find_baseline(Night *night)
@@ -105,15 +104,6 @@ double night_held_out_percent(const Night *night)
 {
     const FinalResult *final = night_final(night);
     return final && final->baseline_bpb > 0 ? 100 * final->gain / final->baseline_bpb : NAN;
-}
-
-void night_append_name(Buffer *out, const Night *night)
-{
-    buffer_puts(out, night->dataset);
-    if (night->manual)
-        buffer_puts(out, " (manual)");
-    else if (*night->tag_name && strcmp(night->tag_name, night->dataset) != 0)
-        buffer_printf(out, "/%s", night->tag_name);
 }
 
 LossCurve night_read_curve(const Night *night, const Row *row)

@@ -34,6 +34,7 @@ typedef enum {
 
 typedef struct {
     const char *dataset, *tag_name, *card, *model;
+    char *name;       // "climbmix", or "climbmix/TAG" if the tag has a name of its own
     const char *path; // of the journal or the results file
     const char *dir;  // that holds it
     bool manual;      // runs of `train`, which nobody judged
@@ -68,8 +69,6 @@ const FinalResult *night_final(const Night *night);
 const char *night_confirmation(const Night *night);
 // The gain on held-out rows, as a part of the baseline's score there. Unknown if the check gave none.
 double night_held_out_percent(const Night *night);
-// Appends "climbmix", or "climbmix/TAG" if the tag has a name of its own.
-void night_append_name(Buffer *out, const Night *night);
 // Empty if the row is NULL or its curve was not kept.
 LossCurve night_read_curve(const Night *night, const Row *row);
 // Why the best's weights are not in the tag's folder. Its message is empty if they are, or if there is no tag or best.

@@ -25,3 +25,9 @@ typedef struct {
 // Fails if there is no val_bpb column. Release *out with table_free, also on failure.
 int table_parse(Table *out, const void *bytes, size_t size, Error *err);
 void table_free(Table *table);
+
+// Which rows are one run, whose scores compare:
+// Where files were joined, a header and then a baseline begin another run.
+bool table_row_begins_run(const TableRow *line);
+// False if the row names another tag, dataset, card or protocol than the night, which has rows already.
+bool table_row_belongs_to(const TableRow *line, const Night *night);

@@ -16,7 +16,7 @@ static void draw_title(Area line, const Watch *watch)
     Buffer name = {0}, totals = {0};
     screen_fill(line, TONE_BAR);
     if (night && !watch->events) {
-        night_append_name(&name, night);
+        buffer_puts(&name, night->name);
         if (night->state != RUN_UNKNOWN)
             buffer_printf(&name, "  [%s]", night->failed ? "failed" : night_state_name(night->state));
         buffer_printf(&totals, "%d", night->row_count);
@@ -133,13 +133,10 @@ static void draw_hardware(Area area, const Watch *watch)
             screen_print(&area, TONE_FAINT, "no GPU; %d cores, load %.1f", watch->hardware.processors, load);
         return;
     }
-    if (watch->hardware.device_count > 1) {
-        char *title = xformat("%d: %s", watch->hardware.device, watch->hardware.chip);
-        screen_heading(&area, title);
-        free(title);
-    } else {
-        screen_heading(&area, watch->hardware.chip);
-    }
+    if (watch->hardware.device_count > 1)
+        screen_heading(&area, "%d: %s", watch->hardware.device, watch->hardware.chip);
+    else
+        screen_heading(&area, "%s", watch->hardware.chip);
     double used = reported(card->memory_used_mb) / 1024, total = reported(card->memory_total_mb) / 1024;
     double power = reported(card->power_watts), limit = reported(card->power_limit_watts);
     char *memory = xformat("%s/%s", format_fixed(used, 1, "").text, format_fixed(total, 1, " GB").text);
@@ -247,6 +244,113 @@ static void draw_activity(Area area, const Watch *watch)
     }
 }
 
+static void print_figure(Area *line, const char *label, Figure figure)
+{
+    if (text_cells(label) + text_cells(figure.text) + 1 > line->columns)
+        return;
+    screen_print(line, TONE_FAINT, "%s ", label);
+    screen_print(line, TONE_PLAIN, "%s", figure.text);
+    area_take_columns(line, 2);
+}
+
+static void draw_progress(Area line, const Watch *watch)
+{
+    const LiveTraining *training = &watch->training;
+    double progress = fmax(training->progress, 0);
+    if (watch->events && training->summary) {
+        const char *error = json_string(training->summary, "error", "");
+        if (*error)
+            screen_print(&line, TONE_BAD, "failed: %s", error);
+        else
+            screen_print(&line, TONE_GOOD, "finished: val_bpb %s",
+                         format_score(json_number(training->summary, "val_bpb", NAN)).text);
+    } else if (!watch_is_training(watch)) {
+        screen_print(&line, TONE_BAD, "the trainer ended without a result");
+    } else {
+        screen_meter(&line, (int)fmax(6, line.columns - 23), progress, TONE_ACCENT);
+        screen_print(&line, TONE_STRONG, " %3.0f%% ", 100 * progress);
+        if (strcmp(training->phase, "train") != 0)
+            screen_print(&line, TONE_PLAIN, "%s", *training->phase ? training->phase : "starting");
+        else if (progress > 0 && training->seconds > 0)
+            screen_print(&line, TONE_PLAIN, "%s left", format_duration(training->seconds * (1 / progress - 1)).text);
+    }
+}
+
+static void draw_live_figures(Area *area, const Watch *watch)
+{
+    const LiveTraining *training = &watch->training;
+    draw_progress(area_take_rows(area, 1), watch);
+    Area line = area_take_rows(area, 1);
+    print_figure(&line, "loss", format_fixed(training->loss, 3, ""));
+    print_figure(&line, "tok/s", format_count(training->tokens_per_second));
+    print_figure(&line, "MFU", format_fixed(training->mfu_percent, 1, "%"));
+    print_figure(&line, "step", format_count(training->step));
+}
+
+static void draw_row_figures(Area *area, const Row *row)
+{
+    Area line = area_take_rows(area, 1);
+    print_figure(&line, "val_bpb", format_score(row->val_bpb));
+    print_figure(&line, "tok/s", format_count(row->tokens_per_second));
+    print_figure(&line, "MFU", format_fixed(row->mfu_percent, 1, "%"));
+    print_figure(&line, "steps", format_count(row->steps));
+}
+
+static void draw_curves(Area area, const Night *night, const LossCurve *curve, const Row *row)
+{
+    const char *name = row ? row->id : "now";
+    const Row *best = night && night->best != row ? night->best : NULL;
+    if (best && best->stretch != (row ? row : &night->rows[night->row_count - 1])->stretch)
+        best = NULL;
+    LossCurve best_curve = night_read_curve(night, best);
+    ChartPoint points[2][LOSS_CURVE_POINTS];
+    ChartAxis loss = axis_empty(NULL);
+    Trace traces[] = {
+        {points[0], smooth_loss_points(points[0], &best_curve), TONE_GOOD, .dotted = true},
+        {points[1], smooth_loss_points(points[1], curve), TONE_ACCENT, .dotted = false},
+    };
+    for (size_t i = 0; i < COUNT_OF(traces); i++)
+        loss_axis_include(&loss, traces[i].points, traces[i].count);
+    if (area.rows < 2 || loss.low > loss.high)
+        return;
+    axis_pad(&loss, 0.02, 0.05);
+    screen_plot(area, (ChartAxis){.low = 0, .high = 100}, loss, traces, COUNT_OF(traces));
+    // The curves fall, so the top right corner is free.
+    char *best_name = xformat("best (%s)", best ? best->id : "");
+    int cells = (traces[1].count ? text_cells(name) + 6 : 0) + (traces[0].count ? text_cells(best_name) + 6 : 0);
+    area_take_columns(&area, (int)fmax(8, area.columns - cells));
+    if (traces[1].count)
+        screen_key(&area, traces[1], name);
+    if (traces[0].count)
+        screen_key(&area, traces[0], best_name);
+    free(best_name);
+}
+
+// The live training, or else the selected experiment, over the best one's curve.
+static void draw_training(Area area, const Watch *watch, int selected)
+{
+    const Night *night = watch->night;
+    if (watch->training.path) {
+        const Heartbeat *job = &watch->heartbeat;
+        const char *again = strcmp(job->purpose, "score") == 0 ? "" : " on a fresh seed";
+        if (watch->events)
+            screen_heading(&area, "Training");
+        else
+            screen_heading(&area, "Training exp%.0f%s", job->experiment, again);
+        draw_live_figures(&area, watch);
+        draw_curves(area, watch->events ? NULL : night, &watch->training.curve, NULL);
+    } else if (night && selected >= 0) {
+        const Row *row = &night->rows[selected];
+        LossCurve curve = night_read_curve(night, row);
+        screen_heading(&area, "Training of %s", row->id);
+        draw_row_figures(&area, row);
+        draw_curves(area, night, &curve, row);
+    } else {
+        screen_heading(&area, "Training");
+        screen_print(&area, TONE_FAINT, "nothing yet");
+    }
+}
+
 static int side_columns(Area area)
 {
     return area.columns >= WIDE_COLUMNS ? 44 : area.columns >= 100 ? 36 : 31;
@@ -256,14 +360,14 @@ static void draw_top(Area *area, const Watch *watch, int selected)
 {
     int loop_rows = watch->events ? 0 : LOOP_ROWS, spacing = area->rows >= 30;
     if (area->columns < SIDE_BY_SIDE_COLUMNS) {
-        panel_training(area_take_rows(area, (int)fmax(3, area->rows * 0.34)), watch, selected);
+        draw_training(area_take_rows(area, (int)fmax(3, area->rows * 0.34)), watch, selected);
         draw_loop(area_take_rows(area, loop_rows), watch);
         if (area->rows >= 12)
             draw_hardware(area_take_rows(area, hardware_rows(watch)), watch);
         return;
     }
     Area top = area_take_rows(area, (int)fmax(fmin(11, area->rows - 4), area->rows * (watch->events ? 0.65 : 0.4)));
-    panel_training(area_take_columns(&top, top.columns - side_columns(top) - GUTTER), watch, selected);
+    draw_training(area_take_columns(&top, top.columns - side_columns(top) - GUTTER), watch, selected);
     area_take_columns(&top, GUTTER);
     draw_loop(area_take_rows(&top, loop_rows), watch);
     area_take_rows(&top, loop_rows && top.rows > hardware_rows(watch));

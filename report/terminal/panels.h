@@ -7,5 +7,3 @@
 // Draws everything but the line of keys. `selected` is the index of a row of the night, or -1.
 // Returns how many experiments the table has room for.
 int panels_draw(Area area, const Watch *watch, int selected);
-// The training panel: the live training, or else the selected experiment, over the best one's curve.
-void panel_training(Area area, const Watch *watch, int selected);

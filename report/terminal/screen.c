@@ -184,8 +184,13 @@ void screen_fill(Area line, Tone tone)
     repeat(&line, line.columns, tone, " ", " ");
 }
 
-void screen_heading(Area *area, const char *title)
+void screen_heading(Area *area, const char *format, ...)
 {
+    char title[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(title, sizeof title, format, args);
+    va_end(args);
     Area line = area_take_rows(area, 1);
     screen_print(&line, TONE_STRONG, "%s ", title);
     repeat(&line, line.columns, TONE_FAINT, "\u2500", "-");

@@ -39,7 +39,7 @@ int screen_show(double seconds);
 void screen_print(Area *line, Tone tone, const char *format, ...) PRINTF_LIKE(3);
 void screen_fill(Area line, Tone tone);
 // Takes the area's first row for a heading and a rule.
-void screen_heading(Area *area, const char *title);
+void screen_heading(Area *area, const char *format, ...) PRINTF_LIKE(2);
 // Like screen_print: a bar of `cells` cells, of which `part` is filled.
 void screen_meter(Area *line, int cells, double part, Tone tone);
 

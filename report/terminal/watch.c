@@ -99,10 +99,8 @@ void watch_read_activity(Buffer *out, const Watch *watch, size_t bytes)
 
 static char *night_key(const Night *night)
 {
-    Buffer key = {0};
-    buffer_printf(&key, "%s\n%s\n%s\n%s", night->path, night->tag_name, night->tag ? "" : night->card,
-                  !night->tag && night->row_count ? night->rows[0].id : "");
-    return buffer_take(&key);
+    return xformat("%s\n%s\n%s\n%s", night->path, night->tag_name, night->tag ? "" : night->card,
+                   !night->tag && night->row_count ? night->rows[0].id : "");
 }
 
 static void choose_night(Watch *watch)

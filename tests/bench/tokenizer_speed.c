@@ -127,7 +127,7 @@ int main(int argc, char **argv)
     Tokenizer *tokenizer = NULL;
     cJSON *result = cJSON_CreateObject();
     bool failed = input_files_add(&files, argv[1], (Patterns){0}, &err) < 0 ||
-                  input_files_read(&corpus, files, &(ReadOptions){0}, NULL, &err) < 0 ||
+                  input_files_read(&corpus, files, &(ReadOptions){0}, &err) < 0 ||
                   train(&tokenizer, &corpus, result, &err) < 0 || encode(tokenizer, &corpus, result, &err) < 0;
     cJSON *rates = cJSON_AddObjectToObject(result, "packed_tokens_per_second");
     cJSON_AddNumberToObject(rates, "5", packing_rate(5, &err));

@@ -28,7 +28,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Table table;
     Error err;
     if (table_parse(&table, data, size, &err) == 0) {
-        Night night = {.dataset = "", .tag_name = "", .card = "", .model = "", .path = "", .judged = table.ours};
+        Night night = {
+            .name = "", .dataset = "", .tag_name = "", .card = "", .model = "", .path = "", .judged = table.ours};
         night.rows = xcalloc(table.count + 1, sizeof *night.rows);
         for (size_t i = 0; i < table.count; i++)
             night.rows[night.row_count++] = table.rows[i].row;

@@ -28,7 +28,7 @@ void read_as_file(const uint8_t *data, size_t size, Format format, const char *c
     Buffer scratch = {0};
     Error err = {0};
     if (input_files_read(&corpus, (InputFiles){&file, 1},
-                         &(ReadOptions){.format = format, .column = column, .quiet = true}, NULL, &err) < 0)
+                         &(ReadOptions){.format = format, .column = column, .quiet = true}, &err) < 0)
         assert(text_starts_with(err.message, file.path));
     for (size_t i = 0; i < corpus.documents.count; i++) {
         const char *text = NULL;
