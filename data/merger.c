@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "data/characters.h"
 #include "data/heap.h"
 
 #include <assert.h>
@@ -15,6 +14,15 @@ enum { NO_MERGE = 0xffff, SCAN_LIMIT = 255 }; // the highest ids are special, so
 typedef struct {
     uint32_t pair, merged; // all ones in an empty slot
 } MergeSlot;
+
+// A short cut for text outside ASCII, where most merges only put a character's bytes together. A character may start
+// out as its token if no earlier merge could take one of its bytes for a neighbour: then its merges are sure to happen,
+// and nothing else depends on when.
+typedef struct {
+    Token tokens[1 << 16]; // by code point; 0 if the character is not one token
+    // The first merge that joins part of a character to something else, by the two bytes that meet.
+    Token first_theft[256][256];
+} Characters;
 
 // A cuckoo table: a pair is in one of two slots, so a look-up has no branch to mispredict.
 struct Merger {
@@ -62,9 +70,95 @@ static bool fill_slots(Merger *merger, const Merge *merges, int merge_count)
     return true;
 }
 
-static Token look_up_pair(const void *merger, Token left, Token right)
+enum { HEAD_BYTES = 3 };
+
+// As much of a token's spelling as matters here.
+typedef struct {
+    unsigned char head[HEAD_BYTES], last;
+    unsigned length; // at most HEAD_BYTES + 1
+} Spelling;
+
+static bool continues(unsigned char byte)
 {
-    return merged_id(merger, left, right);
+    return (byte & 0xc0) == 0x80;
+}
+
+// The length of the character of two or three bytes at `bytes`, or 0.
+static inline size_t read_character(unsigned *code, const unsigned char *bytes, size_t size)
+{
+    if (size < 2 || bytes[0] < 0xc2 || bytes[0] >= 0xf0 || !continues(bytes[1]))
+        return 0;
+    *code = (bytes[0] & 0x1fU) << 6 | (bytes[1] & 0x3fU);
+    if (bytes[0] < 0xe0)
+        return 2;
+    if (size < 3 || !continues(bytes[2]))
+        return 0;
+    *code = *code << 6 | (bytes[2] & 0x3fU);
+    return *code >= 0x800 ? 3 : 0;
+}
+
+static Spelling join(Spelling left, Spelling right)
+{
+    for (unsigned i = 0; i < right.length && left.length <= HEAD_BYTES; i++, left.length++)
+        if (left.length < HEAD_BYTES)
+            left.head[left.length] = right.head[i];
+    left.last = right.last;
+    return left;
+}
+
+static bool could_steal(Spelling left, Spelling right)
+{
+    bool left_is_an_end = left.length <= 2 && continues(left.head[0]) && continues(left.last);
+    bool right_is_a_start = right.head[0] >= 0xc0 && right.length < (right.head[0] < 0xe0 ? 2U : 3U);
+    return left_is_an_end || right_is_a_start;
+}
+
+// What a character's bytes merge into on their own, or NO_MERGE if they stay apart.
+static Token merge_alone(Spelling character, const Merger *merger)
+{
+    const unsigned char *bytes = character.head;
+    Token front = merged_id(merger, bytes[0], bytes[1]);
+    if (character.length == 2)
+        return front;
+    Token back = merged_id(merger, bytes[1], bytes[2]);
+    return front <= back ? merged_id(merger, front, bytes[2]) : merged_id(merger, bytes[0], back);
+}
+
+static void characters_fill(Merger *merger, const Merge *merges, int merge_count)
+{
+    Characters *out = &merger->characters;
+    memset(out->tokens, 0, sizeof out->tokens);
+    memset(out->first_theft, 0xff, sizeof out->first_theft);
+    Spelling *spellings = xcalloc(256 + (size_t)merge_count, sizeof *spellings);
+    for (int byte = 0; byte < 256; byte++)
+        spellings[byte] = (Spelling){{(unsigned char)byte}, (unsigned char)byte, 1};
+    for (int i = 0; i < merge_count; i++) {
+        Spelling left = spellings[merges[i].left], right = spellings[merges[i].right];
+        Spelling made = spellings[256 + i] = join(left, right);
+        Token *theft = &out->first_theft[left.last][right.head[0]], token = (Token)(256 + i);
+        if (could_steal(left, right) && *theft == NO_MERGE)
+            *theft = token;
+        unsigned code = 0;
+        if (read_character(&code, made.head, made.length) == made.length && merge_alone(made, merger) == token)
+            out->tokens[code] = token;
+    }
+    free(spellings);
+}
+
+// Writes the piece as bytes and whole characters, and returns how many tokens that makes.
+static size_t characters_apply(Token *out, const Characters *characters, const unsigned char *piece, size_t size)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < size;) {
+        unsigned code = 0;
+        size_t end = at + read_character(&code, piece + at, size - at);
+        Token token = end > at ? characters->tokens[code] : 0;
+        bool whole = token && (at == 0 || characters->first_theft[piece[at - 1]][piece[at]] > token) &&
+                     (end == size || characters->first_theft[piece[end - 1]][piece[end]] > token);
+        out[count++] = whole ? token : piece[at];
+        at = whole ? end : at + 1;
+    }
+    return count;
 }
 
 Merger *merger_new(const Merge *merges, int merge_count)
@@ -79,7 +173,7 @@ Merger *merger_new(const Merge *merges, int merge_count)
     do
         merger->multiplier = random_next(&random);
     while (!fill_slots(merger, merges, merge_count));
-    characters_fill(&merger->characters, merges, merge_count, look_up_pair, merger);
+    characters_fill(merger, merges, merge_count);
     return merger;
 }
 

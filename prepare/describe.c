@@ -159,7 +159,7 @@ static void list_one(cJSON *list, const char *name, const char *about, const cha
     Error ignored;
     bool prepared =
         dataset_dir(&dir, name, &ignored) == 0 && manifest_load(&manifest, dir, MANIFEST_FILE, &ignored) == 0;
-    int64_t tokens = prepared ? manifest_totals(&manifest, SPLIT_TRAIN).tokens : 0;
+    int64_t tokens = manifest_totals(&manifest, SPLIT_TRAIN).tokens;
     cJSON *object = cJSON_CreateObject();
     cJSON_AddStringToObject(object, "name", name);
     cJSON_AddStringToObject(object, "about", about);

@@ -81,28 +81,6 @@ bool hub_source_is_satisfied(const HubSource *source, const Manifest *made)
                               manifest_count(made, SPLIT_HELDOUT));
 }
 
-typedef bool FileTest(const HubSource *source, const char *path, int argument);
-
-static size_t count_files(const HubSource *source, FileTest *test, int argument)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < source->repo.count; i++)
-        count += test(source, source->repo.files[i].path, argument);
-    return count;
-}
-
-static void keep_files(HubSource *source, FileTest *test, int argument)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < source->repo.count; i++) {
-        if (test(source, source->repo.files[i].path, argument))
-            source->repo.files[kept++] = source->repo.files[i];
-        else
-            free(source->repo.files[i].path);
-    }
-    source->repo.count = kept;
-}
-
 // A stored dataset without chosen splits numbers its files by the second rule, and goes on from such a number.
 static bool is_left_out(const HubSource *source, const char *path)
 {
@@ -112,18 +90,21 @@ static bool is_left_out(const HubSource *source, const char *path)
     return packed_otherwise || strstr(path, "dataset_info") || text_ends_with(path, "dataset_dict.json");
 }
 
-static bool is_data(const HubSource *source, const char *path, int format)
+static bool is_data(const HubSource *source, const char *path, Format format)
 {
     Patterns patterns = {(const char *const *)source->include.items, (const char *const *)source->exclude.items};
     bool describes_data = path[0] == '.' || is_left_out(source, path);
-    return (int)format_of_name(path) == format && !describes_data && patterns_allow(patterns, path) &&
+    return format_of_name(path) == format && !describes_data && patterns_allow(patterns, path) &&
            (format != FORMAT_TEXT || source->include.count || strstr(path, ".txt"));
 }
 
-static bool is_for_training(const HubSource *source, const char *path, int unused)
+// Counts the data files of this format whose paths hold `word`, in any case.
+static size_t count_files(const HubSource *source, Format format, const char *word)
 {
-    (void)source, (void)unused;
-    return strcasestr(path, "train") != NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < source->repo.count; i++)
+        count += is_data(source, source->repo.files[i].path, format) && strcasestr(source->repo.files[i].path, word);
+    return count;
 }
 
 // Keeps the files of the best format that the repository has, and of those the training split, if it names one.
@@ -131,11 +112,18 @@ static void choose_files(HubSource *source)
 {
     static const Format formats[] = {FORMAT_PARQUET, FORMAT_JSONL, FORMAT_CSV, FORMAT_TEXT};
     size_t choice = 0;
-    while (!source->entry.column && choice + 1 < COUNT_OF(formats) && !count_files(source, is_data, formats[choice]))
+    while (!source->entry.column && choice + 1 < COUNT_OF(formats) && !count_files(source, formats[choice], ""))
         choice++;
-    keep_files(source, is_data, formats[choice]);
-    if (!source->entry.column && !source->include.count && count_files(source, is_for_training, 0))
-        keep_files(source, is_for_training, 0);
+    bool names_split = !source->entry.column && !source->include.count && count_files(source, formats[choice], "train");
+    size_t kept = 0;
+    for (size_t i = 0; i < source->repo.count; i++) {
+        HubFile file = source->repo.files[i];
+        if (is_data(source, file.path, formats[choice]) && (!names_split || strcasestr(file.path, "train")))
+            source->repo.files[kept++] = file;
+        else
+            free(file.path);
+    }
+    source->repo.count = kept;
 }
 
 static int put_scored_files_first(HubSource *source, Error *err)

@@ -93,15 +93,6 @@ static int read_files(Corpus *corpus, const PrepareOptions *options, Error *err)
     return status;
 }
 
-static int build_from(Origin origin, Build *build, Error *err)
-{
-    if (origin == FROM_HUB)
-        return build_from_hub(build, err);
-    int status =
-        origin == FROM_FILES ? read_files(&build->corpus, build->options, err) : sample_read(&build->corpus, err);
-    return status < 0 ? -1 : build_from_corpus(build, err);
-}
-
 int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
 {
     Origin origin = FROM_CACHE;
@@ -115,7 +106,11 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
     if (origin == FROM_SAMPLE && no_options && dataset_check(options->name, err) == 0)
         return 0;
     Build build;
-    int status = build_open(&build, options, err) < 0 ? -1 : build_from(origin, &build, err);
+    int status = build_open(&build, options, err);
+    if (status == 0 && origin != FROM_HUB)
+        status = origin == FROM_FILES ? read_files(&build.corpus, options, err) : sample_read(&build.corpus, err);
+    if (status == 0)
+        status = (origin == FROM_HUB ? build_from_hub : build_from_corpus)(&build, err);
     if (origin != FROM_HUB)
         *counts = build.corpus.counts;
     build_close(&build);

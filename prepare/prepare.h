@@ -29,10 +29,10 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err);
 // Prepares `name` with the defaults, unless it is there already. Fails for a name that is neither prepared, nor in the
 // catalogue (`sample` is), nor hf:OWNER/NAME.
 int prepare_if_missing(const char *name, Error *err);
-// Sees that a new training has enough text, and none that is scored (prepare/recheck.h).
-// Prepares `name` if it is missing, and adds shards to a hub's dataset until one pass over it gives `tokens` after
-// cropping, or the hub has no more. The tokenizer and the scored splits stay as they are, and so does the version that
-// was there (dataset_open_version). If that version cannot be added to, this says why and succeeds.
+// Sees that a new training has enough text, and none that is scored (prepare/recheck.h). It prepares `name` if that is
+// missing, and adds shards to a hub's dataset until one pass over it gives `tokens` after cropping, or the hub has no
+// more. The tokenizer and the scored splits stay as they are, and so does the version that was there
+// (dataset_open_version). If that version cannot be added to, this says why and succeeds.
 int prepare_for_training(const char *name, int64_t tokens, Error *err);
 // Succeeds if a machine with an empty cache could prepare `name`. It fetches nothing.
 int prepare_check_name(const char *name, Error *err);

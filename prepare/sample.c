@@ -4,12 +4,14 @@
 
 #include "base/memory.h"
 #include "base/process.h"
+#include "prepare/hub/hub.h"
 
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define PACKAGE "dict-gcide"
 #define DICTIONARIES "/usr/share/dictd"
 enum { PACKAGE_BYTES = 15000000, UNPACKED_BYTES = 18000000, SHARD_BYTES = 30000000, MAX_FILE_BYTES = 256 << 20 };
 
@@ -17,17 +19,10 @@ typedef struct {
     uint64_t start, size;
 } Definition;
 
-static char *unpacked_root(void)
-{
-    char *cache = cache_dir(), *root = xformat("%s/downloads/dict-gcide", cache);
-    free(cache);
-    return root;
-}
-
 // The folder that has the dictionary, for the caller to free, or NULL.
 static char *find_dictionary(void)
 {
-    char *root = unpacked_root(), *found = NULL;
+    char *root = download_dir(PACKAGE), *found = NULL;
     const char *const roots[] = {root, ""};
     for (size_t i = 0; i < COUNT_OF(roots) && !found; i++) {
         char *index = xformat("%s" DICTIONARIES "/gcide.index", roots[i]);
@@ -51,7 +46,7 @@ static int run_tool(char *const *argv, const char *dir, Error *err)
 static int fetch_package(const char *work, const char *root, Error *err)
 {
     if (path_remove(work, err) < 0 || dir_make(work, err) < 0 ||
-        run_tool((char *[]){"apt-get", "download", "dict-gcide", NULL}, work, err) < 0)
+        run_tool((char *[]){"apt-get", "download", PACKAGE, NULL}, work, err) < 0)
         return -1;
     char *pattern = xformat("%s/*.deb", work), *unpacked = xformat("%s/root", work);
     glob_t packages = {0};
@@ -69,7 +64,7 @@ static int fetch_package(const char *work, const char *root, Error *err)
 static char *fetch_dictionary(Error *err)
 {
     progress_note("fetching the dict-gcide package (%s) with apt-get download", size_text(PACKAGE_BYTES).text);
-    char *root = unpacked_root(), *work = xformat("%s.tmp", root), *dir = NULL;
+    char *root = download_dir(PACKAGE), *work = xformat("%s.tmp", root), *dir = NULL;
     if (fetch_package(work, root, err) == 0)
         dir = xformat("%s" DICTIONARIES, root);
     else

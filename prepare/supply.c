@@ -39,13 +39,14 @@ static double share_after_cropping(const Manifest *manifest, const char *dir)
 
 static Stock take_stock(const char *name)
 {
+    Stock stock = {0};
     Manifest manifest = {0};
     char *dir = NULL;
     Error ignored;
-    if (dataset_dir(&dir, name, &ignored) == 0)
-        manifest_load(&manifest, dir, MANIFEST_FILE, &ignored);
-    ShardTotals training = manifest_totals(&manifest, SPLIT_TRAIN);
-    Stock stock = {(double)training.tokens, (size_t)training.shards, training.tokens > 0 && !manifest.complete};
+    if (dataset_dir(&dir, name, &ignored) == 0 && manifest_load(&manifest, dir, MANIFEST_FILE, &ignored) == 0) {
+        ShardTotals training = manifest_totals(&manifest, SPLIT_TRAIN);
+        stock = (Stock){(double)training.tokens, (size_t)training.shards, training.tokens > 0 && !manifest.complete};
+    }
     if (stock.can_grow && catalogue_find(name))
         stock.tokens *= share_after_cropping(&manifest, dir);
     manifest_free(&manifest);

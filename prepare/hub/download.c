@@ -20,9 +20,9 @@
 
 enum { AT_ONCE = 8, TRIES = 8, WRONG_HASH_TRIES = 3, LONGEST_NAME = 120, HASH_BLOCK = 1 << 20 };
 
-static char *downloads_dir(const HubRepo *repo)
+char *download_dir(const char *name)
 {
-    char *cache = cache_dir(), *dir = xformat("%s/downloads/%s", cache, repo->repo);
+    char *cache = cache_dir(), *dir = xformat("%s/downloads/%s", cache, name);
     free(cache);
     return dir;
 }
@@ -33,7 +33,7 @@ static char *own_path(const HubRepo *repo, const HubFile *file)
 {
     const char *name = basename(file->path);
     size_t length = strlen(name);
-    char *dir = downloads_dir(repo);
+    char *dir = download_dir(repo->repo);
     char *path = xformat("%s/%.16s-%s", dir, file->hash, name + (length > LONGEST_NAME ? length - LONGEST_NAME : 0));
     free(dir);
     return path;
@@ -228,7 +228,7 @@ static int make_room(const DownloadJob *job, size_t count, int64_t bytes, Error 
         free(path);
         free(part);
     }
-    char *dir = downloads_dir(job->repo);
+    char *dir = download_dir(job->repo->repo);
     struct statvfs disk;
     int status = dir_make(dir, err);
     if (status == 0 && statvfs(dir, &disk) == 0 && disk.f_blocks && (int64_t)(disk.f_bavail * disk.f_frsize) < bytes)

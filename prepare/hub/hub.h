@@ -43,6 +43,8 @@ Backoff hub_backoff(int tries);
 
 // Brings the hub's files to this machine: several at once, resumed and retried, and checked against size and hash.
 
+// The folder in the cache for the downloads of this name; the caller frees it.
+char *download_dir(const char *name);
 // Where the original keeps its copy of a file; the caller frees it.
 char *download_original_path(const char *name);
 // A copy of the right size, ours or the original's, for the caller to free; or NULL.

@@ -2,9 +2,11 @@
 // between paragraphs, and no text is lost.
 #include "prepare/readers/readers.h"
 
-#include "prepare/readers/markers.h"
+#include "base/memory.h"
 
+#include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     LARGE_FILE_BYTES = 1 << 20,
@@ -14,6 +16,74 @@ enum {
     SMALLEST_PART_BYTES = 64,
     PARTS_OF_ONLY_FILE = 40,
 };
+
+enum { MARKER_MARGIN_BYTES = 256 }; // more than marker_find looks at on either side of where one starts
+
+// What other programs put between documents, such as <|endoftext|>.
+typedef struct {
+    size_t start; // where the document before it ends
+    size_t end;   // where the next begins: after the marker, and the rest of its line if that is blank
+} Marker;
+
+static size_t marker_length(const char *text, size_t size)
+{
+    static const char *const markers[] = {"<|endoftext|>",
+                                          "<|end_of_text|>",
+                                          "<|startoftext|>",
+                                          "<|start_of_text|>",
+                                          "<|beginoftext|>",
+                                          "<|begin_of_text|>",
+                                          "<|endofdocument|>",
+                                          "<|end_of_document|>",
+                                          "<|eos|>",
+                                          "<|bos|>",
+                                          "<|eod|>",
+                                          "<｜end▁of▁sentence｜>",
+                                          "<｜begin▁of▁sentence｜>",
+                                          "<endoftext>",
+                                          "<eos>",
+                                          "<bos>",
+                                          "<eod>",
+                                          "</s>",
+                                          "<s>"};
+    for (size_t i = 0; i < COUNT_OF(markers) && size >= 3; i++)
+        if (markers[i][1] == (char)tolower((unsigned char)text[1]) && strlen(markers[i]) <= size &&
+            strncasecmp(text, markers[i], strlen(markers[i])) == 0)
+            return strlen(markers[i]);
+    return 0;
+}
+
+// As in eos = "<|endoftext|>", and unlike "The end."<|endoftext|>"Hello", where the first quote closes a sentence.
+static bool is_quoted(const char *text, size_t size, size_t start, size_t end)
+{
+    if (start == 0 || end == size || !text[end] || !strchr("\"'`", text[end]) || text[start - 1] != text[end])
+        return false;
+    return start == 1 || text[end] == '`' || strchr(" \t\n([{=:", text[start - 2]) ||
+           (end + 1 < size && strchr(",;)]}", text[end + 1]));
+}
+
+// Finds the first that starts before `limit`, in a text that starts a document. One in quotes is only mentioned, and
+// does not count.
+static bool marker_find(Marker *out, const char *text, size_t size, size_t limit)
+{
+    bool struck_out = false; // after an <s> in mid-line, which is HTML's
+    for (const char *at = text; (at = memchr(at, '<', limit - (size_t)(at - text))); at++) {
+        size_t start = (size_t)(at - text), length = marker_length(at, size - start), end = start + length;
+        if (!length || is_quoted(text, size, start, end))
+            continue;
+        bool opens = length == strlen("<s>"), closes = length == strlen("</s>");
+        if ((opens && start > 0 && at[-1] != '\n') || (closes && struck_out)) {
+            struck_out = opens;
+            continue;
+        }
+        size_t after = end;
+        while (after < size && after - end < MARKER_MARGIN_BYTES / 2 && text[after] && strchr(" \t\r", text[after]))
+            after++;
+        *out = (Marker){start, after + (after < size && text[after] == '\n')};
+        return true;
+    }
+    return false;
+}
 
 // CR, CRLF, and the CR CR LF that a CRLF written in Windows' text mode becomes. CRs that end the window wait for what
 // follows them.

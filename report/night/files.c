@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "records/conditions.h"
 #include "records/layout.h"
 #include "report/night/heartbeat.h"
+#include "report/night/scores.h"
 #include "report/night/table_reader.h"
 
 #include <dirent.h>
@@ -89,28 +89,19 @@ static Row experiment_row(const Experiment *experiment)
     return row;
 }
 
-static Conditions manual_conditions(const NightFile *file, const Experiment *experiment)
-{
-    return conditions_of(&file->journal, experiment, experiment_result(experiment));
-}
-
 static Night *manual_night(NightFile *file, const Experiment *experiment)
 {
-    Conditions conditions = manual_conditions(file, experiment);
+    Conditions conditions = conditions_of(&file->journal, experiment, experiment_result(experiment));
     for (Night *night = file->nights; night < file->nights + file->night_count; night++)
         if (night->manual && *experiment->protocol->dataset &&
-            conditions_same(manual_conditions(file, night->rows[0].experiment), conditions))
+            conditions_same(night_conditions(night, night->rows[0].experiment), conditions))
             return night;
     Night *night = add_night(file);
     night->manual = true;
     night->protocol = experiment->protocol;
     night->card = conditions.chip;
-    if (file->night_count > 1 && night[-1].manual) {
-        Buffer text = {0};
-        conditions_describe_difference(&text, manual_conditions(file, night[-1].rows[0].experiment), conditions);
-        snprintf(night->changed, sizeof night->changed, "%s changed before exp%d", text.data, experiment->number);
-        buffer_free(&text);
-    }
+    if (file->night_count > 1 && night[-1].manual)
+        night_note_change(night, night[-1].rows[0].experiment, experiment);
     return night;
 }
 

@@ -1,14 +1,12 @@
 #include "report/night/scores.h"
 
-#include "records/conditions.h"
-
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-static Conditions row_conditions(const Night *night, const Row *row)
+Conditions night_conditions(const Night *night, const Experiment *experiment)
 {
-    return conditions_of(night->journal, row->experiment, experiment_result(row->experiment));
+    return conditions_of(night->journal, experiment, experiment_result(experiment));
 }
 
 static bool is_score_like(const Night *night, const Experiment *experiment, const TrainingRecord *training,
@@ -16,7 +14,8 @@ static bool is_score_like(const Night *night, const Experiment *experiment, cons
 {
     return training->outcome == OUTCOME_OK && training->purpose != PURPOSE_FINAL &&
            strcmp(training->commit.hex, experiment->commit.hex) == 0 &&
-           conditions_same(conditions_of(night->journal, experiment, training), row_conditions(night, row));
+           conditions_same(conditions_of(night->journal, experiment, training),
+                           night_conditions(night, row->experiment));
 }
 
 // On the protocol's seed: the one that its own row shows if that will do, or else the latest. NULL if there is none.
@@ -60,11 +59,11 @@ static void align_gain(const Night *night, Row *row)
         row->gain = before - row->val_bpb;
 }
 
-static void note_change(Night *night, const Row *before, const Row *row)
+void night_note_change(Night *night, const Experiment *before, const Experiment *after)
 {
     Buffer text = {0};
-    conditions_describe_difference(&text, row_conditions(night, before), row_conditions(night, row));
-    snprintf(night->changed, sizeof night->changed, "%s changed before %s", buffer_text(&text), row->id);
+    conditions_describe_difference(&text, night_conditions(night, before), night_conditions(night, after));
+    snprintf(night->changed, sizeof night->changed, "%s changed before exp%d", buffer_text(&text), after->number);
     buffer_free(&text);
 }
 
@@ -105,11 +104,12 @@ void scores_align(Night *night)
             row->stretch = scored ? scored->stretch : 0;
             continue;
         }
-        bool changed = scored && !conditions_same(row_conditions(night, scored), row_conditions(night, row));
+        Conditions conditions = night_conditions(night, row->experiment);
+        bool changed = scored && !conditions_same(night_conditions(night, scored->experiment), conditions);
         if (changed)
-            note_change(night, scored, row);
+            night_note_change(night, scored->experiment, row->experiment);
         row->stretch = scored ? scored->stretch + changed : 0;
-        row->apart = night->best && !conditions_same(row_conditions(night, night->best), row_conditions(night, row));
+        row->apart = night->best && !conditions_same(night_conditions(night, night->best->experiment), conditions);
         best = row->kind == ROW_BASELINE || row->kind == ROW_KEEP ? row : best;
         row->best_so_far = best ? score_like(night, best->experiment, row) : NAN;
         align_gain(night, row);
@@ -129,7 +129,8 @@ void scores_describe_difference(Buffer *out, const Night *a, const Night *b)
     if ((a->tag && a->tag->start_lost) || (b->tag && b->tag->start_lost))
         buffer_puts(out, "what a damaged line recorded (the data and the protocol)");
     else if (a->journal && b->journal)
-        conditions_describe_difference(out, row_conditions(a, a->best), row_conditions(b, b->best));
+        conditions_describe_difference(out, night_conditions(a, a->best->experiment),
+                                       night_conditions(b, b->best->experiment));
     else if (*a->card && *b->card && strcmp(a->card, b->card) != 0)
         buffer_printf(out, "the card (%s, %s)", a->card, b->card);
     else

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "base/statistics.h"
+#include "records/conditions.h"
 #include "report/night/night.h"
 
+Conditions night_conditions(const Night *night, const Experiment *experiment); // of the training that its row shows
+void night_note_change(Night *night, const Experiment *before, const Experiment *after);
 // Holds the gains and best scores of a summarised tag to those that compare, and says what changed.
 void scores_align(Night *night);
 // An experiment's scores, one for each seed, under the conditions of a row that has a score. Trainings that ran slowly

@@ -26,7 +26,7 @@ typedef struct {
 int table_parse(Table *out, const void *bytes, size_t size, Error *err);
 void table_free(Table *table);
 
-// Which rows are one run, whose scores compare:
+// These say which rows are one run, whose scores compare.
 // Where files were joined, a header and then a baseline begin another run.
 bool table_row_begins_run(const TableRow *line);
 // False if the row names another tag, dataset, card or protocol than the night, which has rows already.

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "records/layout.h"
 #include "report/night/format.h"
-#include "report/terminal/panels.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "report/terminal/panels.h"
+#include "report/terminal/dashboard.h"
 
 #include "base/memory.h"
 #include "report/html/figures.h"

@@ -9,7 +9,7 @@
 #include "data/encoder.h"
 #include "data/packer.h"
 #include "prepare/bpe/bpe.h"
-#include "prepare/readers/files.h"
+#include "prepare/prepare.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
