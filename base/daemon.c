@@ -11,11 +11,8 @@
 static int wait_for_detach(int from_child, pid_t child)
 {
     char detached;
-    ssize_t got;
-    while ((got = read(from_child, &detached, 1)) < 0 && errno == EINTR)
-        continue;
     int how = 0;
-    if (got == 1)
+    if (TEMP_FAILURE_RETRY(read(from_child, &detached, 1)) == 1)
         return 0;
     return waitpid(child, &how, 0) == child && WIFEXITED(how) ? WEXITSTATUS(how) : 1;
 }

@@ -42,11 +42,10 @@ int file_read(Buffer *out, const char *path, size_t max_bytes, Error *err)
 int fd_write_all(int fd, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(fd, (const char *)bytes + done, size - done);
-        if (wrote < 0 && errno != EINTR)
+        ssize_t wrote = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, size - done));
+        if (wrote < 0)
             return -1;
-        if (wrote > 0)
-            done += (size_t)wrote;
+        done += (size_t)wrote;
     }
     return 0;
 }
@@ -104,6 +103,15 @@ int file_replace(const char *path, const void *bytes, size_t size, mode_t mode, 
         status = fd_write_all(draft.fd, bytes, size) < 0 ? fail_errno(err, "cannot write %s", path)
                                                          : draft_commit(&draft, err);
     draft_close(&draft);
+    return status;
+}
+
+int file_place(const char *dir, const char *name, const char *text, mode_t mode, Error *err)
+{
+    char *path = xformat("%s/%s", dir, name), *parent = path_parent(path);
+    int status = dir_make(parent, err) < 0 ? -1 : file_replace(path, text, strlen(text), mode, err);
+    free(parent);
+    free(path);
     return status;
 }
 
@@ -248,6 +256,13 @@ int path_remove(const char *path, Error *err)
     if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0 && errno != ENOENT)
         return fail_errno(err, "cannot remove %s", path);
     return 0;
+}
+
+void dir_drop_temporary(char *path)
+{
+    if (path)
+        path_remove(path, &(Error){0});
+    free(path);
 }
 
 const char *env_text(const char *name)

@@ -11,7 +11,9 @@
 int file_read(Buffer *out, const char *path, size_t max_bytes, Error *err);
 // Writes beside `path`, syncs and renames: a reader or a crash sees the old file or the new one, whole.
 int file_replace(const char *path, const void *bytes, size_t size, mode_t mode, Error *err);
-// The same, for contents that come in pieces: write to `fd`, then commit. `path` must outlive the draft. Call
+// The same for a text at dir/name, making missing folders.
+int file_place(const char *dir, const char *name, const char *text, mode_t mode, Error *err);
+// As file_replace, for contents that come in pieces: write to `fd`, then commit. `path` must outlive the draft. Call
 // draft_close in any case; without a commit, nothing is left behind.
 typedef struct {
     int fd;
@@ -40,6 +42,7 @@ int dir_make(const char *path, Error *err);
 int dir_sync(const char *path, Error *err);
 // A new private folder in TMPDIR, or in the cache if that has room and TMPDIR has not.
 int dir_make_temporary(char **out, Error *err);
+void dir_drop_temporary(char *path); // removes it and frees the path, which may be NULL
 // Fails if neither has room.
 int temporary_check_room(Error *err);
 // Fails if the disk of `path` has fewer than `bytes` left, or can take no more files.

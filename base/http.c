@@ -154,24 +154,12 @@ static void set_callbacks(CURL *curl, HttpTransfer *transfer)
 
 static bool is_passing_fault(CURLcode code)
 {
-    static const CURLcode passing[] = {
-        CURLE_COULDNT_RESOLVE_PROXY,
-        CURLE_COULDNT_RESOLVE_HOST,
-        CURLE_COULDNT_CONNECT,
-        CURLE_OPERATION_TIMEDOUT,
-        CURLE_SSL_CONNECT_ERROR,
-        CURLE_PARTIAL_FILE,
-        CURLE_GOT_NOTHING,
-        CURLE_SEND_ERROR,
-        CURLE_RECV_ERROR,
-        CURLE_HTTP2,
-        CURLE_HTTP2_STREAM,
-        CURLE_WEIRD_SERVER_REPLY,
-    };
-    for (size_t i = 0; i < COUNT_OF(passing); i++)
-        if (code == passing[i])
-            return true;
-    return false;
+    bool unreached = code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_RESOLVE_HOST ||
+                     code == CURLE_COULDNT_CONNECT || code == CURLE_SSL_CONNECT_ERROR;
+    bool cut_off = code == CURLE_OPERATION_TIMEDOUT || code == CURLE_PARTIAL_FILE || code == CURLE_GOT_NOTHING ||
+                   code == CURLE_SEND_ERROR || code == CURLE_RECV_ERROR;
+    bool garbled = code == CURLE_HTTP2 || code == CURLE_HTTP2_STREAM || code == CURLE_WEIRD_SERVER_REPLY;
+    return unreached || cut_off || garbled;
 }
 
 int http_send(HttpResponse *response, const HttpRequest *request, Error *err)

@@ -5,7 +5,6 @@
 #include <assert.h>
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 int json_parse(cJSON **out, const char *text, size_t size, Error *err)
@@ -91,4 +90,24 @@ bool json_bool(const cJSON *object, const char *key, bool fallback)
 {
     const cJSON *member = json_get(object, key);
     return cJSON_IsBool(member) ? cJSON_IsTrue(member) : fallback;
+}
+
+bool json_is(const cJSON *object, const char *key, const char *text)
+{
+    return strcmp(json_string(object, key, ""), text) == 0;
+}
+
+bool json_lists(const cJSON *object, const char *key, const char *text)
+{
+    const cJSON *items = json_get(object, key), *item = items ? items->child : NULL;
+    while (item && !(cJSON_IsString(item) && strcmp(item->valuestring, text) == 0))
+        item = item->next;
+    return item != NULL;
+}
+
+cJSON *json_add_item(cJSON *array)
+{
+    cJSON *item = cJSON_CreateObject();
+    cJSON_AddItemToArray(array, item);
+    return item;
 }

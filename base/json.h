@@ -24,3 +24,7 @@ double json_number(const cJSON *object, const char *key, double fallback);
 // A whole number from 0 to `max`; anything else gives the fallback.
 int64_t json_count(const cJSON *object, const char *key, int64_t max, int64_t fallback);
 bool json_bool(const cJSON *object, const char *key, bool fallback);
+bool json_is(const cJSON *object, const char *key, const char *text);    // a missing member is ""
+bool json_lists(const cJSON *object, const char *key, const char *text); // the member is an array that has it
+
+cJSON *json_add_item(cJSON *array); // a new object at its end

@@ -13,9 +13,8 @@
 static int64_t quota_cores(void)
 {
     Buffer text = {0};
-    Error ignored;
     int64_t cores = MAX_THREADS;
-    if (file_read(&text, "/sys/fs/cgroup/cpu.max", 256, &ignored) == 0) {
+    if (file_read(&text, "/sys/fs/cgroup/cpu.max", 256, &(Error){0}) == 0) {
         char *rest = NULL;
         int64_t quota = strtoll(buffer_text(&text), &rest, 10), period = strtoll(rest, NULL, 10);
         if (quota > 0 && period > 0)

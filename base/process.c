@@ -28,6 +28,12 @@ void words_add(Words *words, const char *word)
     words->items[words->count] = NULL;
 }
 
+void words_add_all(Words *words, const char *const *list)
+{
+    while (list && *list)
+        words_add(words, *list++);
+}
+
 void words_addf(Words *words, const char *format, ...)
 {
     char *word = NULL;
@@ -108,8 +114,7 @@ static Words child_environment(const ProcessOptions *options)
         if (wanted)
             words_add(&env, *entry);
     }
-    for (char *const *extra = options->extra_env; extra && *extra; extra++)
-        words_add(&env, *extra);
+    words_add_all(&env, (const char *const *)options->extra_env);
     return env;
 }
 
@@ -161,8 +166,7 @@ static int launch_prepare(ChildSetup *launch, Process *process, const ProcessOpt
     if (!launch->program)
         return fail(err, "cannot run %s: it is not in PATH", name);
     words_add(&launch->argv, strcmp(name, PROGRAM_SELF) == 0 ? program_invocation_name : name);
-    for (char *const *word = options->argv + 1; *word; word++)
-        words_add(&launch->argv, *word);
+    words_add_all(&launch->argv, (const char *const *)options->argv + 1);
     launch->env = child_environment(options);
     if (open_input(&launch->streams[0], options, err) < 0 ||
         open_output(&launch->streams[1], &process->out_fd, options->out, options->log_path, err) < 0 ||
@@ -295,8 +299,7 @@ static void reap(Process *process)
 {
     process_signal(process, SIGKILL);
     int status = SIGKILL;
-    while (waitpid(process->pid, &status, 0) < 0 && errno == EINTR)
-        continue;
+    TEMP_FAILURE_RETRY(waitpid(process->pid, &status, 0));
     process->state = WIFEXITED(status) ? PROCESS_EXITED : PROCESS_SIGNALLED;
     process->code = WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
     close_pipes(process);

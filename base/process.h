@@ -15,6 +15,8 @@ typedef struct {
     size_t count;
 } Words;
 void words_add(Words *words, const char *word);
+void words_add_all(Words *words, const char *const *list); // the list ends with NULL
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 void words_addf(Words *words, const char *format, ...) PRINTF_LIKE(2);
 void words_free(Words *words);
 

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include "base/memory.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -36,6 +38,14 @@ bool text_ends_with(const char *text, const char *suffix)
 {
     size_t length = strlen(text), tail = strlen(suffix);
     return length >= tail && strcmp(text + length - tail, suffix) == 0;
+}
+
+bool text_lists(const char *spaced_names, const char *name)
+{
+    char *spaced = xformat(" %s ", name);
+    bool listed = strstr(spaced_names, spaced);
+    free(spaced);
+    return listed;
 }
 
 int utf8_decode(uint32_t *code, const char *text, size_t size)
@@ -104,6 +114,15 @@ void text_append_printable(Buffer *out, const char *text, bool multiline)
         text += length;
         left -= length;
     }
+}
+
+void text_print(FILE *out, const char *text)
+{
+    Buffer safe = {0};
+    text_append_printable(&safe, text, true);
+    fputs(buffer_text(&safe), out);
+    fflush(out);
+    buffer_free(&safe);
 }
 
 void text_append_clipped(Buffer *out, const char *text, size_t max_bytes)

@@ -6,15 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+const Option *command_option(const Command *command, size_t index)
+{
+    for (int i = 0; i < MAX_OPTION_LISTS && command->options[i]; i++)
+        for (const Option *option = command->options[i]; option->name; option++)
+            if (index-- == 0)
+                return option;
+    return NULL;
+}
+
 static const Option *find_option(const Command *command, const char *name, Error *err)
 {
     Suggestion meant = {.word = name};
-    for (int i = 0; i < MAX_OPTION_LISTS && command->options[i]; i++) {
-        for (const Option *option = command->options[i]; option->name; option++) {
-            if (strcmp(option->name, name) == 0)
-                return option;
-            suggestion_offer(&meant, option->name);
-        }
+    const Option *option = NULL;
+    for (size_t i = 0; (option = command_option(command, i)); i++) {
+        if (strcmp(option->name, name) == 0)
+            return option;
+        suggestion_offer(&meant, option->name);
     }
     if (meant.best)
         error_set(err, "unknown option --%s; did you mean --%s?", name, meant.best);
@@ -23,21 +31,22 @@ static const Option *find_option(const Command *command, const char *name, Error
     return NULL;
 }
 
-static bool is_one_of(const char *word, const char *choices)
+// -1 if it is not one of them.
+static int place_among(const char *word, const char *choices)
 {
-    for (const char *at = choices; *at;) {
-        size_t length = strcspn(at, "|");
-        if (strlen(word) == length && strncmp(word, at, length) == 0)
-            return true;
-        at += length + (at[length] == '|');
+    for (int place = 0; *choices; place++) {
+        size_t length = strcspn(choices, "|");
+        if (strlen(word) == length && strncmp(word, choices, length) == 0)
+            return place;
+        choices += length + (choices[length] == '|');
     }
-    return false;
+    return -1;
 }
 
 static int check_value(const Option *option, const char *text, Error *err)
 {
     if (option->type == OPTION_TEXT) {
-        if (strchr(option->value, '|') && !is_one_of(text, option->value))
+        if (strchr(option->value, '|') && place_among(text, option->value) < 0)
             return fail(err, "--%s: '%s' is not one of %s", option->name, text, option->value);
         return 0;
     }
@@ -134,6 +143,12 @@ double args_number(const Args *args, const char *name, double fallback)
 {
     text_to_double(&fallback, args_text(args, name, ""));
     return fallback;
+}
+
+int args_choice(const Args *args, const char *name, int fallback)
+{
+    const GivenOption *given = last_given(args, name);
+    return given ? place_among(given->text, given->option->value) : fallback;
 }
 
 const char *args_nth(const Args *args, const char *name, size_t index)

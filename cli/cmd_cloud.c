@@ -165,9 +165,9 @@ static int monitor(Cloud *cloud, Error *err)
                      : remote_job_print_log(&cloud->remote, err);
     for (;;) {
         Buffer text = {0};
-        int status = remote_call(&text, &cloud->remote, (const char *[]){"status", NULL}, err);
+        int status = remote_call(&text, &cloud->remote, WORDS("status"), err);
         bool running = text_starts_with(buffer_text(&text), "Job: running");
-        print_remote_text(buffer_text(&text));
+        text_print(stdout, buffer_text(&text));
         buffer_free(&text);
         if (status < 0 || !watch || !running)
             return status;
@@ -178,7 +178,7 @@ static int monitor(Cloud *cloud, Error *err)
 
 static int stop(Cloud *cloud, Error *err)
 {
-    return remote_call(NULL, &cloud->remote, (const char *[]){"stop", NULL}, err);
+    return remote_call(NULL, &cloud->remote, WORDS("stop"), err);
 }
 
 static int collect(Cloud *cloud, Error *err)
@@ -198,7 +198,7 @@ static int list(Cloud *cloud, Error *err)
     if (args_has(cloud->args, "json"))
         return fail_usage(err, "give --sizes or --json, not both");
     cJSON *sizes = NULL;
-    int status = ocean_sizes(&sizes, &cloud->ocean, err);
+    int status = ocean_catalogue(&sizes, &cloud->ocean, "sizes", err);
     if (status == 0)
         sizes_print(sizes);
     cJSON_Delete(sizes);
@@ -219,7 +219,7 @@ static int read_volume(RemoteJobState *state, Cloud *cloud, DropletOrder order, 
     prepare_billing_notice(&cloud->rental);
     Remote *remote = &cloud->remote;
     if (droplet_create(remote, &cloud->rental, &cloud->ocean, &order, err) < 0 ||
-        remote_call(NULL, remote, (const char *[]){"ready", NULL}, err) < 0 || remote_job_print_log(remote, err) < 0 ||
+        remote_call(NULL, remote, WORDS("ready"), err) < 0 || remote_job_print_log(remote, err) < 0 ||
         (state && remote_job_state(state, remote, &cloud->job, err) < 0) || collect(cloud, err) < 0)
         return -1;
     return destroy(cloud, err);
@@ -309,20 +309,13 @@ static const Action actions[] = {
     {"discard", discard, " name force ", NULL, true},
 };
 
-static bool lists_option(const char *names, const char *name)
-{
-    char spaced[64];
-    snprintf(spaced, sizeof spaced, " %s ", name);
-    return strstr(names, spaced) != NULL;
-}
-
 static int check_usage(const Action *action, const Args *args, Error *err)
 {
     for (size_t i = 0; i < args->given_count; i++) {
         const char *name = args->given[i].option->name;
-        if (!lists_option(action->options, name))
+        if (!text_lists(action->options, name))
             return fail(err, "`cloud %s` takes no --%s", action->name, name);
-        if (args_has(args, "host") && lists_option(ORDER " name ", name))
+        if (args_has(args, "host") && text_lists(ORDER " name ", name))
             return fail(err, "--%s is for droplets, so it cannot go with --host", name);
     }
     if (!action->job && args->operand_count > 1)
@@ -342,7 +335,7 @@ static int perform(Cloud *cloud, const Action *action, Error *err)
         if (status != 0)
             return status;
     }
-    if (lists_option(action->options, "source") &&
+    if (text_lists(action->options, "source") &&
         program_source_find(&cloud->program_source, args_text(args, "source", NULL), err) < 0)
         return -1;
     if (action->uses_api && !args_has(args, "host") && ocean_open(&cloud->ocean, OCEAN_TOKEN_VARIABLE, err) < 0)

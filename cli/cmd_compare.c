@@ -1,5 +1,4 @@
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/text.h"
 #include "cli/night_options.h"
 #include "records/layout.h"
@@ -7,29 +6,14 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const Option options[] = {
-    {.name = "by",
-     .type = OPTION_TEXT,
-     .value = "dataset|tag|card|model",
-     .help = "colour the runs by this, and give each group's mean gain"},
-    {.name = "output",
-     .type = OPTION_TEXT,
-     .value = "FILE",
-     .help = "where to write the charts (default: results/compare.html; for named files, ./compare.html)"},
+    {"by", OPTION_TEXT, "dataset|tag|card|model", "colour the runs by this, and give each group's mean gain", 0, 0},
+    {"output", OPTION_TEXT, "FILE",
+     "where to write the charts (default: results/compare.html; for named files, ./compare.html)", 0, 0},
     {.name = "json", .help = "print the comparison as one JSON object"},
     {0},
 };
-
-static Grouping grouping_of(const char *word)
-{
-    static const char *const words[] = {"", "dataset", "tag", "card", "model"};
-    size_t index = COUNT_OF(words) - 1;
-    while (index > 0 && strcmp(words[index], word) != 0)
-        index--;
-    return (Grouping)index;
-}
 
 static int show(const Comparison *comparison, const char *path, const Args *args, Error *err)
 {
@@ -62,7 +46,7 @@ static int run(const Args *args, Error *err)
         char *results = lab_path(RESULTS_DIR), *usual = lab_path(RESULTS_DIR "/compare.html");
         bool in_lab = args->operand_count == 0 && path_is_dir(results);
         char *path = output_path(args, "compare.html", in_lab ? usual : "compare.html");
-        Comparison comparison = comparison_of(&nights, grouping_of(args_text(args, "by", "")));
+        Comparison comparison = comparison_of(&nights, (Grouping)(1 + args_choice(args, "by", -1)));
         status = show(&comparison, path, args, err);
         comparison_free(&comparison);
         free(path);

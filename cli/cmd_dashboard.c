@@ -1,7 +1,6 @@
 #include "base/daemon.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "cli/llm_options.h"
 #include "cli/run_options.h"
 #include "cli/subcommand.h"
@@ -18,10 +17,7 @@
 static const Option options[] = {
     {.name = "agent", .help = "start a run in the background, with the options of `run` below, and attach to it"},
     {.name = "train", .help = "start one training in the background, with the options of `train` below, and show it"},
-    {.name = "events",
-     .type = OPTION_TEXT,
-     .value = "FILE",
-     .help = "show the training that writes this --events file"},
+    {"events", OPTION_TEXT, "FILE", "show the training that writes this --events file", 0, 0},
     {.name = "ascii", .help = "draw with ASCII only, whatever the locale"},
     {0},
 };
@@ -65,9 +61,7 @@ static int attach(Watch *watch, const Args *args, Error *err)
 static int start_agent(Watch *watch, const Args *args, Error *err)
 {
     Words words = {0};
-    const char *const start[] = {PROGRAM_SELF, "run", "--detach", "--json"};
-    for (size_t i = 0; i < COUNT_OF(start); i++)
-        words_add(&words, start[i]);
+    words_add_all(&words, WORDS(PROGRAM_SELF, "run", "--detach", "--json"));
     subcommand_add_options(&words, args, run_options, "");
     subcommand_add_options(&words, args, train_options, "");
     subcommand_add_options(&words, args, llm_options, "");
@@ -146,17 +140,15 @@ static int start_training(Watch *watch, const Args *args, Error *err)
         return status ? status : -1;
     char *events = xformat("%s/events.jsonl", dir), *log = xformat("%s/train.log", dir);
     Words words = {0};
-    words_add(&words, PROGRAM_SELF);
-    words_add(&words, "train");
+    words_add_all(&words, WORDS(PROGRAM_SELF, "train"));
     words_addf(&words, "--events=%s", events);
     subcommand_add_options(&words, args, train_options, "");
     *watch = (Watch){.place = ".", .events = events, .log = log, .nights = {.dataset = setup.protocol.dataset}};
     status = start_detached(words.items, log, err);
     if (status == 0)
         status = show_training(watch, args, err);
-    Error ignored;
     if (!watch_is_training(watch))
-        path_remove(dir, &ignored);
+        path_remove(dir, &(Error){0});
     words_free(&words);
     free(events);
     free(log);

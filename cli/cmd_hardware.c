@@ -39,8 +39,7 @@ static void print_text(const Hardware *chosen, const Error *confinement)
     printf("sandbox:   %s%s\n", confinement ? "none: " : "Landlock and seccomp",
            confinement ? confinement->message : "");
     Hardware card;
-    Error none;
-    for (int device = 0; hardware_find_card(&card, device, &none) == 0; device++) {
+    for (int device = 0; hardware_find_card(&card, device, &(Error){0}) == 0; device++) {
         Buffer text = {0};
         hardware_describe(&text, &card);
         printf("card %d:    %s\n", device, text.data);
@@ -61,8 +60,7 @@ static void print_json(const Hardware *chosen, const Error *confinement)
     cJSON_AddBoolToObject(json, "sandbox", !confinement);
     cJSON *cards = cJSON_AddArrayToObject(json, "cards");
     Hardware card;
-    Error none;
-    for (int device = 0; hardware_find_card(&card, device, &none) == 0; device++) {
+    for (int device = 0; hardware_find_card(&card, device, &(Error){0}) == 0; device++) {
         cJSON *item = hardware_to_json(&card);
         CardReading now;
         if (hardware_read(&now, &card))

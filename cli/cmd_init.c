@@ -15,14 +15,11 @@ typedef struct {
 
 static int write_if_missing(const char *dir, const LabFile *file, Error *err)
 {
-    char *path = xformat("%s/%s", dir, file->path), *parent = path_parent(path);
+    char *path = xformat("%s/%s", dir, file->path);
     bool exists = path_exists(path);
-    int status = 0;
-    if (!exists && (dir_make(parent, err) < 0 || file_replace(path, file->text, strlen(file->text), 0644, err) < 0))
-        status = -1;
-    else
+    int status = exists ? 0 : file_place(dir, file->path, file->text, 0644, err);
+    if (status == 0)
         printf("%s %s\n", exists ? "kept " : "wrote", file->path);
-    free(parent);
     free(path);
     return status;
 }

@@ -9,7 +9,6 @@
 #include "kernel_search/judge/worker.h"
 #include "kernel_search/search/export.h"
 #include "kernel_search/search/promote.h"
-#include "kernel_search/search/remeasure.h"
 #include "kernel_search/search/search.h"
 #include "kernel_search/search/survey.h"
 #include "kernel_search/search/tune.h"
@@ -34,22 +33,18 @@ typedef struct {
 
 static void print_safely(Buffer *text)
 {
-    Buffer safe = {0};
-    text_append_printable(&safe, buffer_text(text), true);
-    fputs(buffer_text(&safe), stdout);
-    buffer_free(&safe);
+    text_print(stdout, buffer_text(text));
     buffer_free(text);
 }
 
-static void print_attempt(const Session *session, const cJSON *attempt)
+// Prints whichever form was asked for, and releases the text.
+static void print_result(const Session *session, const cJSON *json, Buffer *text)
 {
-    Buffer text = {0};
-    attempt_append_feedback(&text, attempt);
     if (args_has(session->args, "json"))
-        json_print(attempt);
+        json_print(json);
     else
-        print_safely(&text);
-    buffer_free(&text);
+        text_print(stdout, buffer_text(text));
+    buffer_free(text);
 }
 
 static int find_card(Session *session, Error *err)
@@ -116,8 +111,11 @@ static int check(Session *session, Error *err)
     }
     cJSON *record = NULL;
     int status = find_card(session, err) < 0 ? -1 : judge_file(&record, session, session->tasks, path, err);
-    if (record)
-        print_attempt(session, record);
+    if (record) {
+        Buffer text = {0};
+        attempt_append_feedback(&text, record);
+        print_result(session, record, &text);
+    }
     return status < 0 ? -1 : !json_bool(record, "correct", false);
 }
 
@@ -244,13 +242,12 @@ static void print_survey(const Session *session, const SurveyRow *rows, size_t c
         archive_best(&best, 1, &session->archive, row->task, hardware->chip);
         double limit = row->limit_seconds > 0 ? 1e3 * row->limit_seconds : NAN;
         double speedup = json_number(best, "speedup", NAN);
-        cJSON *item = cJSON_CreateObject();
+        cJSON *item = json_add_item(json);
         cJSON_AddStringToObject(item, "task", row->task);
         cJSON_AddNumberToObject(item, "calls", row->calls);
         cJSON_AddNumberToObject(item, "ms", 1e3 * row->seconds);
         cJSON_AddNumberToObject(item, "limit_ms", limit);
         cJSON_AddNumberToObject(item, "best_speedup", speedup);
-        cJSON_AddItemToArray(json, item);
         buffer_printf(&text, "%-46s %5d %9.3f", row->task, row->calls, 1e3 * row->seconds);
         if (limit > 0)
             buffer_printf(&text, " %9.3f", limit);
@@ -259,11 +256,7 @@ static void print_survey(const Session *session, const SurveyRow *rows, size_t c
         buffer_putc(&text, '\n');
     }
     buffer_puts(&text, "\nOther sizes, and folders of your own, are tasks too: see `autoresearch kernels --help`.\n");
-    if (args_has(session->args, "json"))
-        json_print(json);
-    else
-        print_safely(&text);
-    buffer_free(&text);
+    print_result(session, json, &text);
     cJSON_Delete(json);
 }
 
@@ -326,11 +319,10 @@ static int bench(Session *session, Error *err)
         status = remeasure_attempts(&session->archive, &session->tasks[i], NULL, &session->testbed, err);
     if (status == 0)
         status = bench_tasks(&result, session->tasks, session->task_count, &session->archive, &session->testbed, err);
-    if (status == 0 && args_has(session->args, "json"))
-        json_print(result);
-    else if (status == 0)
+    if (status == 0) {
         bench_append_table(&text, result);
-    print_safely(&text);
+        print_result(session, result, &text);
+    }
     cJSON_Delete(result);
     return status;
 }
@@ -408,12 +400,9 @@ static int check_usage(const KernelAction *action, const Args *args, Error *err)
     int count = args->operand_count - 1;
     if (count < action->least || count > action->most)
         return fail(err, "write `autoresearch kernels %s %s`", action->name, action->operands);
-    for (size_t i = 0; i < args->given_count; i++) {
-        char spaced[64];
-        snprintf(spaced, sizeof spaced, " %s ", args->given[i].option->name);
-        if (!strstr(action->options, spaced))
+    for (size_t i = 0; i < args->given_count; i++)
+        if (!text_lists(action->options, args->given[i].option->name))
             return fail(err, "`kernels %s` takes no --%s", action->name, args->given[i].option->name);
-    }
     return 0;
 }
 

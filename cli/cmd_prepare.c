@@ -51,14 +51,6 @@ static const char **all_values(const Args *args, const char *name)
     return values;
 }
 
-static int index_of(const char *word, const char *const *words)
-{
-    int index = 0;
-    while (strcmp(words[index], word) != 0)
-        index++;
-    return index;
-}
-
 static int check_usage(const Args *args, const char *name, Error *err)
 {
     static const char *const needs[][2] = {
@@ -93,8 +85,7 @@ static int prepare_and_export(const Args *args, const PrepareOptions *wanted, Er
     if (prepare(wanted, &counts, err) < 0)
         return -1;
     if (args_has(args, "export") &&
-        export_rows(wanted->name, args_text(args, "export", ""),
-                    (Split)index_of(args_text(args, "split", "val"), split_names),
+        export_rows(wanted->name, args_text(args, "export", ""), (Split)args_choice(args, "split", SPLIT_VAL),
                     args_int(args, "rows", DEFAULT_EXPORT_ROWS), (int)args_int(args, "seq", DEFAULT_EXPORT_SEQ),
                     wanted->replace, err) < 0)
         return -1;
@@ -103,7 +94,6 @@ static int prepare_and_export(const Args *args, const PrepareOptions *wanted, Er
 
 static int run(const Args *args, Error *err)
 {
-    static const char *const formats[] = {"auto", "text", "jsonl", "csv", "parquet"};
     if (args_has(args, "list")) {
         describe_list(args_has(args, "json"));
         return 0;
@@ -121,7 +111,7 @@ static int run(const Args *args, Error *err)
     PrepareOptions wanted = {.name = name,
                              .from = from,
                              .patterns = {include, exclude},
-                             .format = (Format)index_of(args_text(args, "format", "auto"), formats),
+                             .format = (Format)args_choice(args, "format", 0),
                              .column = args_text(args, "column", NULL),
                              .encoding = args_text(args, "encoding", NULL),
                              .shards = (int)args_int(args, "shards", 0),

@@ -7,10 +7,8 @@
 #include <stdlib.h>
 
 static const Option options[] = {
-    {.name = "output",
-     .type = OPTION_TEXT,
-     .value = "FILE",
-     .help = "where to write it (default: the dataset's folder; for a results file, ./report.html)"},
+    {"output", OPTION_TEXT, "FILE",
+     "where to write it (default: the dataset's folder; for a results file, ./report.html)", 0, 0},
     {.name = "json", .help = "print the run's figures and the report's path as one JSON object"},
     {0},
 };
@@ -25,7 +23,7 @@ static void print_outcome(const Nights *nights, const Night *night, const char *
         cJSON_Delete(json);
         return;
     }
-    Buffer text = {0}, safe = {0};
+    Buffer text = {0};
     if (nights->count > 1) {
         buffer_puts(&text, night->name);
         buffer_printf(&text, " is the newest of %zu runs; --dataset and --tag choose another.\n", nights->count);
@@ -33,10 +31,8 @@ static void print_outcome(const Nights *nights, const Night *night, const char *
     if (night->skipped_lines > 0)
         buffer_printf(&text, "Broken lines skipped: %d.\n", night->skipped_lines);
     buffer_printf(&text, "Wrote %s\n", path);
-    text_append_printable(&safe, text.data, true);
-    fputs(safe.data, stdout);
+    text_print(stdout, text.data);
     buffer_free(&text);
-    buffer_free(&safe);
 }
 
 static int run(const Args *args, Error *err)

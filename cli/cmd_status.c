@@ -4,7 +4,6 @@
 #include "report/status.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { PIPE_COLUMNS = 240 };
@@ -12,12 +11,7 @@ enum { PIPE_COLUMNS = 240 };
 static const Option options[] = {
     {.name = "json", .help = "print one JSON object; with --watch, one a line"},
     {.name = "watch", .help = "keep it up to date until Ctrl-C"},
-    {.name = "interval",
-     .type = OPTION_NUMBER,
-     .value = "SECONDS",
-     .help = "between updates of --watch (default 2)",
-     .min = 0.1,
-     .max = 86400},
+    {"interval", OPTION_NUMBER, "SECONDS", "between updates of --watch (default 2)", 0.1, 86400},
     {0},
 };
 

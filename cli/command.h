@@ -34,6 +34,8 @@ typedef struct {
 } Command;
 
 extern const Command *const commands[]; // ends with NULL
+// The command's option number `index`, counted through all its lists, or NULL past the last.
+const Option *command_option(const Command *command, size_t index);
 
 typedef struct {
     const Option *option;
@@ -59,6 +61,8 @@ bool args_has(const Args *args, const char *name);
 const char *args_text(const Args *args, const char *name, const char *fallback);
 int64_t args_int(const Args *args, const char *name, int64_t fallback);
 double args_number(const Args *args, const char *name, double fallback);
+// For an option whose value is "a|b|c": the place of the given word in that list.
+int args_choice(const Args *args, const char *name, int fallback);
 // For a repeated option: its value number `index`, or NULL past the last.
 const char *args_nth(const Args *args, const char *name, size_t index);
 

@@ -28,15 +28,6 @@ const Command *command_find(const char *name, Error *err)
     return NULL;
 }
 
-const Option *command_option(const Command *command, size_t index)
-{
-    for (int i = 0; i < MAX_OPTION_LISTS && command->options[i]; i++)
-        for (const Option *option = command->options[i]; option->name; option++)
-            if (index-- == 0)
-                return option;
-    return NULL;
-}
-
 // Prints the words of text[0..size) from `column` on, and starts further lines at `indent`.
 static void print_wrapped(FILE *out, const char *text, size_t size, int column, int indent)
 {

@@ -9,8 +9,6 @@
 
 // The command of this name. Without one it gives NULL, and `err` suggests the nearest.
 const Command *command_find(const char *name, Error *err);
-// The command's option number `index`, counted through all its lists, or NULL past the last.
-const Option *command_option(const Command *command, size_t index);
 
 void help_overview(FILE *out);
 void help_command(FILE *out, const Command *command);

@@ -38,10 +38,9 @@ int main(int argc, char **argv)
     else
         status = dispatch(argc - 1, argv + 1, &err);
     if (status != 0 && err.message[0]) {
-        Buffer safe = {0};
-        text_append_printable(&safe, err.message, true);
-        fprintf(stderr, "autoresearch: %s\n", buffer_text(&safe));
-        buffer_free(&safe);
+        fputs("autoresearch: ", stderr);
+        text_print(stderr, err.message);
+        fputc('\n', stderr);
     }
     return status;
 }

@@ -2,10 +2,10 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "records/layout.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 const Option night_options[] = {
@@ -23,15 +23,9 @@ int night_options_read(Nights *out, const Args *args, Error *err)
     char *lab = lab_path(".");
     int status = args->operand_count == 0 ? nights_add(out, lab, err) : 0;
     free(lab);
-    if (status < 0)
-        return -1;
-    if (out->problem) {
-        Buffer safe = {0};
-        text_append_printable(&safe, out->problem, false);
-        fprintf(stderr, "warning: passed over %s\n", safe.data);
-        buffer_free(&safe);
-    }
-    return 0;
+    if (status == 0 && out->problem)
+        progress_note("warning: passed over %s", out->problem);
+    return status;
 }
 
 int night_options_require(Nights *out, const Args *args, Error *err)

@@ -37,8 +37,7 @@ int ranks_hardware(Hardware *out, const Ranks *ranks, const Args *args, Error *e
 static Words same_command(const Args *args)
 {
     Words words = {0};
-    words_add(&words, PROGRAM_SELF);
-    words_add(&words, args->command->name);
+    words_add_all(&words, WORDS(PROGRAM_SELF, args->command->name));
     for (const GivenOption *given = args->given; given < args->given + args->given_count; given++)
         words_addf(&words, "--%s%s%s", given->option->name, given->text ? "=" : "", given->text ? given->text : "");
     return words;

@@ -66,9 +66,8 @@ int protocol_from_args(Protocol *protocol, const Args *args, Error *err)
 static Sandbox sandbox_for_commit(const Source *source)
 {
     Source builtin = source_builtin(), working = {0};
-    Error ignored;
     bool known = source_same_code(source, &builtin) ||
-                 (source_load(&working, ".", &ignored) == 0 && source_same_code(source, &working));
+                 (source_load(&working, ".", &(Error){0}) == 0 && source_same_code(source, &working));
     source_free(&builtin);
     source_free(&working);
     return known ? SANDBOX_IF_AVAILABLE : SANDBOX_REQUIRED;

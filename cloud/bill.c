@@ -12,9 +12,8 @@ double bill_so_far(const Droplet *droplet)
     return droplet->created_at ? droplet->dollars_per_hour * fmax(0, clock_wall() - droplet->created_at) / 3600 : 0;
 }
 
-static cJSON *droplet_to_json(const Droplet *droplet)
+static void describe_droplet(cJSON *json, const Droplet *droplet)
 {
-    cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "name", droplet->name);
     cJSON_AddNumberToObject(json, "id", (double)droplet->id);
     cJSON_AddStringToObject(json, "status", droplet->status);
@@ -23,19 +22,16 @@ static cJSON *droplet_to_json(const Droplet *droplet)
     cJSON_AddStringToObject(json, "address", droplet->address);
     cJSON_AddNumberToObject(json, "dollars_per_hour", droplet->dollars_per_hour);
     cJSON_AddNumberToObject(json, "dollars", bill_so_far(droplet));
-    return json;
 }
 
-static cJSON *volume_to_json(const Volume *volume)
+static void describe_volume(cJSON *json, const Volume *volume)
 {
-    cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "name", storage_label(volume->name));
     cJSON_AddStringToObject(json, "id", volume->id);
     cJSON_AddStringToObject(json, "region", volume->region);
     cJSON_AddNumberToObject(json, "gib", volume->gib);
     cJSON_AddBoolToObject(json, "attached", volume->droplet_id != 0);
     cJSON_AddNumberToObject(json, "dollars_per_month", storage_dollars_per_month(volume->gib));
-    return json;
 }
 
 static void print_json(const Droplets *droplets, const Volumes *volumes)
@@ -43,11 +39,11 @@ static void print_json(const Droplets *droplets, const Volumes *volumes)
     cJSON *json = cJSON_CreateObject(), *list = cJSON_AddArrayToObject(json, "droplets");
     for (size_t i = 0; i < droplets->count; i++)
         if (droplets->items[i].ours)
-            cJSON_AddItemToArray(list, droplet_to_json(&droplets->items[i]));
+            describe_droplet(json_add_item(list), &droplets->items[i]);
     list = cJSON_AddArrayToObject(json, "volumes");
     for (size_t i = 0; i < volumes->count; i++)
         if (volumes->items[i].ours)
-            cJSON_AddItemToArray(list, volume_to_json(&volumes->items[i]));
+            describe_volume(json_add_item(list), &volumes->items[i]);
     json_print(json);
     cJSON_Delete(json);
 }

@@ -29,7 +29,7 @@ done:
 static int check_files(const char *dir, Error *err)
 {
     Buffer wrong = {0};
-    int status = run_tool(&wrong, dir, (const char *[]){"sha256sum", "--check", "--quiet", "SHA256SUMS", NULL}, err);
+    int status = run_tool(&wrong, dir, WORDS("sha256sum", "--check", "--quiet", "SHA256SUMS"), err);
     if (status < 0)
         error_set(err, "what arrived differs from the machine's copy; collect again: %s\n%.500s", err->message,
                   buffer_text(&wrong));
@@ -44,8 +44,7 @@ static bool offer_branches(const char *mirror, const char *name)
     const char *fetch[] = {"git",       "fetch",      "--quiet",      "--no-write-fetch-head",
                            "--no-tags", "--no-prune", "--no-auto-gc", mirror,
                            refs,        NULL};
-    Error ignored;
-    bool offered = run_tool(NULL, NULL, fetch, &ignored) == 0;
+    bool offered = run_tool(NULL, NULL, fetch, &(Error){0}) == 0;
     free(refs);
     return offered;
 }
@@ -82,8 +81,7 @@ static int bring_snapshot(const Remote *remote, const char *folder, const char *
         free(mirror);
         mirror = mirror_path(folder, remote->label, number + 1);
     }
-    if (mirror_take(mirror, arriving, err) < 0 ||
-        remote_call(NULL, remote, (const char *[]){"collected", digest, NULL}, err) < 0)
+    if (mirror_take(mirror, arriving, err) < 0 || remote_call(NULL, remote, WORDS("collected", digest), err) < 0)
         goto done;
     status = 0;
     const char *name = strrchr(mirror, '/') + 1;
@@ -103,7 +101,7 @@ int collect_results(const Remote *remote, bool quiet, Error *err)
     char *folder = NULL;
     Buffer digest = {0};
     int lock = lock_folder(&folder, err);
-    int status = lock < 0 ? -1 : remote_call(&digest, remote, (const char *[]){"snapshot", NULL}, err);
+    int status = lock < 0 ? -1 : remote_call(&digest, remote, WORDS("snapshot"), err);
     if (status == 0 && digest.size)
         status = bring_snapshot(remote, folder, digest.data, quiet, err);
     else if (status == 0 && !quiet)

@@ -1,7 +1,6 @@
 #include "cloud/droplet.h"
 
 #include "base/clock.h"
-#include "base/memory.h"
 #include "cloud/bill.h"
 #include "cloud/guard.h"
 #include "cloud/sizes.h"
@@ -184,7 +183,7 @@ static int choose_place(const cJSON **size, Words *regions, cJSON **sizes, const
                         const DropletOrder *order, const Volume *volume, Error *err)
 {
     const char *region = order->fetching ? volume->region : order->region;
-    if (ocean_sizes(sizes, ocean, err) < 0)
+    if (ocean_catalogue(sizes, ocean, "sizes", err) < 0)
         return -1;
     // Collecting copies the results to the droplet's own disk.
     if ((order->size ? size_find(size, *sizes, order->size, region, err)
@@ -195,7 +194,7 @@ static int choose_place(const cJSON **size, Words *regions, cJSON **sizes, const
         return 0;
     }
     cJSON *all = NULL;
-    int status = ocean_regions(&all, ocean, err);
+    int status = ocean_catalogue(&all, ocean, "regions", err);
     size_add_regions(regions, *size, all);
     cJSON_Delete(all);
     return status;
@@ -335,9 +334,7 @@ int droplet_address(Remote *remote, const Rental *rental, Error *err)
     char *identity = rental_identity(), *known_hosts = rental_known_hosts(rental);
     remote_add_path_option(remote, "IdentityFile", identity);
     remote_add_path_option(remote, "UserKnownHostsFile", known_hosts);
-    words_add(&remote->options, "IdentitiesOnly=yes");
-    words_add(&remote->options, "User=root");
-    words_add(&remote->options, "CheckHostIP=no");
+    words_add_all(&remote->options, WORDS("IdentitiesOnly=yes", "User=root", "CheckHostIP=no"));
     words_addf(&remote->options, "HostKeyAlias=%s", rental->droplet_name);
     snprintf(remote->label, sizeof remote->label, "%s",
              rental->fetching ? storage_label(rental->volume) : rental->droplet_name);
@@ -368,8 +365,7 @@ static int reach(Remote *remote, Rental *rental, const Droplet *droplet, Error *
 bool droplet_is_gone(const Rental *rental, const Ocean *ocean)
 {
     Droplet droplet;
-    Error unknown;
-    return rental->id && ocean_get(&droplet, ocean, rental->id, &unknown) == 0 && !droplet.id;
+    return rental->id && ocean_get(&droplet, ocean, rental->id, &(Error){0}) == 0 && !droplet.id;
 }
 
 static int check_nothing_is_lost(Remote *remote, const Rental *rental, Error *err)
@@ -382,7 +378,7 @@ static int check_nothing_is_lost(Remote *remote, const Rental *rental, Error *er
         return fail(err, "it has not answered, so its results cannot be checked");
     if (droplet_address(remote, rental, err) < 0)
         return -1;
-    return remote_call(NULL, remote, (const char *[]){"check_collected", NULL}, err);
+    return remote_call(NULL, remote, WORDS("check_collected"), err);
 }
 
 static int keep_volume(Rental *rental, const Droplet *droplet, const Ocean *ocean, Error *err)

@@ -30,11 +30,10 @@ int guard_open_token(Ocean *out, const Ocean *ocean, Error *err)
 
 static void add_file(cJSON *files, const char *path, const char *mode, const char *content)
 {
-    cJSON *file = cJSON_CreateObject();
+    cJSON *file = json_add_item(files);
     cJSON_AddStringToObject(file, "path", path);
     cJSON_AddStringToObject(file, "permissions", mode);
     cJSON_AddStringToObject(file, "content", content);
-    cJSON_AddItemToArray(files, file);
 }
 
 void guard_configure(cJSON *config, const Rental *rental, const Ocean *deleter, double hours)
@@ -57,7 +56,7 @@ void guard_configure(cJSON *config, const Rental *rental, const Ocean *deleter, 
 int guard_set_deadline(const Remote *remote, const Rental *rental, Error *err)
 {
     char *id = xformat("%" PRId64, rental->id), *left = xformat("%.0f", rental->deadline - clock_wall());
-    int status = remote_call(NULL, remote, (const char *[]){"deadline", id, left, NULL}, err);
+    int status = remote_call(NULL, remote, WORDS("deadline", id, left), err);
     if (status == 0)
         printf("Self-destruct is set for %s, or for when the droplet has been idle for %g h.\n",
                clock_timestamp(rental->deadline).text, rental->idle_hours);

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/http.h"
 #include "base/memory.h"
-#include "base/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -67,9 +66,8 @@ static int call(Reply *out, const Ocean *ocean, const char *method, const char *
         safe_to_repeat ? http_send_retrying(&response, &request, patience, err) : http_send(&response, &request, err);
     *out = (Reply){0};
     if (status == 0) {
-        Error ignored;
         *out = (Reply){response.status, http_retry_after(&response), NULL};
-        json_parse(&out->body, response.body.data, response.body.size, &ignored);
+        json_parse(&out->body, response.body.data, response.body.size, &(Error){0});
         if (response.status / 100 != 2)
             status = explain(out, ocean, method, path, err);
     }
@@ -80,16 +78,16 @@ static int call(Reply *out, const Ocean *ocean, const char *method, const char *
     return status;
 }
 
-// A rate limit is the one failure after which nothing can have been made.
-static int post(Reply *out, const Ocean *ocean, const char *path, const cJSON *body, Error *err)
+// A rate limit is the one failure after which nothing can have been made. Releases `body`.
+static int post(Reply *out, const Ocean *ocean, const char *path, cJSON *body, Error *err)
 {
     Backoff backoff = patience;
-    while (call(out, ocean, "POST", path, body, err) < 0) {
-        if (out->status != 429 || !backoff_wait(&backoff, out->retry_after))
-            return -1;
+    int status;
+    while ((status = call(out, ocean, "POST", path, body, err)) < 0 && out->status == 429 &&
+           backoff_wait(&backoff, out->retry_after))
         cJSON_Delete(out->body);
-    }
-    return 0;
+    cJSON_Delete(body);
+    return status;
 }
 
 // Moves every page's items into `all`. Pages are counted here, so the token goes to no address that a reply names.
@@ -113,16 +111,10 @@ static int read_pages(cJSON *all, const Ocean *ocean, const char *kind, const ch
     return fail(err, "DigitalOcean lists more than %d pages of %s", MAX_PAGES, kind);
 }
 
-int ocean_sizes(cJSON **out, const Ocean *ocean, Error *err)
+int ocean_catalogue(cJSON **out, const Ocean *ocean, const char *kind, Error *err)
 {
     *out = cJSON_CreateArray();
-    return read_pages(*out, ocean, "sizes", "", err);
-}
-
-int ocean_regions(cJSON **out, const Ocean *ocean, Error *err)
-{
-    *out = cJSON_CreateArray();
-    return read_pages(*out, ocean, "regions", "", err);
+    return read_pages(*out, ocean, kind, "", err);
 }
 
 // Keeps only what is safe in a terminal, a path and ssh's arguments.
@@ -139,21 +131,10 @@ static int64_t read_id(const cJSON *json)
     return cJSON_IsNumber(json) && json->valuedouble > 0 && json->valuedouble < 0x1p53 ? (int64_t)json->valuedouble : 0;
 }
 
-static bool has_our_tag(const cJSON *json)
-{
-    const cJSON *tag, *tags = json_get(json, "tags");
-    cJSON_ArrayForEach(tag, tags)
-    {
-        if (cJSON_IsString(tag) && strcmp(tag->valuestring, OUR_TAG) == 0)
-            return true;
-    }
-    return false;
-}
-
 static Droplet read_droplet(const cJSON *json)
 {
     Droplet droplet = {.id = read_id(json_get(json, "id")),
-                       .ours = has_our_tag(json),
+                       .ours = json_lists(json, "tags", OUR_TAG),
                        .dollars_per_hour = json_number(json_get(json, "size"), "price_hourly", 0)};
     copy_word(droplet.name, sizeof droplet.name, json_string(json, "name", ""));
     copy_word(droplet.status, sizeof droplet.status, json_string(json, "status", ""));
@@ -165,7 +146,7 @@ static Droplet read_droplet(const cJSON *json)
     const cJSON *item, *networks = json_get(json_get(json, "networks"), "v4");
     cJSON_ArrayForEach(item, networks)
     {
-        if (!droplet.address[0] && strcmp(json_string(item, "type", ""), "public") == 0)
+        if (!droplet.address[0] && json_is(item, "type", "public"))
             copy_word(droplet.address, sizeof droplet.address, json_string(item, "ip_address", ""));
     }
     return droplet;
@@ -188,35 +169,47 @@ int ocean_list(Droplets *out, const Ocean *ocean, Error *err)
     return status;
 }
 
-// A droplet that is not there is no failure.
-static int call_droplet(Reply *out, const Ocean *ocean, const char *method, int64_t id, Error *err)
-{
-    char path[64];
-    snprintf(path, sizeof path, "droplets/%" PRId64, id);
-    return call(out, ocean, method, path, NULL, err) < 0 && out->status != 404 ? -1 : 0;
-}
-
 int ocean_get(Droplet *out, const Ocean *ocean, int64_t id, Error *err)
 {
     Reply reply;
-    int status = call_droplet(&reply, ocean, "GET", id, err);
+    char path[64];
+    snprintf(path, sizeof path, "droplets/%" PRId64, id);
+    int status = call(&reply, ocean, "GET", path, NULL, err);
     *out = read_droplet(json_get(reply.body, "droplet"));
-    if (status == 0 && reply.status != 404 && out->id != id)
+    if (status == 0 && out->id != id)
         status = fail(err, "DigitalOcean's reply does not describe droplet %" PRId64, id);
     cJSON_Delete(reply.body);
-    return status;
+    return reply.status == 404 ? 0 : status;
+}
+
+// Takes over `path`. What is not there is no failure.
+static int delete_at(char *path, const Ocean *ocean, Error *err)
+{
+    Reply reply;
+    int status = call(&reply, ocean, "DELETE", path, NULL, err);
+    cJSON_Delete(reply.body);
+    free(path);
+    return reply.status == 404 ? 0 : status;
 }
 
 int ocean_delete(const Ocean *ocean, int64_t id, Error *err)
 {
-    Reply reply;
-    int status = call_droplet(&reply, ocean, "DELETE", id, err);
-    cJSON_Delete(reply.body);
-    return status;
+    return delete_at(xformat("droplets/%" PRId64, id), ocean, err);
 }
 
-static CreateResult failed_creation(const Reply *reply)
+int ocean_delete_volume(const Ocean *ocean, const char *id, Error *err)
 {
+    return delete_at(xformat("volumes/%s", id), ocean, err);
+}
+
+// Releases the reply's body. `described`: it had the new droplet or volume.
+static CreateResult judge_creation(Reply *reply, const char *kind, bool described, Error *err)
+{
+    cJSON_Delete(reply->body);
+    if (reply->status / 100 == 2 && described)
+        return CREATE_DONE;
+    if (reply->status / 100 == 2)
+        error_set(err, "DigitalOcean's reply describes no %s", kind);
     if (reply->status == 422)
         return CREATE_UNAVAILABLE;
     return reply->status / 100 == 4 && reply->status != 408 ? CREATE_REFUSED : CREATE_UNKNOWN;
@@ -234,15 +227,9 @@ CreateResult ocean_create(Droplet *out, const Ocean *ocean, const DropletRequest
     cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "tags"), cJSON_CreateString(OUR_TAG));
     cJSON_AddStringToObject(body, "user_data", request->user_data);
     Reply reply;
-    int status = post(&reply, ocean, "droplets", body, err);
+    post(&reply, ocean, "droplets", body, err);
     *out = read_droplet(json_get(reply.body, "droplet"));
-    cJSON_Delete(reply.body);
-    cJSON_Delete(body);
-    if (status == 0 && out->id)
-        return CREATE_DONE;
-    if (status == 0)
-        error_set(err, "DigitalOcean's reply describes no droplet");
-    return failed_creation(&reply);
+    return judge_creation(&reply, "droplet", out->id, err);
 }
 
 static Volume read_volume(const cJSON *json)
@@ -250,7 +237,7 @@ static Volume read_volume(const cJSON *json)
     const cJSON *gib = json_get(json, "size_gigabytes");
     Volume volume = {.gib = cJSON_IsNumber(gib) ? gib->valueint : 0,
                      .droplet_id = read_id(cJSON_GetArrayItem(json_get(json, "droplet_ids"), 0)),
-                     .ours = has_our_tag(json)};
+                     .ours = json_lists(json, "tags", OUR_TAG)};
     copy_word(volume.id, sizeof volume.id, json_string(json, "id", ""));
     copy_word(volume.name, sizeof volume.name, json_string(json, "name", ""));
     copy_word(volume.region, sizeof volume.region, json_string(json_get(json, "region"), "slug", ""));
@@ -281,25 +268,9 @@ CreateResult ocean_create_volume(Volume *volume, const Ocean *ocean, Error *err)
     cJSON_AddStringToObject(body, "filesystem_label", "autoresearch");
     cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "tags"), cJSON_CreateString(OUR_TAG));
     Reply reply;
-    int status = post(&reply, ocean, "volumes", body, err);
+    post(&reply, ocean, "volumes", body, err);
     copy_word(volume->id, sizeof volume->id, json_string(json_get(reply.body, "volume"), "id", ""));
-    cJSON_Delete(reply.body);
-    cJSON_Delete(body);
-    if (status == 0 && volume->id[0])
-        return CREATE_DONE;
-    if (status == 0)
-        error_set(err, "DigitalOcean's reply describes no volume");
-    return failed_creation(&reply);
-}
-
-int ocean_delete_volume(const Ocean *ocean, const char *id, Error *err)
-{
-    char *path = xformat("volumes/%s", id);
-    Reply reply;
-    int status = call(&reply, ocean, "DELETE", path, NULL, err);
-    cJSON_Delete(reply.body);
-    free(path);
-    return reply.status == 404 ? 0 : status;
+    return judge_creation(&reply, "volume", volume->id[0], err);
 }
 
 int ocean_add_key(const Ocean *ocean, const char *fingerprint, const char *public_key, Error *err)
@@ -313,7 +284,6 @@ int ocean_add_key(const Ocean *ocean, const char *fingerprint, const char *publi
         cJSON_AddStringToObject(body, "public_key", public_key);
         cJSON_Delete(reply.body);
         status = post(&reply, ocean, "account/keys", body, err);
-        cJSON_Delete(body);
     }
     cJSON_Delete(reply.body);
     free(path);

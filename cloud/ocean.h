@@ -53,10 +53,8 @@ typedef enum {
 
 // Takes the token from `variable`, and the address from DIGITALOCEAN_API_URL if that is set.
 int ocean_open(Ocean *out, const char *variable, Error *err);
-// The array of all sizes, which the caller releases, also on failure.
-int ocean_sizes(cJSON **out, const Ocean *ocean, Error *err);
-// The same for the regions.
-int ocean_regions(cJSON **out, const Ocean *ocean, Error *err);
+// The array of all "sizes" or "regions", which the caller releases, also on failure.
+int ocean_catalogue(cJSON **out, const Ocean *ocean, const char *kind, Error *err);
 // The account's droplets, with and without GPUs. The caller frees out->items, also on failure.
 int ocean_list(Droplets *out, const Ocean *ocean, Error *err);
 int ocean_get(Droplet *out, const Ocean *ocean, int64_t id, Error *err);

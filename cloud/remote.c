@@ -6,7 +6,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -26,15 +25,6 @@ typedef struct {
     size_t input_size;
     bool show; // print its output as it comes
 } Attempt;
-
-void print_remote_text(const char *text)
-{
-    Buffer safe = {0};
-    text_append_printable(&safe, text, true);
-    fputs(buffer_text(&safe), stdout);
-    fflush(stdout);
-    buffer_free(&safe);
-}
 
 static void hand_over(Buffer *out, Process *process)
 {
@@ -116,7 +106,7 @@ static int try_once(Process *process, const Attempt *attempt, Error *err)
     for (bool ended = false; !ended;) {
         ended = process_wait(process, 0.5);
         if (attempt->show) {
-            print_remote_text(buffer_text(&process->out));
+            text_print(stdout, buffer_text(&process->out));
             buffer_free(&process->out);
         }
     }
@@ -153,8 +143,7 @@ static int run_command(Buffer *out, const Remote *remote, const char *command, A
 {
     attempt.argv = ssh_words(remote);
     attempt.show = !out;
-    words_add(&attempt.argv, remote->destination);
-    words_add(&attempt.argv, command);
+    words_add_all(&attempt.argv, WORDS(remote->destination, command));
     return persist(out, remote, &attempt, err);
 }
 
@@ -208,9 +197,7 @@ static Words rsync_words(const Remote *remote)
     }
     words_add(&words, "rsync");
     words_addf(&words, "--rsh=%s", buffer_text(&shell));
-    words_add(&words, "--recursive");
-    words_add(&words, "--checksum");
-    words_add(&words, "--protect-args");
+    words_add_all(&words, WORDS("--recursive", "--checksum", "--protect-args"));
     buffer_free(&shell);
     words_free(&ssh);
     return words;
@@ -226,11 +213,8 @@ int remote_send(int *changed_files, const Remote *remote, const char *here, cons
                 const char *const *options, Error *err)
 {
     Attempt attempt = {.argv = rsync_words(remote), .name = "rsync"};
-    words_add(&attempt.argv, "--copy-links");
-    words_add(&attempt.argv, "--executability");
-    words_add(&attempt.argv, "--out-format=%i");
-    for (; *options; options++)
-        words_add(&attempt.argv, *options);
+    words_add_all(&attempt.argv, WORDS("--copy-links", "--executability", "--out-format=%i"));
+    words_add_all(&attempt.argv, options);
     add_local_folder(&attempt.argv, here);
     words_addf(&attempt.argv, "%s:" REMOTE_DIR "/%s/", remote->destination, there);
     Buffer changes = {0};
@@ -244,8 +228,7 @@ int remote_send(int *changed_files, const Remote *remote, const char *here, cons
 int remote_fetch(const Remote *remote, const char *there, const char *here, const char *like, Error *err)
 {
     Attempt attempt = {.argv = rsync_words(remote), .name = "rsync"};
-    words_add(&attempt.argv, "--times");
-    words_add(&attempt.argv, "--delete");
+    words_add_all(&attempt.argv, WORDS("--times", "--delete"));
     if (like)
         words_addf(&attempt.argv, "--link-dest=%s", like);
     // git here would obey the hooks and settings in it.

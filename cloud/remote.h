@@ -25,7 +25,7 @@ int remote_connect(Remote *remote, Error *err);
 // `words` is the verb and its arguments, and ends with NULL. Every verb is safe to repeat. With a NULL `out`, what the
 // verb prints goes to our standard output.
 int remote_call(Buffer *out, const Remote *remote, const char *const *words, Error *err);
-// rsync, which sends only changes. `there` is relative to REMOTE_DIR. `options` ends with NULL.
+// rsync, which sends only changes. `there` is relative to REMOTE_DIR. `options` is NULL, or ends with NULL.
 int remote_send(int *changed_files, const Remote *remote, const char *here, const char *there,
                 const char *const *options, Error *err);
 // Makes `here` a copy of `there`. Files that the folder `like` has too are linked, not sent.
@@ -35,5 +35,3 @@ void remote_free(Remote *remote);
 // Runs a program on this computer, in `dir` or else the current folder, and fails unless it succeeds. `out` may be
 // NULL.
 int run_tool(Buffer *out, const char *dir, const char *const *argv, Error *err);
-// Prints another machine's text, without its control characters.
-void print_remote_text(const char *text);

@@ -49,23 +49,14 @@ int program_source_find(char **out, const char *given, Error *err)
 int remote_job_setup(const Remote *remote, const char *program_source, Error *err)
 {
     char *list = xformat("--files-from=%s/" SOURCE_LIST, program_source);
-    int changed = 0, status = remote_call(NULL, remote, (const char *[]){"ready", NULL}, err);
+    int changed = 0, status = remote_call(NULL, remote, WORDS("ready"), err);
     if (status == 0)
-        status = remote_send(&changed, remote, program_source, "source", (const char *[]){list, "--delete", NULL}, err);
+        status = remote_send(&changed, remote, program_source, "source", WORDS(list, "--delete"), err);
     free(list);
     if (status < 0)
         return -1;
     printf("Files of the program sent: %d. Setting up.\n", changed);
-    return remote_call(NULL, remote, (const char *[]){"setup", NULL}, err);
-}
-
-static int stage(const char *dir, const char *name, const char *text, Error *err)
-{
-    char *path = xformat("%s/%s", dir, name), *parent = path_parent(path);
-    int status = dir_make(parent, err) < 0 ? -1 : file_replace(path, text, strlen(text), 0644, err);
-    free(parent);
-    free(path);
-    return status;
+    return remote_call(NULL, remote, WORDS("setup"), err);
 }
 
 static int push_lab(int *changed, const Remote *remote, const RemoteJob *job, Error *err)
@@ -74,12 +65,11 @@ static int push_lab(int *changed, const Remote *remote, const RemoteJob *job, Er
     if (dir_make_temporary(&dir, err) < 0)
         return -1;
     int status = -1;
-    if (stage(dir, SOURCE_CONFIG_PATH, job->source.config, err) == 0 &&
-        stage(dir, SOURCE_MODEL_PATH, job->source.model, err) == 0 && stage(dir, "program.md", job->brief, err) == 0)
-        status = remote_send(changed, remote, dir, "lab", (const char *[]){NULL}, err);
-    Error ignored;
-    path_remove(dir, &ignored);
-    free(dir);
+    if (file_place(dir, SOURCE_CONFIG_PATH, job->source.config, 0644, err) == 0 &&
+        file_place(dir, SOURCE_MODEL_PATH, job->source.model, 0644, err) == 0 &&
+        file_place(dir, "program.md", job->brief, 0644, err) == 0)
+        status = remote_send(changed, remote, dir, "lab", NULL, err);
+    dir_drop_temporary(dir);
     return status;
 }
 
@@ -89,21 +79,19 @@ static int keep_version_there(const Remote *remote, const char *there, const cha
     Buffer text = {0};
     Manifest theirs = {0}, ours = {0};
     char *scratch = NULL;
-    int status = remote_call(&text, remote, (const char *[]){"manifest", there, NULL}, err), sent = 0;
+    int status = remote_call(&text, remote, WORDS("manifest", there), err), sent = 0;
     if (status < 0 || !text.size)
         goto done;
     status = -1;
-    if (dir_make_temporary(&scratch, err) < 0 || stage(scratch, MANIFEST_FILE, text.data, err) < 0 ||
+    if (dir_make_temporary(&scratch, err) < 0 || file_place(scratch, MANIFEST_FILE, text.data, 0644, err) < 0 ||
         manifest_load(&theirs, scratch, MANIFEST_FILE, err) < 0 || manifest_load(&ours, dir, MANIFEST_FILE, err) < 0)
         goto done;
     if (strcmp(manifest_hash(&theirs).hex, manifest_hash(&ours).hex) == 0)
         status = 0;
     else if (version_save(&theirs, scratch, err) == 0)
-        status = remote_send(&sent, remote, scratch, there, (const char *[]){NULL}, err);
+        status = remote_send(&sent, remote, scratch, there, NULL, err);
 done:
-    if (scratch)
-        path_remove(scratch, &(Error){0});
-    free(scratch);
+    dir_drop_temporary(scratch);
     manifest_free(&ours);
     manifest_free(&theirs);
     buffer_free(&text);
@@ -120,7 +108,7 @@ static int push_dataset(int *changed, const Remote *remote, const char *name, Er
     int status = keep_version_there(remote, there, dir, err);
     // The manifest must not arrive before its shards.
     if (status == 0)
-        status = remote_send(changed, remote, dir, there, (const char *[]){"--delay-updates", "--compress", NULL}, err);
+        status = remote_send(changed, remote, dir, there, WORDS("--delay-updates", "--compress"), err);
     free(there);
     free(dir);
     return status;
@@ -140,12 +128,11 @@ int remote_job_push(const Remote *remote, const RemoteJob *job, Error *err)
 
 static int call_with(Buffer *out, const Remote *remote, const char *verb, const Words *arguments, Error *err)
 {
-    const char **words = xcalloc(arguments->count + 2, sizeof *words);
-    words[0] = verb;
-    for (size_t i = 0; i < arguments->count; i++)
-        words[i + 1] = arguments->items[i];
-    int status = remote_call(out, remote, words, err);
-    free(words);
+    Words words = {0};
+    words_add(&words, verb);
+    words_add_all(&words, (const char *const *)arguments->items);
+    int status = remote_call(out, remote, (const char *const *)words.items, err);
+    words_free(&words);
     return status;
 }
 
@@ -182,12 +169,12 @@ static int read_log(RemoteJobState *state, long long *offset, const Remote *remo
     char from[24], *rest = NULL;
     snprintf(from, sizeof from, "%lld", *offset);
     Buffer reply = {0};
-    int status = remote_call(&reply, remote, (const char *[]){"follow", from, seconds, NULL}, err);
+    int status = remote_call(&reply, remote, WORDS("follow", from, seconds), err);
     if (status == 0) {
         *offset = strtoll(buffer_text(&reply), &rest, 10);
         status = parse_state(state, rest + (*rest == ' '), remote, err);
         if (status == 0 && strchr(rest, '\n'))
-            print_remote_text(strchr(rest, '\n') + 1);
+            text_print(stdout, strchr(rest, '\n') + 1);
     }
     buffer_free(&reply);
     return status;
@@ -209,14 +196,13 @@ int remote_job_follow(RemoteJobState *out, const Remote *remote, bool tend, Erro
             return -1;
         if (tend && *out == JOB_LOST && resumes++ < MAX_RESUMES) {
             puts("The job was killed; resuming it.");
-            if (remote_call(NULL, remote, (const char *[]){"resume", NULL}, err) < 0)
+            if (remote_call(NULL, remote, WORDS("resume"), err) < 0)
                 return -1;
         } else if (*out != JOB_RUNNING) {
             return 0;
         }
         if (tend && clock_now() > collected_at + COLLECT_SECONDS) {
-            Error passing;
-            if (collect_results(remote, true, &passing) < 0)
+            if (collect_results(remote, true, &(Error){0}) < 0)
                 puts("Collecting failed this time; the job goes on.");
             collected_at = clock_now();
         }

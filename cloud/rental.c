@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/process.h"
 #include "base/store/lock.h"
 #include "base/text.h"
 #include "cloud/remote.h"
@@ -200,9 +199,7 @@ int rental_begin(Rental *rental, cJSON *config, const Ocean *ocean, Error *err)
     rental->token_hash = sha256_of(ocean->token, strlen(ocean->token));
     if (dir_make_temporary(&scratch, err) < 0)
         return -1;
-    Error ignored;
     int status = make_host_key(config, rental, scratch, err);
-    path_remove(scratch, &ignored);
-    free(scratch);
+    dir_drop_temporary(scratch);
     return status;
 }

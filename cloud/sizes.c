@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 static const char *gpu_model(const cJSON *size)
 {
@@ -27,17 +26,6 @@ static void append_regions(Buffer *out, const cJSON *size)
         buffer_printf(out, "%s%s", i ? ", " : "", size_region(size, i));
 }
 
-static bool lists(const cJSON *json, const char *key, const char *word)
-{
-    const cJSON *item, *items = json_get(json, key);
-    cJSON_ArrayForEach(item, items)
-    {
-        if (cJSON_IsString(item) && strcmp(item->valuestring, word) == 0)
-            return true;
-    }
-    return false;
-}
-
 void size_add_regions(Words *out, const cJSON *size, const cJSON *regions)
 {
     for (int i = 0; size_region(size, i); i++)
@@ -45,7 +33,7 @@ void size_add_regions(Words *out, const cJSON *size, const cJSON *regions)
     const cJSON *region;
     cJSON_ArrayForEach(region, regions)
     {
-        if (!size_region(size, 0) && json_bool(region, "available", true) && lists(region, "features", "storage"))
+        if (!size_region(size, 0) && json_bool(region, "available", true) && json_lists(region, "features", "storage"))
             words_add(out, json_string(region, "slug", ""));
     }
 }
@@ -56,7 +44,7 @@ int size_find_cheapest(const cJSON **out, const cJSON *sizes, const char *region
     *out = NULL;
     cJSON_ArrayForEach(size, sizes)
     {
-        if (!gpu_model(size)[0] && json_bool(size, "available", true) && lists(size, "regions", region) &&
+        if (!gpu_model(size)[0] && json_bool(size, "available", true) && json_lists(size, "regions", region) &&
             json_number(size, "disk", 0) >= disk_gib &&
             json_number(size, "price_hourly", INFINITY) < json_number(*out, "price_hourly", INFINITY))
             *out = size;
@@ -66,7 +54,7 @@ int size_find_cheapest(const cJSON **out, const cJSON *sizes, const char *region
 
 static int check_region(const cJSON *size, const char *region, Error *err)
 {
-    if (!region || !size_region(size, 0) || lists(size, "regions", region))
+    if (!region || !size_region(size, 0) || json_lists(size, "regions", region))
         return 0;
     Buffer regions = {0};
     append_regions(&regions, size);
@@ -81,7 +69,7 @@ int size_find(const cJSON **out, const cJSON *sizes, const char *slug, const cha
     Buffer usable = {0};
     cJSON_ArrayForEach(size, sizes)
     {
-        if (strcmp(json_string(size, "slug", ""), slug) == 0)
+        if (json_is(size, "slug", slug))
             found = size;
         if (is_usable_gpu(size))
             buffer_printf(&usable, "%s%s", usable.size ? ", " : "", json_string(size, "slug", ""));
@@ -111,7 +99,7 @@ const char *size_image(const cJSON *size)
 
 void sizes_print(const cJSON *sizes)
 {
-    Buffer table = {0}, safe = {0};
+    Buffer table = {0};
     buffer_printf(&table, "%-24s %8s  %s\n", "SIZE", "$/HOUR", "REGIONS");
     const cJSON *size;
     cJSON_ArrayForEach(size, sizes)
@@ -122,8 +110,6 @@ void sizes_print(const cJSON *sizes)
         append_regions(&table, size);
         buffer_putc(&table, '\n');
     }
-    text_append_printable(&safe, table.data, true);
-    fputs(safe.data, stdout);
-    buffer_free(&safe);
+    text_print(stdout, table.data);
     buffer_free(&table);
 }

@@ -1,4 +1,4 @@
-// Choosing among the sizes that ocean_sizes lists. Results point into that list.
+// Choosing among the sizes that ocean_catalogue lists. Results point into that list.
 #pragma once
 
 #include "base/json.h"

@@ -23,8 +23,7 @@ static const char *vendor_of(const HttpHost *host)
 static bool is_same_server(const char *url, const HttpHost *host)
 {
     HttpHost other;
-    Error ignored;
-    return url && http_host(&other, url, &ignored) == 0 && strcmp(other.name, host->name) == 0 &&
+    return url && http_host(&other, url, &(Error){0}) == 0 && strcmp(other.name, host->name) == 0 &&
            other.port == host->port;
 }
 

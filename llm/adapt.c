@@ -1,8 +1,6 @@
 // Servers and models differ in what they take. Their list says some of it, and their objections say the rest.
 #include "llm/service.h"
 
-#include "base/text.h"
-
 #include <ctype.h>
 #include <string.h>
 
@@ -166,7 +164,7 @@ void llm_allow_longer_replies(Llm *llm)
 {
     int most = llm->dialect.most_tokens > 0 && llm->dialect.most_tokens < MOST_REPLY_TOKENS ? llm->dialect.most_tokens
                                                                                             : MOST_REPLY_TOKENS;
-    if (!llm->default_tokens || llm->max_tokens >= most)
+    if (llm->given.max_tokens || llm->max_tokens >= most)
         return;
     llm->max_tokens = 2 * llm->max_tokens < most ? 2 * llm->max_tokens : most;
     llm_say(llm, "Thinking took the whole reply, so the limit on one is now %d tokens", llm->max_tokens);

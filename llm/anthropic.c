@@ -4,36 +4,34 @@
 
 #include <string.h>
 
-cJSON *llm_cached_text(const char *text)
+static cJSON *text_blocks(const char *text)
 {
-    cJSON *block = cJSON_CreateObject();
+    cJSON *blocks = cJSON_CreateArray(), *block = json_add_item(blocks);
     cJSON_AddStringToObject(block, "type", "text");
     cJSON_AddStringToObject(block, "text", text);
+    return blocks;
+}
+
+cJSON *llm_cached_text(const char *text)
+{
+    cJSON *blocks = text_blocks(text);
     // The default lifetime of five minutes would end during every experiment.
-    cJSON *cache = cJSON_AddObjectToObject(block, "cache_control");
+    cJSON *cache = cJSON_AddObjectToObject(blocks->child, "cache_control");
     cJSON_AddStringToObject(cache, "type", "ephemeral");
     cJSON_AddStringToObject(cache, "ttl", "1h");
-    cJSON *blocks = cJSON_CreateArray();
-    cJSON_AddItemToArray(blocks, block);
     return blocks;
 }
 
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
 {
-    cJSON *body = cJSON_CreateObject(), *message = cJSON_CreateObject();
-    cJSON_AddStringToObject(body, "model", llm->model);
-    cJSON_AddNumberToObject(body, "max_tokens", max_tokens);
-    if (!llm->dialect.no_stream)
-        cJSON_AddTrueToObject(body, "stream");
+    cJSON *body = llm_begin_request(llm, "max_tokens", max_tokens);
     if (llm->dialect.thinking)
         cJSON_AddStringToObject(cJSON_AddObjectToObject(body, "thinking"), "type", "adaptive");
     if (request->system)
         cJSON_AddItemToObject(body, "system",
                               llm->dialect.no_cache ? cJSON_CreateString(request->system)
                                                     : llm_cached_text(request->system));
-    cJSON_AddStringToObject(message, "role", "user");
-    cJSON_AddStringToObject(message, "content", request->user);
-    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "messages"), message);
+    llm_add_message(cJSON_AddArrayToObject(body, "messages"), "user", cJSON_CreateString(request->user));
 
     bool typed = request->schema && !llm->dialect.no_schema, effort = llm->effort && !llm->dialect.no_effort;
     cJSON *output = typed || effort ? cJSON_AddObjectToObject(body, "output_config") : NULL;
@@ -83,10 +81,7 @@ static cJSON *join_events(const cJSON *events)
             buffer_puts(&text, json_string(json_get(event, "delta"), "text", ""));
         }
     }
-    cJSON *block = cJSON_CreateObject();
-    cJSON_AddStringToObject(block, "type", "text");
-    cJSON_AddStringToObject(block, "text", buffer_text(&text));
-    cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "content"), block);
+    cJSON_AddItemToObject(body, "content", text_blocks(buffer_text(&text)));
     cJSON_AddItemToObject(body, "usage", usage);
     buffer_free(&text);
     if (event && !json_get(event, "error"))
@@ -97,7 +92,7 @@ static cJSON *join_events(const cJSON *events)
 
 static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body, Error *err)
 {
-    const cJSON *usage = json_get(body, "usage"), *content = json_get(body, "content"), *block = NULL;
+    const cJSON *usage = json_get(body, "usage");
     *tokens = (LlmTokens){
         .input = json_number(usage, "input_tokens", 0),
         .cache_write = json_number(usage, "cache_creation_input_tokens", 0),
@@ -116,15 +111,11 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
         error_set(err, "the reply did not follow the schema (schema_enforcement_failed), and was discarded");
         return LLM_OUTAGE;
     }
-    if (!cJSON_IsArray(content)) {
+    if (!cJSON_IsArray(json_get(body, "content"))) {
         error_set(err, "the response has no `content` list; is this an Anthropic-style service?");
         return LLM_OUTAGE;
     }
-    cJSON_ArrayForEach(block, content)
-    {
-        if (strcmp(json_string(block, "type", ""), "text") == 0)
-            buffer_puts(text, json_string(block, "text", ""));
-    }
+    llm_append_text_parts(text, body);
     if (strcmp(stop, "model_context_window_exceeded") == 0) {
         error_set(err, "prompt and reply filled the model's context");
         return LLM_TOO_LONG;

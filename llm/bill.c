@@ -74,7 +74,7 @@ LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, 
     };
     LlmUsage at_worst = {.requests = 1, .dollars = llm_cost(llm, &out->worst)};
     llm_usage_add(&at_worst, &llm->spent);
-    if (llm->keep_bill && llm_paid(llm) && llm->keep_bill(llm->context, &at_worst, err) < 0) {
+    if (llm->given.keep_bill && llm_paid(llm) && llm->given.keep_bill(llm->given.context, &at_worst, err) < 0) {
         error_prefix(err, "a request that cannot be recorded is not sent");
         return LLM_OUTAGE;
     }
@@ -135,7 +135,6 @@ void llm_charge_settle(LlmUsage *usage, Llm *llm, const LlmCharge *charge, const
         llm_say(llm, "A request %s, so it counts as the most that it may have cost: $%.2f",
                 reported ? "came back without its usage" : "got no whole reply", used.dollars);
     // If this fails, the higher figure from before the request stands.
-    Error ignored;
-    if (llm->keep_bill && llm_paid(llm))
-        llm->keep_bill(llm->context, &llm->spent, &ignored);
+    if (llm->given.keep_bill && llm_paid(llm))
+        llm->given.keep_bill(llm->given.context, &llm->spent, &(Error){0});
 }

@@ -26,8 +26,7 @@ void bill_file_merge(LlmUsage *spent, const char *path)
 {
     enum { MAX_BYTES = 4096 };
     cJSON *json = NULL;
-    Error absent;
-    if (json_load(&json, path, MAX_BYTES, &absent) < 0)
+    if (json_load(&json, path, MAX_BYTES, &(Error){0}) < 0)
         return;
     raise_count(&spent->requests, json, "requests");
     raise_count(&spent->input_tokens, json, "input_tokens");

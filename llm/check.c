@@ -12,7 +12,7 @@ enum { CHECK_TRIES = 3, LIST_SECONDS = 20, PROBE_TOKENS = 16 };
 
 static LlmOutcome list_models(cJSON **out, Llm *llm, Error *err)
 {
-    Backoff backoff = {.tries = CHECK_TRIES, .first_seconds = 0.5, .longest_seconds = 5, .cancel = llm->cancel};
+    Backoff backoff = {.tries = CHECK_TRIES, .first_seconds = 0.5, .longest_seconds = 5, .cancel = llm->given.cancel};
     HttpResponse response = {0};
     LlmOutcome outcome = LLM_OK;
     for (bool again = true; again;) {
@@ -56,17 +56,10 @@ static void take_default_model(Llm *llm, const cJSON *models)
     }
 }
 
-static bool is_llama_server(const cJSON *model)
-{
-    return strcmp(json_string(model, "owned_by", ""), "llamacpp") == 0;
-}
-
 static void append_models(Error *err, const cJSON *models, const char *wanted)
 {
     enum { MOST_NAMED = 12 };
-    Buffer message = {0};
     Suggestion nearest = {.word = wanted};
-    buffer_puts(&message, err->message);
     const cJSON *model = NULL;
     int count = 0;
     cJSON_ArrayForEach(model, models)
@@ -74,14 +67,12 @@ static void append_models(Error *err, const cJSON *models, const char *wanted)
         const char *name = json_string(model, "id", "?");
         suggestion_offer(&nearest, name);
         if (++count <= MOST_NAMED)
-            buffer_printf(&message, "%s%.80s", count == 1 ? ". The server has " : ", ", name);
+            error_set(err, "%s%s%.80s", err->message, count == 1 ? ". The server has " : ", ", name);
     }
     if (count > MOST_NAMED)
-        buffer_printf(&message, " and %d more", count - MOST_NAMED);
+        error_set(err, "%s and %d more", err->message, count - MOST_NAMED);
     if (nearest.best)
-        buffer_printf(&message, ". Did you mean %s?", nearest.best);
-    error_set(err, "%s", message.data);
-    buffer_free(&message);
+        error_set(err, "%s. Did you mean %s?", err->message, nearest.best);
 }
 
 static LlmOutcome take_only_model(Llm *llm, const cJSON *models, Error *err)
@@ -104,7 +95,7 @@ static LlmOutcome take_only_model(Llm *llm, const cJSON *models, Error *err)
 // are spared the request, which would make them load the model.
 static bool needs_probe(const Llm *llm, const cJSON *listed)
 {
-    return !listed || !llm->host.loopback || is_llama_server(listed);
+    return !listed || !llm->host.loopback || json_is(listed, "owned_by", "llamacpp");
 }
 
 static void probe(LlmReply *reply, Llm *llm, Error *err)
@@ -126,11 +117,12 @@ void llm_inspect(LlmReply *reply, Llm *llm, Error *err)
         take_default_model(llm, models);
     const cJSON *listed = find_model(models, llm->model), *first = cJSON_GetArrayItem(models, 0);
     // llama.cpp answers to any name.
-    llm_learn_price(llm, !listed && cJSON_GetArraySize(models) == 1 && is_llama_server(first) ? first : listed);
+    llm_learn_price(llm, !listed && cJSON_GetArraySize(models) == 1 && json_is(first, "owned_by", "llamacpp") ? first
+                                                                                                              : listed);
     if (llm_learn_model(llm, listed, err) < 0)
         reply->outcome = LLM_LASTING;
     // A gateway on this machine has a hosted model behind it.
-    if (llm->default_tokens && !llm->dialect.most_tokens && llm->owner != OWNER_ENGINE && llm_paid(llm))
+    if (!llm->given.max_tokens && !llm->dialect.most_tokens && llm->owner != OWNER_ENGINE && llm_paid(llm))
         llm->max_tokens = HOSTED_REPLY_TOKENS;
     if (reply->outcome == LLM_OK && needs_probe(llm, listed)) {
         probe(reply, llm, err);

@@ -19,7 +19,7 @@ static const char *const too_long[] = {"exceed_context_size",
                                        NULL};
 static const char *const filtered[] = {"content_filter", "content_policy_violation", "flagged_input", NULL};
 
-static const char *first_mentioned(const char *text, const char *const *phrases)
+const char *llm_first_mentioned(const char *text, const char *const *phrases)
 {
     while (*phrases && !strcasestr(text, *phrases))
         phrases++;
@@ -43,20 +43,20 @@ static long effective_status(const HttpResponse *response, const cJSON *body)
 static LlmOutcome judge(Buffer *advice, const Llm *llm, const HttpResponse *response, const cJSON *body)
 {
     long status = response->status;
-    const char *text = buffer_text(&response->body), *category = first_mentioned(text, filtered);
+    const char *text = buffer_text(&response->body), *category = llm_first_mentioned(text, filtered);
     const char *code = json_string(json_get(json_get(body, "error"), "details"), "error_code", NULL);
     if (status == 402 && http_retry_after(response) >= 0)
         return LLM_OUTAGE;
-    if (status == 402 || first_mentioned(text, no_credit)) {
+    if (status == 402 || llm_first_mentioned(text, no_credit)) {
         buffer_puts(advice, "; add credit or raise the account's spending limit");
         return LLM_LASTING;
     }
-    if (status == 429 && code && !first_mentioned(code, passing_limits) && http_retry_after(response) < 0)
+    if (status == 429 && code && !llm_first_mentioned(code, passing_limits) && http_retry_after(response) < 0)
         return LLM_LASTING;
     // Some reasoning models end a reply that reaches its limit with an error.
     if (status == 400 && strstr(text, "output limit was reached"))
         return LLM_CUT_OFF;
-    if (status == 413 || (status != 429 && first_mentioned(text, too_long)))
+    if (status == 413 || (status != 429 && llm_first_mentioned(text, too_long)))
         return LLM_TOO_LONG;
     if (http_status_passing(response))
         return LLM_OUTAGE;

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define KEY_FILE "keys.json"
 enum { KEY_FILE_VERSION = 1, KEY_FILE_MAX_BYTES = 4 * KEY_MAX_BYTES };
 
 const char *key_variable(const char *service)
@@ -18,7 +19,7 @@ const char *key_variable(const char *service)
 
 char *key_file_path(void)
 {
-    char *folder = config_dir(), *path = xformat("%s/keys.json", folder);
+    char *folder = config_dir(), *path = xformat("%s/" KEY_FILE, folder);
     free(folder);
     return path;
 }
@@ -81,15 +82,13 @@ static int load_keys(cJSON **out, const char *path, Error *err)
     return 0;
 }
 
-static int save_keys(const cJSON *keys, const char *path, Error *err)
+static int save_keys(const cJSON *keys, Error *err)
 {
-    char *folder = path_parent(path);
+    char *folder = config_dir();
     Buffer text = {0};
     json_append(&text, keys);
     buffer_putc(&text, '\n');
-    int status = dir_make(folder, err);
-    if (status == 0)
-        status = file_replace(path, text.data, text.size, 0600, err);
+    int status = file_place(folder, KEY_FILE, text.data, 0600, err);
     buffer_free(&text);
     free(folder);
     return status;
@@ -132,7 +131,7 @@ int key_store(const char *service_or_slot, const char *text, Error *err)
     if (status == 0) {
         cJSON_DeleteItemFromObjectCaseSensitive(keys, service_or_slot);
         cJSON_AddStringToObject(keys, service_or_slot, key);
-        status = save_keys(keys, path, err);
+        status = save_keys(keys, err);
     }
     cJSON_Delete(keys);
     free(key);
@@ -150,7 +149,7 @@ int key_clear(bool *removed, const char *service_or_slot, Error *err)
         if (service_or_slot)
             cJSON_DeleteItemFromObjectCaseSensitive(keys, service_or_slot);
         bool others_remain = cJSON_GetArraySize(keys) > 1; // "version" is one member
-        status = others_remain ? save_keys(keys, path, err) : path_remove(path, err);
+        status = others_remain ? save_keys(keys, err) : path_remove(path, err);
     }
     cJSON_Delete(keys);
     free(path);

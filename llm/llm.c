@@ -27,8 +27,8 @@ void llm_say(const Llm *llm, const char *format, ...)
     va_end(arguments);
     Buffer line = {0};
     append_safe(&line, text, llm);
-    if (llm->say)
-        llm->say(llm->context, buffer_text(&line));
+    if (llm->given.say)
+        llm->given.say(llm->given.context, buffer_text(&line));
     buffer_free(&line);
 }
 
@@ -38,7 +38,7 @@ static int conclude(LlmReply *reply, const Llm *llm, Error *err)
     llm_hide_key(&reply->text, llm);
     if (reply->outcome == LLM_OK)
         return 0;
-    if (llm->cancel && atomic_load(llm->cancel))
+    if (llm->given.cancel && atomic_load(llm->given.cancel))
         reply->outcome = LLM_CANCELLED;
     Buffer message = {0};
     append_safe(&message, err->message, llm);
@@ -89,7 +89,7 @@ static LlmOutcome ask_once(LlmReply *reply, HttpResponse *response, Llm *llm, co
 // The time limit covers the retries too.
 void llm_send(LlmReply *reply, Llm *llm, const LlmRequest *request, int max_tokens, int tries, Error *err)
 {
-    Backoff backoff = {.tries = tries, .first_seconds = 0.5, .cancel = llm->cancel};
+    Backoff backoff = {.tries = tries, .first_seconds = 0.5, .cancel = llm->given.cancel};
     HttpResponse response = {0};
     double deadline = clock_now() + llm->timeout_seconds;
     for (bool again = true; again;) {

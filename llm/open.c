@@ -125,7 +125,7 @@ static int configure(Llm *llm, const LlmOptions *options, Error *err)
 
     bool claude = llm->service == &anthropic_service;
     llm->dialect.completion_tokens = strcmp(llm->host.name, OPENAI_HOST) == 0;
-    if (llm->default_tokens)
+    if (!llm->given.max_tokens)
         llm->max_tokens = claude || !llm->host.loopback ? HOSTED_REPLY_TOKENS : OWN_REPLY_TOKENS;
     if (llm->idle_seconds == 0)
         llm->idle_seconds = claude ? PINGED_IDLE_SECONDS : fmax(OTHER_IDLE_SECONDS, options->timeout_seconds);
@@ -145,21 +145,14 @@ int llm_open(Llm **out, const LlmOptions *options, Error *err)
 
     Llm *llm = xmalloc(sizeof *llm);
     *llm = (Llm){
+        .given = *options,
         .service = service,
         .effort = options->effort ? xstrdup(options->effort) : NULL,
         .timeout_seconds = options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS,
-        // No discount for cached input is assumed, so a limit on spending errs on the safe side.
-        .given_price = {options->input_price, options->output_price, options->input_price},
-        .has_given_price = options->has_input_price,
         .idle_seconds = options->idle_seconds,
         .max_tokens = options->max_tokens,
-        .default_tokens = options->max_tokens == 0,
         .max_dollars = options->max_dollars > 0 ? options->max_dollars : LLM_DEFAULT_MAX_DOLLARS,
         .spent = options->spent,
-        .cancel = options->cancel,
-        .say = options->say,
-        .keep_bill = options->keep_bill,
-        .context = options->context,
     };
     if (configure(llm, options, err) < 0) {
         llm_close(llm);

@@ -4,30 +4,36 @@
 #include <math.h>
 #include <string.h>
 
-static void add_message(cJSON *messages, const char *role, cJSON *content)
+cJSON *llm_begin_request(const Llm *llm, const char *limit_key, int max_tokens)
 {
-    cJSON *message = cJSON_CreateObject();
+    cJSON *body = cJSON_CreateObject();
+    cJSON_AddStringToObject(body, "model", llm->model);
+    cJSON_AddNumberToObject(body, limit_key, max_tokens);
+    if (!llm->dialect.no_stream)
+        cJSON_AddTrueToObject(body, "stream");
+    return body;
+}
+
+void llm_add_message(cJSON *messages, const char *role, cJSON *content)
+{
+    cJSON *message = json_add_item(messages);
     cJSON_AddStringToObject(message, "role", role);
     cJSON_AddItemToObject(message, "content", content);
-    cJSON_AddItemToArray(messages, message);
 }
 
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
 {
-    cJSON *body = cJSON_CreateObject();
-    cJSON_AddStringToObject(body, "model", llm->model);
-    cJSON_AddNumberToObject(body, llm->dialect.completion_tokens ? "max_completion_tokens" : "max_tokens", max_tokens);
-    if (!llm->dialect.no_stream)
-        cJSON_AddTrueToObject(body, "stream");
+    cJSON *body =
+        llm_begin_request(llm, llm->dialect.completion_tokens ? "max_completion_tokens" : "max_tokens", max_tokens);
     if (!llm->dialect.no_stream && !llm->dialect.no_stream_usage)
         cJSON_AddTrueToObject(cJSON_AddObjectToObject(body, "stream_options"), "include_usage");
     cJSON *messages = cJSON_AddArrayToObject(body, "messages");
     // Behind OpenRouter, Claude caches only what is marked.
     bool marked = strstr(llm->model, "anthropic/") && !llm->dialect.no_cache;
     if (request->system)
-        add_message(messages, "system",
-                    marked ? llm_cached_text(request->system) : cJSON_CreateString(request->system));
-    add_message(messages, "user", cJSON_CreateString(request->user));
+        llm_add_message(messages, "system",
+                        marked ? llm_cached_text(request->system) : cJSON_CreateString(request->system));
+    llm_add_message(messages, "user", cJSON_CreateString(request->user));
     if (llm->effort && !llm->dialect.no_effort)
         cJSON_AddStringToObject(body, "reasoning_effort", llm->effort);
     if (request->schema && !llm->dialect.no_schema) {
@@ -49,14 +55,12 @@ static const char *after_thinking(const char *text)
     return end && !answers_at_once ? end + strlen("</think>") : text;
 }
 
-static void append_parts(Buffer *text, const cJSON *message)
+void llm_append_text_parts(Buffer *text, const cJSON *message)
 {
-    const cJSON *parts = json_get(message, "content"), *part = NULL;
-    cJSON_ArrayForEach(part, parts)
-    {
-        if (strcmp(json_string(part, "type", ""), "text") == 0)
+    const cJSON *parts = json_get(message, "content");
+    for (const cJSON *part = parts ? parts->child : NULL; part; part = part->next)
+        if (json_is(part, "type", "text"))
             buffer_puts(text, json_string(part, "text", ""));
-    }
 }
 
 static cJSON *join_events(const cJSON *events)
@@ -68,7 +72,7 @@ static cJSON *join_events(const cJSON *events)
     {
         const cJSON *choice = cJSON_GetArrayItem(json_get(event, "choices"), 0), *delta = json_get(choice, "delta");
         buffer_puts(&content, json_string(delta, "content", ""));
-        append_parts(&content, delta);
+        llm_append_text_parts(&content, delta);
         buffer_puts(&refusal, json_string(delta, "refusal", ""));
         if (*json_string(choice, "finish_reason", ""))
             finish = json_string(choice, "finish_reason", "");
@@ -83,11 +87,11 @@ static cJSON *join_events(const cJSON *events)
     if (error) {
         cJSON_AddItemToObject(body, "error", cJSON_Duplicate(error, true));
     } else if (finish) {
-        cJSON *choice = cJSON_CreateObject(), *message = cJSON_AddObjectToObject(choice, "message");
+        cJSON *choice = json_add_item(cJSON_AddArrayToObject(body, "choices")),
+              *message = cJSON_AddObjectToObject(choice, "message");
         cJSON_AddStringToObject(message, "content", buffer_text(&content));
         cJSON_AddStringToObject(message, "refusal", buffer_text(&refusal));
         cJSON_AddStringToObject(choice, "finish_reason", finish);
-        cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "choices"), choice);
         if (usage)
             cJSON_AddItemToObject(body, "usage", cJSON_Duplicate(usage, true));
     }
@@ -136,7 +140,7 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
         return LLM_OUTAGE;
     }
     buffer_puts(text, after_thinking(json_string(message, "content", "")));
-    append_parts(text, message);
+    llm_append_text_parts(text, message);
     return strcmp(finish, "length") == 0 ? LLM_CUT_OFF : LLM_OK;
 }
 

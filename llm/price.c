@@ -77,11 +77,9 @@ static bool names_paid_model(const char *model)
                                         "haiku",       "gemini",        "grok",
                                         "chatgpt",     "deepseek-chat", "deepseek-reasoner",
                                         "openrouter/", "azure/",        "bedrock/",
-                                        "vertex_ai/",  "groq/",         "together_ai/"};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (strcasestr(model, parts[i]))
-            return true;
-    return is_openai_model(model);
+                                        "vertex_ai/",  "groq/",         "together_ai/",
+                                        NULL};
+    return llm_first_mentioned(model, parts) || is_openai_model(model);
 }
 
 // A server on this machine may be a gateway to a paid one. Ollama is such a gateway for its "cloud" models.
@@ -94,8 +92,9 @@ bool llm_runs_here(const Llm *llm)
 
 LlmPriceSource llm_price(LlmPrice *out, const Llm *llm)
 {
-    if (llm->has_given_price) {
-        *out = llm->given_price;
+    if (llm->given.has_input_price) {
+        // No discount for cached input is assumed, so a limit on spending errs on the safe side.
+        *out = (LlmPrice){llm->given.input_price, llm->given.output_price, llm->given.input_price};
         return PRICE_GIVEN;
     }
     if (llm_runs_here(llm)) {

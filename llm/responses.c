@@ -5,16 +5,12 @@
 
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
 {
-    cJSON *body = cJSON_CreateObject();
-    cJSON_AddStringToObject(body, "model", llm->model);
-    cJSON_AddNumberToObject(body, "max_output_tokens", max_tokens);
+    cJSON *body = llm_begin_request(llm, "max_output_tokens", max_tokens);
     if (request->system)
         cJSON_AddStringToObject(body, "instructions", request->system);
     cJSON_AddStringToObject(body, "input", request->user);
     // The service would keep the user's source otherwise.
     cJSON_AddFalseToObject(body, "store");
-    if (!llm->dialect.no_stream)
-        cJSON_AddTrueToObject(body, "stream");
     if (llm->effort && !llm->dialect.no_effort)
         cJSON_AddStringToObject(cJSON_AddObjectToObject(body, "reasoning"), "effort", llm->effort);
     if (request->schema && !llm->dialect.no_schema) {
@@ -56,7 +52,7 @@ static const char *append_message(Buffer *text, const cJSON *item)
         const char *type = json_string(part, "type", "");
         if (strcmp(type, "refusal") == 0)
             return json_string(part, "refusal", "");
-        if (strcmp(type, "output_text") == 0 && strcmp(json_string(item, "phase", ""), "commentary") != 0)
+        if (strcmp(type, "output_text") == 0 && !json_is(item, "phase", "commentary"))
             buffer_puts(text, json_string(part, "text", ""));
     }
     return NULL;

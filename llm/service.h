@@ -1,8 +1,4 @@
-// Inside the LLM client: its state, and the parts that llm.c puts together.
-//     llm_open.c       service, address and model       llm_anthropic.c, llm_openai.c, llm_responses.c   the bodies
-//     llm_access.c     which key a host gets            llm_adapt.c   what this server and model take
-//     llm_transport.c  one exchange over HTTP           llm_error.c   what an error means
-//     llm_check.c      the check at start-up            llm_price.c, llm_bill.c   prices, counting and the cap
+// Inside the LLM client: its state, and the parts that llm.c puts together, each under its file's name.
 #pragma once
 
 #include "base/http.h"
@@ -55,6 +51,7 @@ typedef struct {
 } LlmDialect;
 
 struct Llm {
+    LlmOptions given; // its texts are the caller's, and are read only by llm_open
     const LlmService *service;
     char *model, *base_url, *query; // the query is "" or starts with '?'
     bool default_model;             // the user named none
@@ -63,23 +60,17 @@ struct Llm {
     LlmDialect dialect;
     bool answered; // a request has passed
     int max_tokens;
-    bool default_tokens; // max_tokens is not the user's
     double timeout_seconds, idle_seconds;
-    const atomic_bool *cancel;
 
     char *key;        // may be NULL
     bool foreign_key; // there is a key, but it is meant for another host
 
-    bool has_given_price, has_listed_price;
-    LlmPrice given_price, listed_price;
+    bool has_listed_price;
+    LlmPrice listed_price;
     enum { OWNER_UNKNOWN, OWNER_ENGINE, OWNER_VENDOR } owner; // of the model, by the server's list
     bool reports_cost;
     double max_dollars;
     LlmUsage spent;
-
-    void (*say)(void *context, const char *line);
-    int (*keep_bill)(void *context, const LlmUsage *spent, Error *err);
-    void *context;
 };
 
 // llm.c
@@ -87,28 +78,30 @@ void llm_say(const Llm *llm, const char *format, ...) PRINTF_LIKE(2);
 // Asks, with retries. `max_tokens` 0 is the client's own limit.
 void llm_send(LlmReply *reply, Llm *llm, const LlmRequest *request, int max_tokens, int tries, Error *err);
 
-// llm_check.c
+// check.c
 void llm_inspect(LlmReply *reply, Llm *llm, Error *err);
 
-// llm_open.c
+// open.c
 extern const char *const llm_default_models[]; // at Anthropic, the newest first; ends with NULL
 const char *llm_url_variable(const Llm *llm);
 
-// llm_access.c
+// access.c
 int llm_choose_key(Llm *llm, Error *err);
 
-// llm_transport.c
+// transport.c
 // One try; a NULL `json` makes it a GET. With LLM_OK the caller owns *body, which is whole also if it was streamed.
 LlmOutcome llm_exchange(cJSON **body, HttpResponse *response, const Llm *llm, const char *path, const char *json,
                         double seconds, Error *err);
 void llm_hide_key(Buffer *text, const Llm *llm);
 
-// llm_error.c
+// error.c
+// The first of the phrases, which end with NULL, that the text has in any case; or NULL.
+const char *llm_first_mentioned(const char *text, const char *const *phrases);
 // The outcome that a response with an error stands for, with the service's own words and what to do in `err`.
 // `body` is the parsed response, or NULL.
 LlmOutcome llm_classify(const Llm *llm, const HttpResponse *response, const cJSON *body, Error *err);
 
-// llm_adapt.c
+// adapt.c
 // Sets the dialect from the model's entry in the server's list, or from its name alone if `listed` is NULL. Fails if
 // the user asked for a level of effort that the model lacks.
 int llm_learn_model(Llm *llm, const cJSON *listed, Error *err);
@@ -119,7 +112,7 @@ bool llm_adapt_to_context(Llm *llm, const HttpResponse *response);
 // After a reply that was all thinking.
 void llm_allow_longer_replies(Llm *llm);
 
-// llm_price.c
+// price.c
 // The name itself, or a snapshot of it such as NAME-20251001.
 bool llm_is_model(const char *model, const char *name);
 // Takes the prices and the owner from the model's entry in the server's list.
@@ -127,7 +120,7 @@ void llm_learn_price(Llm *llm, const cJSON *listed);
 LlmPriceSource llm_price(LlmPrice *out, const Llm *llm);
 double llm_cost(const Llm *llm, const LlmTokens *tokens);
 
-// llm_bill.c
+// bill.c
 typedef struct {
     LlmTokens worst;
     double started;
@@ -138,6 +131,10 @@ LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, 
 void llm_charge_settle(LlmUsage *usage, Llm *llm, const LlmCharge *charge, const HttpResponse *response,
                        const LlmTokens *reported, LlmOutcome outcome);
 
-// llm_anthropic.c and llm_openai.c, for each other and for llm_responses.c
+// anthropic.c and openai.c, for each other and for responses.c
 cJSON *llm_cached_text(const char *text);
+cJSON *llm_begin_request(const Llm *llm, const char *limit_key, int max_tokens);
+void llm_add_message(cJSON *messages, const char *role, cJSON *content);
+// Appends the parts of type "text" in the message's `content`.
+void llm_append_text_parts(Buffer *text, const cJSON *message);
 LlmTokens llm_openai_tokens(const cJSON *usage, const char *input_key, const char *details_key, const char *output_key);

@@ -44,7 +44,7 @@ static int send_request(HttpResponse *response, const Llm *llm, const char *path
                            .timeout_seconds = seconds,
                            .stall_seconds = llm->dialect.no_stream ? 0 : llm->idle_seconds,
                            .max_body_bytes = MAX_RESPONSE_BYTES,
-                           .cancel = llm->cancel};
+                           .cancel = llm->given.cancel};
     int status = http_send(response, &request, err);
     free(azure_header);
     free(key_header);
@@ -56,10 +56,9 @@ static int send_request(HttpResponse *response, const Llm *llm, const char *path
 static bool add_event(cJSON *events, Buffer *data)
 {
     cJSON *event = NULL;
-    Error ignored;
     if (strstr(data->data, "[DONE]") == data->data + strspn(data->data, " "))
         event = cJSON_CreateTrue();
-    else if (json_parse(&event, data->data, data->size, &ignored) < 0)
+    else if (json_parse(&event, data->data, data->size, &(Error){0}) < 0)
         return false;
     cJSON_AddItemToArray(events, event);
     buffer_resize(data, 0);

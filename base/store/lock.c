@@ -24,10 +24,7 @@ static int take(int fd, const char *path, int how)
         return -1;
     if (how & LOCK_ANNOUNCED)
         progress_note("waiting for another autoresearch, which holds %s", path);
-    while (flock(fd, LOCK_EX) < 0)
-        if (errno != EINTR)
-            return -1;
-    return 0;
+    return (int)TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
 }
 
 int lock_open(const char *path, int open_flags, int how, Error *err)

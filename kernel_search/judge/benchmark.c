@@ -66,12 +66,6 @@ static int build_one(void *context, size_t index, int worker, Error *err)
                : implementation_build(who, &building->benchmark->task, building->testbed, err);
 }
 
-static int benchmark_build(Benchmark *benchmark, const Testbed *testbed, Error *err)
-{
-    return parallel_for(benchmark->count + 1, parallel_default_threads(), build_one, &(Building){benchmark, testbed},
-                        err);
-}
-
 typedef struct {
     Schedule schedule;
     const Rules *rules;
@@ -121,26 +115,23 @@ static int plan_benchmark(Planner *p, Benchmark *benchmark, const char *program,
 static int blame(const Schedule *s, const Testbed *testbed, Error *err)
 {
     size_t i = 0;
-    while (i < s->count && s->turns[i].answered && s->turns[i].answer.outcome == CALL_RAN)
+    while (i < s->answered && s->turns[i].answer.outcome == CALL_RAN)
         i++;
     if (i == s->count)
         return 0;
-    const Answer *answer = s->turns[i].answered ? &s->turns[i].answer : NULL;
+    const Answer *answer = i < s->answered ? &s->turns[i].answer : NULL;
     Implementation *who = s->turns[i].who;
     if (!answer && (s->worker.state != PROCESS_SIGNALLED || s->worker.code != SIGALRM))
         return process_check(&s->worker, "the worker", err) < 0 ? -1 : fail(err, "the worker ended early");
     if (who->verdict != KERNEL_CORRECT)
         return 1;
-    Buffer sizes = {0};
     who->failed_at = s->entries[s->calls[i].entry].task;
-    task_append_sizes(&sizes, &who->failed_at);
     if (answer)
         implementation_reject(who, answer->outcome == CALL_FAULTED ? KERNEL_FAULT : KERNEL_LAUNCH_FAILED,
-                              "%.251s (at %s)", answer->message, buffer_text(&sizes));
+                              "%.251s (at %s)", answer->message, task_sizes_text(&who->failed_at).text);
     else
         implementation_reject(who, KERNEL_HANG, "a call took more than %u s (at %s)", testbed->timeout_seconds,
-                              buffer_text(&sizes));
-    buffer_free(&sizes);
+                              task_sizes_text(&who->failed_at).text);
     return 1;
 }
 
@@ -189,7 +180,8 @@ int benchmarks_run(Benchmark *benchmarks, size_t count, const Rules *rules, cons
     int status = 1;
     for (size_t i = 0; status > 0 && i < count; i++) {
         const Task *task = &benchmarks[i].task;
-        if (benchmark_build(&benchmarks[i], testbed, err) < 0 ||
+        Building building = {&benchmarks[i], testbed};
+        if (parallel_for(benchmarks[i].count + 1, parallel_default_threads(), build_one, &building, err) < 0 ||
             (task->kind == TASK_FOLDER && task_folder_build(&programs[i], task, testbed->confined, err) < 0))
             status = -1;
     }

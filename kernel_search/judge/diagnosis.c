@@ -1,7 +1,5 @@
-#include "kernel_search/judge/diagnosis.h"
-
+// Asks NVIDIA's tools about a judged kernel, where they are installed. What they say is advice, and changes no verdict.
 #include "base/file.h"
-#include "base/memory.h"
 #include "kernel_search/judge/schedule.h"
 
 #include <stdlib.h>
@@ -22,48 +20,42 @@ static void condense(Buffer *out, char *log)
     }
 }
 
-static void run_tool(Buffer *out, Words *tool, Implementation *who, const Task *task, const Testbed *testbed)
+static void run_tool(Buffer *out, const char *const *command, Implementation *who, const Task *task,
+                     const Testbed *testbed)
 {
     Testbed patient = *testbed;
     Schedule schedule = {0};
     Buffer log = {0};
+    Words tool = {0};
     Error ignored;
-    char *dir = NULL, *program = program_find(tool->items[0]);
+    char *dir = NULL, *program = program_find(command[0]);
     Implementation copy = {.source = who->source, .cubin_path = who->cubin_path, .cubin = who->cubin};
     patient.timeout_seconds = TOOL_SECONDS;
     if (program && dir_make_temporary(&dir, &ignored) == 0 && schedule_add_entry(&schedule, &copy, task, testbed)) {
-        words_add(tool, "--log-file");
-        words_addf(tool, "%s/log", dir);
+        words_add_all(&tool, command);
+        words_add(&tool, "--log-file");
+        words_addf(&tool, "%s/log", dir);
         schedule_add_turn(&schedule, (WorkerCall){0}, (ScheduledCall){.who = &copy});
-        if (schedule_run(&schedule, tool, &patient, &ignored) == 0 &&
-            file_read(&log, tool->items[tool->count - 1], MAX_LOG_BYTES, &ignored) == 0)
+        if (schedule_run(&schedule, &tool, &patient, &ignored) == 0 &&
+            file_read(&log, tool.items[tool.count - 1], MAX_LOG_BYTES, &ignored) == 0)
             condense(out, log.data);
     }
-    if (dir)
-        path_remove(dir, &ignored);
+    dir_drop_temporary(dir);
     schedule_free(&schedule);
     buffer_free(&log);
     free(program);
-    free(dir);
+    words_free(&tool);
 }
 
 void implementation_diagnose(Implementation *who, const Task *task, const Testbed *testbed)
 {
-    Words tool = {0};
-    if (who->verdict == KERNEL_CORRECT) {
-        static const char *const words[] = {"ncu", "--section=SpeedOfLight", "--section=Occupancy",
-                                            "--clock-control=none", // the card's clocks are not ours to set
-                                            "--kernel-name=regex:^(?!harness_)"};
-        for (size_t i = 0; i < COUNT_OF(words); i++)
-            words_add(&tool, words[i]);
-        run_tool(&who->profile, &tool, who, task, testbed);
-    } else if (who->failed_at.tensor_count && (who->verdict == KERNEL_FAULT || who->verdict == KERNEL_WRONG)) {
-        words_add(&tool, "compute-sanitizer");
-        words_add(&tool, "--tool");
-        words_add(&tool, who->verdict == KERNEL_FAULT ? "memcheck" : "racecheck");
-        words_add(&tool, "--print-limit");
-        words_add(&tool, "3");
-        run_tool(&who->sanitizer_log, &tool, who, &who->failed_at, testbed);
-    }
-    words_free(&tool);
+    // The card's clocks are not ours to set.
+    const char *const *profiler = WORDS("ncu", "--section=SpeedOfLight", "--section=Occupancy", "--clock-control=none",
+                                        "--kernel-name=regex:^(?!harness_)");
+    const char *const *sanitizer = WORDS("compute-sanitizer", "--tool",
+                                         who->verdict == KERNEL_FAULT ? "memcheck" : "racecheck", "--print-limit", "3");
+    if (who->verdict == KERNEL_CORRECT)
+        run_tool(&who->profile, profiler, who, task, testbed);
+    else if (who->failed_at.tensor_count && (who->verdict == KERNEL_FAULT || who->verdict == KERNEL_WRONG))
+        run_tool(&who->sanitizer_log, sanitizer, who, &who->failed_at, testbed);
 }

@@ -3,8 +3,6 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "kernel_search/judge/cubin.h"
-#include "kernel_search/task/built_in.h"
-#include "kernel_search/task/toolchain.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,6 +12,11 @@ enum { MAX_CUBIN_BYTES = 64 << 20 };
 
 extern const char kernel_element_text[], kernel_values_text[];
 extern const char kernel_tally_text[], kernel_check_text[], kernel_harness_text[];
+extern const char kernel_ptx_text[], kernel_cluster_text[], kernel_ring_text[];
+
+const SourceFile kernel_headers[] = {{"backends/cuda/hopper/ptx.cuh", kernel_ptx_text},
+                                     {"backends/cuda/hopper/cluster.cuh", kernel_cluster_text},
+                                     {"kernels/device/product_ring.cuh", kernel_ring_text}};
 
 const char *kernel_verdict_name(KernelVerdict verdict)
 {
@@ -68,10 +71,8 @@ bool implementation_declare(Declaration *out, Implementation *implementation, co
     if (declaration_resolve(out, implementation->source, task, testbed->card.processors, &why) == 0 &&
         (!implementation->cubin_path || cubin_check_launches(&implementation->cubin, out, &why) == 0))
         return true;
-    Buffer sizes = {0};
-    task_append_sizes(&sizes, task);
-    implementation_reject(implementation, KERNEL_BAD_DECLARATION, "%s (at %s)", why.message, buffer_text(&sizes));
-    buffer_free(&sizes);
+    implementation_reject(implementation, KERNEL_BAD_DECLARATION, "%s (at %s)", why.message,
+                          task_sizes_text(task).text);
     return false;
 }
 

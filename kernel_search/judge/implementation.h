@@ -4,6 +4,11 @@
 #include "backends/cuda/jit/declaration.h"
 #include "backends/cuda/jit/library.h"
 #include "kernel_search/task/task.h"
+#include "kernel_search/task/toolchain.h"
+
+enum { KERNEL_HEADER_COUNT = 3 };
+// What a kernel file may include. Archived kernels do, so whatever these offer must keep working.
+extern const SourceFile kernel_headers[KERNEL_HEADER_COUNT];
 
 typedef enum {
     KERNEL_CORRECT, // or not yet found at fault
@@ -36,7 +41,7 @@ typedef struct {
     bool compared;                 // some outputs were, so the next two hold
     double error, max_difference;  // against float64: relative RMS, and absolute
     double seconds;                // the median timed call, if it is correct
-    Buffer sanitizer_log, profile; // see diagnosis.h
+    Buffer sanitizer_log, profile; // from implementation_diagnose
 } Implementation;
 
 // What every compilation and benchmark needs.
@@ -54,6 +59,8 @@ bool implementation_declare(Declaration *out, Implementation *implementation, co
 // Keeps the first verdict that it is given.
 void implementation_reject(Implementation *implementation, KernelVerdict verdict, const char *format, ...)
     PRINTF_LIKE(3);
+// Fills in Nsight Compute's summary of a correct kernel, or compute-sanitizer's findings on one that failed a call.
+void implementation_diagnose(Implementation *who, const Task *task, const Testbed *testbed);
 void implementation_free(Implementation *implementation);
 
 // The path of the judge's own kernels, compiled. The caller frees it.

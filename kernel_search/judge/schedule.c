@@ -75,7 +75,6 @@ static int take_answers(Schedule *schedule, const Testbed *testbed, Error *err)
         turn->outputs = at + sizeof(Answer);
         if (turn->answer.output_bytes > out->size - turn->outputs)
             break;
-        turn->answered = true;
         at = turn->outputs + turn->answer.output_bytes;
     }
     if (at == 0)
@@ -101,12 +100,9 @@ int schedule_run(Schedule *schedule, const Words *tool, const Testbed *testbed, 
     buffer_append(&input, schedule->calls, schedule->count * sizeof(WorkerCall));
 
     Words argv = {0};
-    for (size_t i = 0; i < tool->count; i++)
-        words_add(&argv, tool->items[i]);
+    words_add_all(&argv, (const char *const *)tool->items);
     char *self = tool->count ? realpath(PROGRAM_SELF, NULL) : NULL; // to a tool, /proc/self is the tool
-    words_add(&argv, self ? self : PROGRAM_SELF);
-    words_add(&argv, "kernels");
-    words_add(&argv, "worker");
+    words_add_all(&argv, WORDS(self ? self : PROGRAM_SELF, "kernels", "worker"));
     ProcessOptions options = {.argv = argv.items,
                               .input = input.data,
                               .input_size = input.size,

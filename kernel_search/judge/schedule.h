@@ -11,7 +11,6 @@ typedef struct {
     Implementation *who;
     const char *program; // a folder task's reference
     JudgeStage stage;
-    bool answered;  // false if the worker ended first
     Answer answer;  // with the tallies of a folder's task too
     size_t outputs; // where those of a folder's task are in the worker's output, until they are compared
 } ScheduledCall;
@@ -21,7 +20,7 @@ typedef struct {
     WorkerEntry *entries;
     WorkerCall *calls;
     ScheduledCall *turns;
-    size_t entry_count, count, answered;
+    size_t entry_count, count, answered; // fewer than `count` are answered if the worker ended first
     Process worker;
 } Schedule;
 

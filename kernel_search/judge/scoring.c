@@ -88,11 +88,8 @@ static void check_turn(const ScheduledCall *turn, const Task *task, const Bound 
         check_output(who, &task->tensors[i], &turn->answer.tallies[i], bounds[i]);
     if (who->verdict == KERNEL_CORRECT)
         return;
-    Buffer sizes = {0};
-    task_append_sizes(&sizes, task);
-    error_prefix(&who->reason, "%s (%s)", stages[turn->stage], buffer_text(&sizes));
+    error_prefix(&who->reason, "%s (%s)", stages[turn->stage], task_sizes_text(task).text);
     who->failed_at = *task;
-    buffer_free(&sizes);
 }
 
 static double median_seconds(const Schedule *schedule, const Implementation *who)

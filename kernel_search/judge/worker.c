@@ -28,7 +28,6 @@ typedef struct {
     CudaDriver driver;
     void *harness;
     DeviceAddress memory[SCRATCH + 1], findings, check, tallies; // a tensor starts at memory[i], after a guard band
-    DeviceAddress given[SCRATCH + 1];                            // what the present call's kernel gets for them
     int status;                                                  // the first failure of the harness's own work
 } Worker;
 
@@ -194,25 +193,21 @@ static int bind(BoundLaunches *out, Worker *w, const WorkerCall *call, Error *er
 {
     WorkerEntry *entry = &w->entries[call->entry];
     Loaded *loaded = &w->loaded[call->entry];
-    memcpy(w->given, w->memory, sizeof w->given);
+    DeviceAddress given[SCRATCH + 1]; // what the kernel gets for each tensor
+    memcpy(given, w->memory, sizeof given);
     if (call->in_place)
-        w->given[MATMUL_OTHER] = w->memory[entry->task.input_count];
+        given[MATMUL_OTHER] = w->memory[entry->task.input_count];
     for (size_t i = 0; !loaded->module && i < w->order.entry_count; i++)
         if (strcmp(w->entries[i].cubin, entry->cubin) == 0)
             loaded->module = w->loaded[i].module;
     if (!loaded->module && driver_check(&w->driver, w->driver.load_module(&loaded->module, entry->cubin), "load", err))
         return -1;
-    return launches_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, w->given, err);
-}
-
-static int launch(Worker *w, size_t index, BoundLaunches *bound, Error *err)
-{
-    const LibraryCall *library = w->loaded[index].library;
-    return library ? library_run(library, err) : launches_run(&w->driver, bound, NULL, err);
+    return launches_bind(out, &w->driver, loaded->module, &entry->declaration, &entry->task, given, err);
 }
 
 static void time_call(Answer *answer, Worker *w, const WorkerCall *call)
 {
+    const LibraryCall *library = w->loaded[call->entry].library;
     BoundLaunches arguments = {0};
     Error why = {0};
     answer->outcome = CALL_NOT_LAUNCHED;
@@ -221,7 +216,7 @@ static void time_call(Answer *answer, Worker *w, const WorkerCall *call)
             clock_sleep(call->pause_seconds);
         alarm(w->order.timeout_seconds);
         double start = clock_now();
-        if (launch(w, call->entry, &arguments, &why) == 0) {
+        if ((library ? library_run(library, &why) : launches_run(&w->driver, &arguments, NULL, &why)) == 0) {
             int status = w->driver.synchronise();
             answer->seconds = clock_now() - start;
             answer->outcome = driver_check(&w->driver, status, "it stopped", &why) < 0 ? CALL_FAULTED : CALL_RAN;

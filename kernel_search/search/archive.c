@@ -102,7 +102,7 @@ void archive_set_aside_stale(Archive *archive, const Hardware *card)
             task_folder_hash(content, task);
         snprintf(conditions, sizeof conditions, "%s%s", now.hex, content);
         next = attempt->next;
-        if (strcmp(json_string(attempt, "conditions", ""), conditions) != 0)
+        if (!json_is(attempt, "conditions", conditions))
             cJSON_AddItemToArray(archive->stale, cJSON_DetachItemViaPointer(archive->attempts, attempt));
     }
 }
@@ -183,7 +183,7 @@ int archive_append(Archive *archive, cJSON *record, Error *err)
 const cJSON *archive_find(const Archive *archive, const char *id)
 {
     for (const cJSON *attempt = archive->attempts->child; attempt; attempt = attempt->next)
-        if (strcmp(json_string(attempt, "id", ""), id) == 0)
+        if (json_is(attempt, "id", id))
             return attempt;
     return NULL;
 }
@@ -191,7 +191,7 @@ const cJSON *archive_find(const Archive *archive, const char *id)
 bool attempt_is_replaced(const cJSON *attempt)
 {
     for (const cJSON *later = attempt->next; later; later = later->next)
-        if (strcmp(json_string(later, "replaces", ""), json_string(attempt, "id", "")) == 0)
+        if (json_is(later, "replaces", json_string(attempt, "id", "")))
             return true;
     return false;
 }
@@ -201,8 +201,8 @@ size_t archive_best(const cJSON **out, size_t most, const Archive *archive, cons
     size_t count = 0;
     for (const cJSON *attempt = archive->attempts->child; attempt; attempt = attempt->next) {
         double ms = json_number(attempt, "ms", 0);
-        if (ms <= 0 || !json_bool(attempt, "correct", false) || strcmp(json_string(attempt, "task", ""), task) != 0 ||
-            strcmp(json_string(attempt, "card", ""), card) != 0)
+        if (ms <= 0 || !json_bool(attempt, "correct", false) || !json_is(attempt, "task", task) ||
+            !json_is(attempt, "card", card))
             continue;
         size_t at = count < most ? count++ : most;
         for (; at > 0 && json_number(out[at - 1], "ms", 0) > ms; at--)

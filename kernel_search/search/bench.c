@@ -62,24 +62,22 @@ int bench_tasks(cJSON **out, const Task *tasks, size_t count, const Archive *arc
     cJSON_AddStringToObject(*out, "card", testbed->card.chip);
     cJSON *rows = cJSON_AddArrayToObject(*out, "tasks");
     Benchmark *benchmarks = xcalloc(count, sizeof *benchmarks);
+    int status = 0;
     for (size_t i = 0; i < count; i++) {
         const cJSON *best = NULL;
         archive_best(&best, 1, archive, tasks[i].name, testbed->card.chip);
         benchmarks[i].task = tasks[i];
         enter(&benchmarks[i], best);
-        cJSON *row = cJSON_CreateObject();
-        cJSON_AddItemToArray(rows, row);
+        cJSON *row = json_add_item(rows);
         cJSON_AddStringToObject(row, "task", tasks[i].name);
         cJSON_AddItemToObject(row, "id", best ? cJSON_CreateString(json_string(best, "id", "")) : cJSON_CreateNull());
         cJSON_AddBoolToObject(row, "chosen", json_number(best, "speedup", 0) > 1);
-    }
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < count; i++)
-        if (benchmarks[i].count == 0)
+        if (status == 0 && benchmarks[i].count == 0)
             status = fail(
                 err,
                 "nothing can be timed at %s: %s has no correct kernel for it on this card, and this build no library",
                 tasks[i].name, archive->path);
+    }
     for (size_t mode = 0; status == 0 && mode < COUNT_OF(modes); mode++) {
         status = benchmarks_run(benchmarks, count, &mode_rules[mode], testbed, err);
         for (size_t i = 0; i < count; i++)

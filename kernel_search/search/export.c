@@ -43,11 +43,10 @@ static cJSON *sakana_row(const cJSON *attempt)
 // Empties `content`. A message of weight 0 is context, and takes no loss.
 static void add_message(cJSON *messages, const char *role, Buffer *content, int weight)
 {
-    cJSON *message = cJSON_CreateObject();
+    cJSON *message = json_add_item(messages);
     cJSON_AddStringToObject(message, "role", role);
     cJSON_AddStringToObject(message, "content", buffer_text(content));
     cJSON_AddNumberToObject(message, "weight", weight);
-    cJSON_AddItemToArray(messages, message);
     buffer_free(content);
 }
 
@@ -96,7 +95,7 @@ static bool in_group(const cJSON *attempt, const cJSON *first)
 {
     static const char *const keys[] = {"task", "card", "conditions"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (strcmp(json_string(attempt, keys[i], ""), json_string(first, keys[i], "")) != 0)
+        if (!json_is(attempt, keys[i], json_string(first, keys[i], "")))
             return false;
     return !attempt_is_replaced(attempt);
 }
@@ -120,7 +119,7 @@ static cJSON *group_row(const Archive *archive, const cJSON *first)
     for (const cJSON *attempt = first; attempt; attempt = attempt->next) {
         if (!in_group(attempt, first))
             continue;
-        cJSON *completion = cJSON_CreateObject();
+        cJSON *completion = json_add_item(completions);
         Buffer text = {0};
         double ms = json_number(attempt, "ms", 0);
         for (size_t i = 0; i < COUNT_OF(facts); i++)
@@ -128,7 +127,6 @@ static cJSON *group_row(const Archive *archive, const cJSON *first)
         kernel_prompt_append_source(&text, json_string(attempt, "source", ""));
         cJSON_AddStringToObject(completion, "content", text.data);
         cJSON_AddNumberToObject(completion, "score", ms > 0 ? best_ms / ms : 0);
-        cJSON_AddItemToArray(completions, completion);
         buffer_free(&text);
     }
     return row;

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "kernel_search/search/race.h"
-#include "kernel_search/search/remeasure.h"
+#include "kernel_search/search/search.h"
 #include "train/stepper.h"
 #include "train/verify.h"
 

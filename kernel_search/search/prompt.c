@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "kernel_search/task/built_in.h"
 
 #include <stdlib.h>
 
@@ -48,7 +47,7 @@ static const cJSON *related_winner(const KernelQuestion *q)
     for (const cJSON *attempt = q->archive->attempts->child; attempt; attempt = attempt->next) {
         const char *task = json_string(attempt, "task", "");
         if (strncmp(task, q->task->name, kind) == 0 && strcmp(task, q->task->name) != 0 &&
-            strcmp(json_string(attempt, "card", ""), q->card->chip) == 0 &&
+            json_is(attempt, "card", q->card->chip) &&
             json_number(attempt, "speedup", 0) > json_number(best, "speedup", 1))
             best = attempt;
     }

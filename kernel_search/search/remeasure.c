@@ -1,21 +1,14 @@
-#include "kernel_search/search/remeasure.h"
-
+// Kernels whose figures are stale are judged again.
 #include "backends/cuda/jit/promoted.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/progress.h"
-
-#include <stdlib.h>
-
-static bool has_text(const cJSON *attempt, const char *key, const char *text)
-{
-    return strcmp(json_string(attempt, key, ""), text) == 0;
-}
+#include "kernel_search/search/search.h"
 
 static bool is_measured(const Archive *archive, const Task *task, const char *source)
 {
     for (const cJSON *attempt = archive->attempts->child; attempt; attempt = attempt->next)
-        if (has_text(attempt, "task", task->name) && has_text(attempt, "source", source))
+        if (json_is(attempt, "task", task->name) && json_is(attempt, "source", source))
             return true;
     return false;
 }
@@ -23,7 +16,7 @@ static bool is_measured(const Archive *archive, const Task *task, const char *so
 // One that failed when it was last measured again was correct before that, and may be so now.
 static bool is_due(const cJSON *attempt, const Archive *archive, const Task *task, const Testbed *testbed)
 {
-    return has_text(attempt, "task", task->name) && has_text(attempt, "card", testbed->card.chip) &&
+    return json_is(attempt, "task", task->name) && json_is(attempt, "card", testbed->card.chip) &&
            (json_bool(attempt, "correct", false) || json_get(attempt, "replaces")) && !attempt_is_replaced(attempt) &&
            !is_measured(archive, task, json_string(attempt, "source", ""));
 }
@@ -45,21 +38,15 @@ static void inherit(cJSON *record, const cJSON *old)
 static int measure(Archive *archive, const Task *task, const char *source, const cJSON *old, const char *against,
                    const Testbed *testbed, Error *err)
 {
-    Benchmark benchmark = {.task = *task};
-    int status = benchmark_add_incumbent(&benchmark, against, err);
-    const Implementation *who = benchmark_add(&benchmark, (Implementation){.source = xstrdup(source)});
-    if (status == 0)
-        status = benchmarks_run(&benchmark, 1, &full_rules, testbed, err);
-    if (status == 0) {
-        cJSON *record = attempt_record(&benchmark, who, json_string(old, "origin", "promote"), testbed);
-        if (old)
-            inherit(record, old);
-        progress_note("%s: measured a stored kernel again, as %s: %s", task->name, json_string(record, "id", ""),
-                      kernel_verdict_name(who->verdict));
-        status = archive_append(archive, record, err);
-    }
-    benchmark_free(&benchmark);
-    return status;
+    cJSON *record;
+    KernelSearch search = {.testbed = testbed, .against = against};
+    if (kernel_judge(&record, &search, task, xstrdup(source), json_string(old, "origin", "promote"), err) < 0)
+        return -1;
+    if (old)
+        inherit(record, old);
+    progress_note("%s: measured a stored kernel again, as %s: %s", task->name, json_string(record, "id", ""),
+                  json_string(record, "verdict", ""));
+    return archive_append(archive, record, err);
 }
 
 int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Testbed *testbed, Error *err)

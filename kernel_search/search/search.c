@@ -2,13 +2,9 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/progress.h"
-#include "kernel_search/judge/diagnosis.h"
 #include "kernel_search/search/prompt.h"
 #include "kernel_search/task/toolchain.h"
-
-#include <stdlib.h>
 
 int kernel_judge(cJSON **record, const KernelSearch *search, const Task *task, char *source, const char *origin,
                  Error *err)

@@ -22,3 +22,11 @@ int kernel_judge(cJSON **record, const KernelSearch *search, const Task *task, c
 // Reports each turn on standard error. Every attempt is archived as soon as it is judged, so it may be interrupted.
 // `start` is an attempt to go on from, or NULL.
 int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Error *err);
+
+// remeasure.c judges kernels with stale figures again, and archives them as new attempts.
+// Call archive_set_aside_stale first.
+// Those of the task, on this model of card, that were once correct. `against` is as for benchmark_add_incumbent.
+int remeasure_attempts(Archive *archive, const Task *task, const char *against, const Testbed *testbed, Error *err);
+// The task's promoted kernel, if the archive has no present figures for it. A new promotion then cannot lose its
+// source.
+int remeasure_promoted(Archive *archive, const Task *task, const Testbed *testbed, Error *err);

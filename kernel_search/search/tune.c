@@ -2,14 +2,21 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
-#include "kernel_search/task/built_in.h"
 
 #include <stdlib.h>
 
 enum { MAX_SETTINGS = 256 };
 
+extern const char kernel_matmul_text[], kernel_matmul_f32_text[];
+
 // Enough to rank; only the winner gets the full rules.
 static const Rules screening_rules = {.rounds = 7};
+
+// Its `require` lines say whether it can do the task.
+static const char *kernel_built_in(const Task *task)
+{
+    return task->tensors[task->input_count].type == ELEMENT_F32 ? kernel_matmul_f32_text : kernel_matmul_text;
+}
 
 // Settings that the file's own requirements rule out are left out.
 static int add_settings(Benchmark *screening, const char *source, const Testbed *testbed, Error *err)

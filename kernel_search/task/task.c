@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "kernel_search/task/task_folder.h"
 
+#include <stdio.h>
 #include <string.h>
 
 int task_open(Task *out, const char *name, Error *err)
@@ -39,15 +40,14 @@ double task_limit_seconds(const Task *task, const Hardware *card)
     return fmax(task->flops / card->peak_flops, task->bytes / card->peak_bytes_per_second);
 }
 
-void task_append_sizes(Buffer *out, const Task *task)
+TaskSizesText task_sizes_text(const Task *task)
 {
-    const char *gap = "";
-    for (int i = 0; i < task->sizes.count; i++) {
-        if (task->ranges[i].step) {
-            buffer_printf(out, "%s%s=%lld", gap, task->sizes.names[i], (long long)task->sizes.values[i]);
-            gap = " ";
-        }
-    }
+    TaskSizesText out = {""};
+    for (int i = 0, used = 0; i < task->sizes.count; i++)
+        if (task->ranges[i].step)
+            used += snprintf(out.text + used, sizeof out.text - (size_t)used, "%s%s=%lld", used ? " " : "",
+                             task->sizes.names[i], (long long)task->sizes.values[i]);
+    return out;
 }
 
 static void describe_formula(Buffer *out, const Task *task)

@@ -12,6 +12,9 @@ int task_open(Task *out, const char *name, Error *err);
 int task_vary(Task *out, const Task *task, Random *random, Error *err);
 // The least time that the card's peaks allow, or 0 if they are unknown.
 double task_limit_seconds(const Task *task, const Hardware *card);
-void task_append_sizes(Buffer *out, const Task *task); // "M=64 N=64 K=512"
+typedef struct {
+    char text[MAX_SIZES * (NAME_SIZE + 24)];
+} TaskSizesText;
+TaskSizesText task_sizes_text(const Task *task); // "M=64 N=64 K=512"
 // Everything that the writer of a kernel needs to know.
 void task_describe(Buffer *out, const Task *task);

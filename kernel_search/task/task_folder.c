@@ -1,11 +1,9 @@
 #include "kernel_search/task/task_folder.h"
 
-#include "base/charset.h"
 #include "base/compiler.h"
-#include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/sha256.h"
+#include "base/text.h"
 #include "kernel_search/task/reference.h"
 #include "kernel_search/task/toolchain.h"
 
@@ -20,12 +18,9 @@ extern const char kernel_reference_main_text[];
 // A misspelt member would otherwise pass for a default. `known` has a space either side of each name.
 static int check_members(const cJSON *object, const char *known, Error *err)
 {
-    for (const cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member; member = member->next) {
-        char spaced[NAME_SIZE];
-        snprintf(spaced, sizeof spaced, " %s ", member->string);
-        if (!strstr(known, spaced))
+    for (const cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member; member = member->next)
+        if (!text_lists(known, member->string))
             return fail(err, "\"%.60s\" is not one of:%s", member->string, known);
-    }
     return 0;
 }
 

@@ -69,13 +69,10 @@ static void look_for_nvcc(void)
     free(found);
 }
 
-static int find_nvcc(char **out, Error *err)
+static const char *nvcc_path(void)
 {
     pthread_once(&nvcc.once, look_for_nvcc);
-    if (!nvcc.path)
-        return fail(err, "%s", nvcc.why_not.message);
-    *out = xstrdup(nvcc.path);
-    return 0;
+    return nvcc.path;
 }
 
 // nvcc only drives the others, and pip can update each of them apart from it.
@@ -87,8 +84,7 @@ void toolchain_append_nvcc(Buffer *out)
                                         "../nvvm/libdevice/libdevice.10.bc",
                                         "../include/cuda_runtime.h",
                                         "../include/cuda_bf16.hpp"};
-    pthread_once(&nvcc.once, look_for_nvcc);
-    char *bin = nvcc.path ? path_parent(nvcc.path) : NULL;
+    char *bin = nvcc_path() ? path_parent(nvcc.path) : NULL;
     for (size_t i = 0; bin && i < COUNT_OF(parts); i++) {
         char *path = xformat("%s/%s", bin, parts[i]);
         compiler_append_identity(out, path);
@@ -124,8 +120,7 @@ static int run_compiler(Process *out, const Compilation *job, const char *compil
     words_add(&argv, compiler);
     for (const char *flag; (flag = strsep(&rest, " "));)
         words_add(&argv, flag);
-    words_add(&argv, "-o");
-    words_add(&argv, "result");
+    words_add_all(&argv, WORDS("-o", "result"));
     CompilerRun run = {.argv = argv.items,
                        .dir = dir,
                        .confined = job->confined,
@@ -160,22 +155,24 @@ static int compile(bool *made, const char *path, Buffer *log, const Compilation 
     } else if (status == 0 && (process.state != PROCESS_EXITED || log->size == 0)) {
         buffer_puts(log, ending.message);
     }
-    path_remove(dir, &ending);
     buffer_free(&result);
     process_free(&process);
     free(result_path);
-    free(dir);
+    dir_drop_temporary(dir);
     return status;
 }
 
 int toolchain_compile(char **result, Buffer *log, const Compilation *job, Error *err)
 {
-    char *compiler = NULL;
+    char *cc = NULL;
     *result = NULL;
     if (job->confined && confine_probe(err) < 0)
         return fail_within(err, "the compiler cannot be confined (--no-sandbox runs it anyway)");
-    if ((job->cuda ? find_nvcc(&compiler, err) : compiler_find_cc(&compiler, err)) < 0)
+    if (job->cuda && !nvcc_path())
+        return fail(err, "%s", nvcc.why_not.message);
+    if (!job->cuda && compiler_find_cc(&cc, err) < 0)
         return -1;
+    const char *compiler = job->cuda ? nvcc_path() : cc;
     char *path = cached_path(job, compiler);
     Buffer content = {0}, messages = {0};
     int status = 0;
@@ -188,6 +185,6 @@ int toolchain_compile(char **result, Buffer *log, const Compilation *job, Error 
     buffer_free(&content);
     buffer_free(&messages);
     free(path);
-    free(compiler);
+    free(cc);
     return status;
 }
