@@ -97,6 +97,13 @@ def test_a_lasting_fault_ends_the_search_and_keeps_its_attempts(kernels, archive
     assert len(archive()) == 1
 
 
+def test_an_outage_is_waited_out_as_in_a_night_but_not_after_the_last_turn(kernels):
+    with LlmServer(then=Fault(529, headers={"Retry-After": "0"})) as server:
+        done = kernels(*SEARCH, "--turns", 2, env=server.anthropic_env, status=1)
+    assert done.stderr.count("no kernel:") == 2
+    assert done.stderr.count("tried again in") == 1 and "tried again in 15 s" in done.stderr
+
+
 def test_a_torn_line_costs_only_itself_and_a_later_version_is_refused(check, kernels, autoresearch):
     path = autoresearch.cwd / "results/kernels.jsonl"
     path.parent.mkdir()

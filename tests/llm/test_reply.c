@@ -36,7 +36,7 @@ TEST(openai_counts_cached_tokens_once)
     const char *json = "{\"choices\": [{\"message\": {\"content\": \"<think>{hm}</think>a\"}}], \"usage\": {"
                        "\"prompt_tokens\": 3000, \"prompt_tokens_details\": {\"cached_tokens\": 2000},"
                        "\"completion_tokens\": 100}}";
-    Llm llm = {.service = &openai_service, .model = "m", .has_given_price = true, .given_price = {2, 10, 1}};
+    Llm llm = {.service = &openai_service, .model = "m", .has_listed_price = true, .listed_price = {2, 10, 1}};
     assert_float_equal(read_cost(&llm, json, LLM_OK, "a"), 0.002 + 0.002 + 0.001, 1e-9);
 }
 
