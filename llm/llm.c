@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { ASK_TRIES = 5, LONGEST_WAIT_SECONDS = 60, MOST_BYTES_PER_TOKEN = 5, SMALLEST_CONTEXT = 1000 };
+enum { FIRST_REST_SECONDS = 15, LONGEST_REST_SECONDS = 1800 };
 
 static void append_safe(Buffer *out, const char *text, const Llm *llm)
 {
@@ -26,8 +27,8 @@ void llm_say(const Llm *llm, const char *format, ...)
     va_end(arguments);
     Buffer line = {0};
     append_safe(&line, text, llm);
-    if (llm->say)
-        llm->say(llm->context, buffer_text(&line));
+    if (llm->given.say)
+        llm->given.say(llm->given.context, buffer_text(&line));
     buffer_free(&line);
 }
 
@@ -37,7 +38,7 @@ static int conclude(LlmReply *reply, const Llm *llm, Error *err)
     llm_hide_key(&reply->text, llm);
     if (reply->outcome == LLM_OK)
         return 0;
-    if (llm->cancel && atomic_load(llm->cancel))
+    if (llm->given.cancel && atomic_load(llm->given.cancel))
         reply->outcome = LLM_CANCELLED;
     Buffer message = {0};
     append_safe(&message, err->message, llm);
@@ -88,7 +89,7 @@ static LlmOutcome ask_once(LlmReply *reply, HttpResponse *response, Llm *llm, co
 // The time limit covers the retries too.
 void llm_send(LlmReply *reply, Llm *llm, const LlmRequest *request, int max_tokens, int tries, Error *err)
 {
-    Backoff backoff = {.tries = tries, .first_seconds = 0.5, .cancel = llm->cancel};
+    Backoff backoff = {.tries = tries, .first_seconds = 0.5, .cancel = llm->given.cancel};
     HttpResponse response = {0};
     double deadline = clock_now() + llm->timeout_seconds;
     for (bool again = true; again;) {
@@ -132,4 +133,10 @@ void llm_reply_free(LlmReply *reply)
 {
     buffer_free(&reply->text);
     *reply = (LlmReply){0};
+}
+
+double llm_next_rest(double *rest_seconds, double retry_after)
+{
+    *rest_seconds = fmin(fmax(2 * *rest_seconds, FIRST_REST_SECONDS), LONGEST_REST_SECONDS);
+    return fmax(*rest_seconds, retry_after);
 }

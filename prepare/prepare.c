@@ -81,37 +81,15 @@ static int read_files(Corpus *corpus, const PrepareOptions *options, Error *err)
 {
     InputFiles inputs = {0};
     int status = find_inputs(&inputs, options, err);
-    if (status == 0) {
-        Progress progress = progress_begin("reading", input_files_bytes(inputs));
-        status = input_files_read(
-            corpus, inputs,
-            &(ReadOptions){.format = options->format, .column = options->column, .encoding = options->encoding},
-            &progress, err);
-        progress_end(&progress);
-    }
+    ReadOptions reading = {.format = options->format, .column = options->column, .encoding = options->encoding};
+    if (status == 0)
+        status = input_files_read(corpus, inputs, &reading, err);
     input_files_free(&inputs);
     const ReadCounts *counts = &corpus->counts;
     if (status == 0 && corpus->documents.count == 0)
         return fail(
             err, "the corpus is empty: there is no text in %s%s (files: %" PRId64 ", of which binary: %" PRId64 ")",
             options->from[0], options->from[1] ? " or the other paths" : "", counts->files, counts->binary_files);
-    return status;
-}
-
-static int build_from(Origin origin, Build *build, Error *err)
-{
-    if (origin == FROM_HUB)
-        return build_from_hub(build, err);
-    int status =
-        origin == FROM_FILES ? read_files(&build->corpus, build->options, err) : sample_read(&build->corpus, err);
-    return status < 0 ? -1 : build_from_corpus(build, err);
-}
-
-static int check_prepared(const char *name, Error *err)
-{
-    Dataset *dataset = NULL;
-    int status = dataset_open(&dataset, name, err);
-    dataset_close(dataset);
     return status;
 }
 
@@ -122,13 +100,17 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
     if (find_origin(&origin, options, err) < 0)
         return -1;
     if (origin == FROM_CACHE)
-        return check_prepared(options->name, err);
+        return dataset_check(options->name, err);
     // Asking for the sample with no options does not undo those that it was prepared with.
     bool no_options = !options->vocab && !options->split_long && !options->shards && !options->rebuild;
-    if (origin == FROM_SAMPLE && no_options && check_prepared(options->name, err) == 0)
+    if (origin == FROM_SAMPLE && no_options && dataset_check(options->name, err) == 0)
         return 0;
     Build build;
-    int status = build_open(&build, options, err) < 0 ? -1 : build_from(origin, &build, err);
+    int status = build_open(&build, options, err);
+    if (status == 0 && origin != FROM_HUB)
+        status = origin == FROM_FILES ? read_files(&build.corpus, options, err) : sample_read(&build.corpus, err);
+    if (status == 0)
+        status = (origin == FROM_HUB ? build_from_hub : build_from_corpus)(&build, err);
     if (origin != FROM_HUB)
         *counts = build.corpus.counts;
     build_close(&build);

@@ -1,4 +1,4 @@
-#include "prepare/supply.h"
+#include "prepare/prepare.h"
 
 #include "base/text.h"
 #include "prepare/build.h"
@@ -44,10 +44,8 @@ static Stock take_stock(const char *name)
     char *dir = NULL;
     Error ignored;
     if (dataset_dir(&dir, name, &ignored) == 0 && manifest_load(&manifest, dir, MANIFEST_FILE, &ignored) == 0) {
-        for (size_t i = 0; i < manifest.shard_count; i++)
-            stock.tokens += manifest.shards[i].split == SPLIT_TRAIN ? (double)manifest.shards[i].tokens : 0;
-        stock.shards = manifest_count(&manifest, SPLIT_TRAIN);
-        stock.can_grow = stock.tokens > 0 && !manifest.complete;
+        ShardTotals training = manifest_totals(&manifest, SPLIT_TRAIN);
+        stock = (Stock){(double)training.tokens, (size_t)training.shards, training.tokens > 0 && !manifest.complete};
     }
     if (stock.can_grow && catalogue_find(name))
         stock.tokens *= share_after_cropping(&manifest, dir);

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "records/conditions.h"
 #include "records/layout.h"
 #include "report/night/heartbeat.h"
-#include "report/night/table_runs.h"
+#include "report/night/scores.h"
+#include "report/night/table_reader.h"
 
 #include <dirent.h>
 #include <math.h>
@@ -28,7 +28,7 @@ struct NightFile {
     struct stat seen; // when it was last read
     Journal journal;
     Table table;
-    Night *nights; // they own their rows
+    Night *nights; // they own their names and rows
     size_t night_count;
 };
 
@@ -89,28 +89,19 @@ static Row experiment_row(const Experiment *experiment)
     return row;
 }
 
-static Conditions manual_conditions(const NightFile *file, const Experiment *experiment)
-{
-    return conditions_of(&file->journal, experiment, experiment_result(experiment));
-}
-
 static Night *manual_night(NightFile *file, const Experiment *experiment)
 {
-    Conditions conditions = manual_conditions(file, experiment);
+    Conditions conditions = conditions_of(&file->journal, experiment, experiment_result(experiment));
     for (Night *night = file->nights; night < file->nights + file->night_count; night++)
         if (night->manual && *experiment->protocol->dataset &&
-            conditions_same(manual_conditions(file, night->rows[0].experiment), conditions))
+            conditions_same(night_conditions(night, night->rows[0].experiment), conditions))
             return night;
     Night *night = add_night(file);
     night->manual = true;
     night->protocol = experiment->protocol;
     night->card = conditions.chip;
-    if (file->night_count > 1 && night[-1].manual) {
-        Buffer text = {0};
-        conditions_describe_difference(&text, manual_conditions(file, night[-1].rows[0].experiment), conditions);
-        snprintf(night->changed, sizeof night->changed, "%s changed before exp%d", text.data, experiment->number);
-        buffer_free(&text);
-    }
+    if (file->night_count > 1 && night[-1].manual)
+        night_note_change(night, night[-1].rows[0].experiment, experiment);
     return night;
 }
 
@@ -175,8 +166,10 @@ static void list_table(NightFile *file)
 
 static void forget_nights(NightFile *file)
 {
-    for (size_t i = 0; i < file->night_count; i++)
+    for (size_t i = 0; i < file->night_count; i++) {
+        free(file->nights[i].name);
         free(file->nights[i].rows);
+    }
     free(file->nights);
     file->nights = NULL;
     file->night_count = 0;
@@ -191,6 +184,14 @@ static int read_table(NightFile *file, Error *err)
         status = fail_within(err, "%s", file->path);
     buffer_free(&bytes);
     return status;
+}
+
+static char *name_of(const Night *night)
+{
+    if (night->manual)
+        return xformat("%s (manual)", night->dataset);
+    bool own_name = *night->tag_name && strcmp(night->tag_name, night->dataset) != 0;
+    return own_name ? xformat("%s/%s", night->dataset, night->tag_name) : xstrdup(night->dataset);
 }
 
 static int read_if_changed(NightFile *file)
@@ -213,8 +214,10 @@ static int read_if_changed(NightFile *file)
     if (status < 0)
         return -1;
     (file->is_journal ? list_journal : list_table)(file);
-    for (size_t i = 0; i < file->night_count; i++)
+    for (size_t i = 0; i < file->night_count; i++) {
+        file->nights[i].name = name_of(&file->nights[i]);
         night_summarise(&file->nights[i]);
+    }
     return 0;
 }
 
