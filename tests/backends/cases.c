@@ -21,6 +21,13 @@
     }
 
 // clang-format off
+#define RANDOM_FORMULA(seed, count, channels, depth, ...) \
+    {"formula/random " #seed, drive_random_formula, count, channels, .rows = 3, .n = seed, .k = depth, __VA_ARGS__}
+#define RANDOM_FORMULAS(tens)                                                                 \
+    RANDOM_FORMULA(tens##0, 63, 32, 3), RANDOM_FORMULA(tens##1, 129, 512, 3),                 \
+    RANDOM_FORMULA(tens##2, 33, 640, 4), RANDOM_FORMULA(tens##3, 999, 64, 2),                 \
+    RANDOM_FORMULA(tens##4, 6, 4096, 3), RANDOM_FORMULA(tens##5, 99, 96, 4, .no_gradient = true)
+
 const Case cases[] = {
     // Forward: x W^T.
     PRODUCT("nt one row",            "nt", 1, 8, 8),
@@ -124,6 +131,14 @@ const Case cases[] = {
     BOTH_WAYS(mix, "shared x",       50, 1288, .terms = "ABaC", .sum = true, .normed = true, .add = ADD_OTHER),
     BOTH_WAYS(mix, "widest",         19, 4096, .terms = "ABCD", .sum = true, .normed = true, .add = ADD_IN_PLACE),
 
+    RANDOM_FORMULAS(1), RANDOM_FORMULAS(2), RANDOM_FORMULAS(3), RANDOM_FORMULAS(4), RANDOM_FORMULAS(5),
+    ROWS(formula, "convolution",  4098, 512, .rows = 6, .terms = "v * norm(x) + t * prev(norm(x)) + h * prev(norm(x), 3)"),
+    ROWS(formula, "past the row", 30, 64, .rows = 3, .terms = "s * prev(x, 13) + n * prev(y, 9)"),
+    ROWS(formula, "dropout",      2050, 384, .rows = 5, .terms = "x * mask(0.1) + y * mask(0.5, 2) + noise()"),
+    ROWS(formula, "head norms",   393, 640, .rows = 3, .terms = "n * norm(x, 5) + softmax(y, 10)"),
+    ROWS(formula, "activations",  131, 4736, .rows = 1, .terms = "silu(4 * x) * y + gelu(4 * y) + sigmoid(100 * x)"),
+
+    BOTH_WAYS(gate, "raw",           333, 64, .inputs = 16, .groups = 3, .scale = -1),
     BOTH_WAYS(gate, "baseline",      4099, 512, .inputs = 32, .groups = 4),
     BOTH_WAYS(gate, "smallest",      5, 8, .inputs = 8, .groups = 1, .scale = 1),
     BOTH_WAYS(gate, "odd",           333, 640, .inputs = 24, .groups = 5),

@@ -46,6 +46,7 @@ extern const int case_count;
 
 typedef void Driver(Trial *trial, const Case *shape);
 Driver drive_matmul, drive_attention, drive_window_edge;
+Driver drive_formula, drive_random_formula;
 Driver drive_quantise, drive_fp8_matmul, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;

@@ -100,7 +100,7 @@ void drive_mix_backward(Trial *trial, const Case *shape)
 static GateArgs gate_inputs(Trial *trial, const Case *shape)
 {
     GateArgs a = {.tokens = shape->tokens, .width = shape->width, .inputs = shape->inputs, .groups = shape->groups};
-    a.scale = shape->scale != 0 ? shape->scale : 2;
+    a.scale = shape->scale < 0 ? 0 : shape->scale != 0 ? shape->scale : 2; // a negative one asks for raw gates
     a.x = activations(trial, "x", elements(shape), 1);
     a.weight = floats(trial, "weight", a.groups * a.inputs, -0.5F, 0.5F);
     return a;

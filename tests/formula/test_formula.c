@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "formula/derive.h"
 #include "formula/interpret.h"
-#include "tests/formula/random_formula.h"
+#include "tests/support/random_formula.h"
 #include "tests/support/check.h"
 
 #include <stdlib.h>

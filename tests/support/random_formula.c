@@ -1,4 +1,4 @@
-#include "tests/formula/random_formula.h"
+#include "tests/support/random_formula.h"
 
 #include "base/buffer.h"
 #include "base/memory.h"
