@@ -201,44 +201,14 @@ typedef struct {
     Fp8 gradient8;
 } LossArgs;
 
-// What changes from step to step, for one parameter group. It lives in device memory, so an update can be replayed.
-typedef struct {
-    float lr, decay, beta1, beta2, eps;
-    float bias1, bias2;   // AdamW: 1 - beta^(step + 1)
-    float gradient_scale; // applied to the gradient first
-} StepValues;
-
-// An optimiser step leaves `gradient` zero and `working` equal to `master`.
-typedef struct {
-    float *master, *gradient, *moment1, *moment2;
-    void *working; // on the CPU, the same memory as master
-} ParamState;
-
-// w = w (1 - lr decay) - lr (moment1 / bias1) / (sqrt(moment2 / bias2) + eps)
-typedef struct {
-    int64_t count;
-    ParamState state;
-    const StepValues *values;
-} AdamArgs;
-
-// A step for those rows of a table whose `touched` is not 0, which it clears. With moment1 it is AdamW's. Without,
-// moment2 has one value for each row, which follows mean(g^2), and the gradient stands for moment1 / bias1.
-typedef struct {
-    int64_t rows;
-    int width;
-    float *touched;
-    ParamState state;
-    const StepValues *values;
-} RowStepArgs;
-
 // squares:  *total += the sum of x^2
-// clip:     multiplies each gradient_scale s by min(1, limit / (s sqrt(*total) + 1e-6)), and clears *total
+// clip:     multiplies *scale, the gradients' factor s, by min(1, *limit / (s sqrt(*total) + 1e-6)), and clears *total
 typedef struct {
-    int64_t count; // of x, a multiple of 8; for clip, of values
+    int64_t count; // of x, a multiple of 8
     const float *x;
     float *total;
-    float limit;
-    StepValues *values;
+    const float *limit;
+    float *scale;
 } ClipArgs;
 
 // average = keep * average + (1 - keep) * master, and working = average, converted.
@@ -249,21 +219,6 @@ typedef struct {
     float *average;
     void *working; // on the CPU, the same memory as average
 } AverageArgs;
-
-// Muon on `count` matrices of one shape, either side of the Newton-Schulz matmuls.
-//   muon_begin:  M = beta1 M + (1 - beta1) G;  X = (1 - beta1) G + beta1 M;  x = X / (1.02 |X| + 1e-6), padding 0
-//   muon_end:    V = beta2 V + (1 - beta2) mean(x^2), of each row if rows >= cols, else of each column
-//                Y = x / sqrt(max(V, 1e-10));  Y *= |x| / max(|Y|, 1e-10)
-//                W -= lr sqrt(max(1, rows / cols)) (Y + decay W [Y W >= 0])
-// M is moment1, and V is moment2.
-typedef struct {
-    int count, rows, cols;
-    int padded_rows, padded_cols; // multiples of 8
-    const ParamState *states;     // [count], in device memory
-    void *x;                      // [count, padded_rows, padded_cols]
-    float *scratch;               // [count, 2, max(rows, cols)]
-    const StepValues *values;
-} MuonArgs;
 
 // working = master, converted.
 typedef struct {
@@ -292,11 +247,7 @@ typedef struct {
     X(adjust_forward, AdjustArgs)        \
     X(adjust_backward, AdjustArgs)       \
     X(loss, LossArgs)                    \
-    X(adam, AdamArgs)                    \
-    X(row_step, RowStepArgs)             \
     X(squares, ClipArgs)                 \
     X(clip, ClipArgs)                    \
     X(average, AverageArgs)              \
-    X(muon_begin, MuonArgs)              \
-    X(muon_end, MuonArgs)                \
     X(convert, ConvertArgs)

@@ -18,7 +18,7 @@ typedef struct {
     int32_t *inputs;
     void *moment;
     float *losses;
-    StepValues *values;
+    float *values;
 } Staging;
 
 struct Engine {
@@ -129,7 +129,7 @@ static size_t lay_out_staging(Engine *e)
         e->staging[i].inputs = carve(&carver, e->inputs.upload_bytes, 1);
         e->staging[i].moment = carve(&carver, e->moment.upload_bytes, 1);
         e->staging[i].losses = carve(&carver, (size_t)e->inputs.tokens, sizeof(float));
-        e->staging[i].values = carve(&carver, (size_t)e->plan->group_count + 1, sizeof(StepValues));
+        e->staging[i].values = carve(&carver, (size_t)e->optimiser.value_count, sizeof(float));
     }
     return carver.used;
 }
@@ -176,7 +176,7 @@ static int allocate(Engine *e, size_t bytes, Error *err)
 static void upload_constants(Engine *e)
 {
     constants_upload(&e->constants, e->backend);
-    optimiser_upload(&e->optimiser, e->backend);
+    optimiser_upload(&e->optimiser, e->backend, e->workspace);
 }
 
 static int upload_tokens(Engine *e, Staging *slot, const int32_t *tokens, Error *err)
@@ -196,9 +196,8 @@ static int upload_tokens(Engine *e, Staging *slot, const int32_t *tokens, Error 
 
 static void upload_step_values(Engine *e, Staging *slot, int64_t step, double progress)
 {
-    optimiser_step_values(slot->values, e->plan, step, progress, e->micro_batches);
-    e->backend->upload(e->backend, e->optimiser.values, slot->values,
-                       ((size_t)e->plan->group_count + 1) * sizeof(StepValues));
+    optimiser_step_values(slot->values, &e->optimiser, step, progress, e->micro_batches);
+    e->backend->upload(e->backend, e->optimiser.values, slot->values, (size_t)e->optimiser.value_count * sizeof(float));
     e->micro_batches = 0;
 }
 
@@ -350,6 +349,7 @@ int engine_update(Engine *e, int64_t step, double progress, Error *err)
         return -1;
     upload_step_values(e, &e->staging[slot], step, progress);
     run_pass(e, PASS_UPDATE);
+    optimiser_launch_cadenced(&e->optimiser, &(Launcher){.backend = e->backend}, e->workspace, step);
     exchange_weights(&e->optimiser, e->backend);
     optimiser_average(&e->optimiser, &(Launcher){.backend = e->backend}, step, progress);
     e->reduced = false;
@@ -430,8 +430,10 @@ static int profile_pass(Engine *e, Profile *profile, EnginePass pass, int share,
     Launcher launcher = {.backend = e->backend};
     launch_profile_begin(&launcher, profile, PROFILE_EVENTS, share);
     launch_pass(e, pass, &launcher);
-    if (pass == PASS_UPDATE)
+    if (pass == PASS_UPDATE) {
+        optimiser_launch_cadenced(&e->optimiser, &launcher, e->workspace, step);
         optimiser_average(&e->optimiser, &launcher, step, progress);
+    }
     return launch_profile_end(&launcher, err);
 }
 

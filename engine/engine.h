@@ -59,10 +59,10 @@ int engine_logits(Engine *engine, const int32_t *tokens, int position, float *lo
 
 // A parameter's tensors, as fp32 on the host. The gradient is the mean since the last update.
 // TENSOR_SCORED is what evaluation reads: the weight's average where plan_averages, else the weight itself.
-// An optimiser with no momentum has a TENSOR_MOMENT1 of size 0, which cannot be read or written.
-typedef enum { TENSOR_WEIGHT, TENSOR_GRADIENT, TENSOR_MOMENT1, TENSOR_MOMENT2, TENSOR_SCORED } TensorKind;
+// TENSOR_STATE + i is state i of its group. Past the last the size is 0, and it cannot be read or written.
+typedef enum { TENSOR_WEIGHT, TENSOR_GRADIENT, TENSOR_SCORED, TENSOR_STATE } TensorKind;
 int64_t engine_tensor_size(const Engine *engine, int param, TensorKind kind);
-// With peers, each rank has only its share of Muon's moments, until all have called this.
+// With peers, each rank has only its share of the states of rules that orthogonalise, until all have called this.
 int engine_gather_moments(Engine *engine, Error *err);
 int engine_read(Engine *engine, int param, TensorKind kind, float *values, Error *err);
 int engine_write(Engine *engine, int param, TensorKind kind, const float *values, Error *err);

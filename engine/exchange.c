@@ -74,30 +74,36 @@ void reduction_end(Reduction *reduction)
     reduction->backend->join(reduction->backend);
 }
 
-// The rank that updates each of optimiser->matrices. The caller frees the result.
+// By id: the one rank that updates a parameter, or EVERY_RANK. The caller frees the result.
+enum { EVERY_RANK = -1 };
 static int *find_owners(const Optimiser *optimiser, const Backend *backend)
 {
-    int *owners = xcalloc((size_t)optimiser->matrix_count + 1, sizeof *owners);
-    for (const MuonBatch *batch = optimiser->batches; batch < optimiser->batches + optimiser->batch_count; batch++) {
-        for (int rank = 0; rank < exchange_ranks(backend); rank++) {
-            Share share = exchange_share(backend, batch->args.count, rank);
+    int count = optimiser->params->plan->param_count + 1, *owners = xcalloc((size_t)count, sizeof *owners);
+    for (int id = 0; id < count; id++)
+        owners[id] = EVERY_RANK;
+    for (const RuleBatch *batch = optimiser->batches; batch < optimiser->batches + optimiser->batch_count; batch++) {
+        for (int rank = 0; rule_batch_is_shared(batch) && rank < exchange_ranks(backend); rank++) {
+            Share share = exchange_share(backend, batch->count, rank);
             for (int i = 0; i < share.count; i++)
-                owners[batch->first + share.first + i] = rank;
+                owners[batch->ids[share.first + i]] = rank;
         }
     }
     return owners;
 }
 
-static void spread(const Optimiser *optimiser, Backend *backend, const int *owners, TensorKind kind)
+static void spread(const Params *params, Backend *backend, const int *owners, TensorKind kind)
 {
-    Parcel *parcels = xcalloc((size_t)optimiser->matrix_count + 1, sizeof *parcels);
-    for (int i = 0; i < optimiser->matrix_count; i++) {
-        int id = optimiser->matrices[i];
-        size_t count = (size_t)params_size(optimiser->params->plan, id, kind);
-        parcels[i] = (Parcel){params_tensor(optimiser->params, id, kind), count, owners[i]};
+    Parcel *parcels = xcalloc((size_t)params->plan->param_count, sizeof *parcels);
+    int count = 0;
+    for (int id = 1; id <= params->plan->param_count; id++) {
+        size_t size = (size_t)params_size(params->plan, id, kind);
+        if (owners[id] != EVERY_RANK && size > 0)
+            parcels[count++] = (Parcel){params_tensor(params, id, kind), size, owners[id]};
     }
-    backend->broadcast(backend, parcels, optimiser->matrix_count);
-    backend->join(backend);
+    if (count > 0) {
+        backend->broadcast(backend, parcels, count);
+        backend->join(backend);
+    }
     free(parcels);
 }
 
@@ -105,14 +111,15 @@ void exchange_weights(const Optimiser *optimiser, Backend *backend)
 {
     if (exchange_ranks(backend) == 1)
         return;
+    const Params *params = optimiser->params;
     int *owners = find_owners(optimiser, backend);
-    spread(optimiser, backend, owners, TENSOR_WEIGHT);
+    spread(params, backend, owners, TENSOR_WEIGHT);
     // What the update did for this rank's own matrices.
-    for (int i = 0; i < optimiser->matrix_count; i++) {
-        if (owners[i] == backend->options.peers->rank)
+    for (int id = 1; id <= params->plan->param_count; id++) {
+        if (owners[id] == EVERY_RANK || owners[id] == backend->options.peers->rank)
             continue;
-        const ParamState *state = &optimiser->params->states[optimiser->matrices[i]];
-        int64_t count = params_size(optimiser->params->plan, optimiser->matrices[i], TENSOR_WEIGHT);
+        const ParamState *state = &params->states[id];
+        int64_t count = params_size(params->plan, id, TENSOR_WEIGHT);
         backend->convert(backend, &(ConvertArgs){count, state->master, state->working});
         backend->zero(backend, state->gradient, (size_t)count * sizeof(float));
     }
@@ -124,7 +131,7 @@ void exchange_moments(const Optimiser *optimiser, Backend *backend)
     if (exchange_ranks(backend) == 1)
         return;
     int *owners = find_owners(optimiser, backend);
-    spread(optimiser, backend, owners, TENSOR_MOMENT1);
-    spread(optimiser, backend, owners, TENSOR_MOMENT2);
+    for (int i = 0; i < RULE_MAX_STATES; i++)
+        spread(optimiser->params, backend, owners, TENSOR_STATE + i);
     free(owners);
 }

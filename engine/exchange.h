@@ -1,6 +1,6 @@
 // The engine's part in data-parallel training. Every rank holds all weights and runs its own rows. During the last
-// backward pass of a step, gradients are summed over the ranks as they become complete. Each rank then runs AdamW on
-// everything and Muon on its share of the matrices, and sends the others those matrices.
+// backward pass of a step, gradients are summed over the ranks as they become complete. Of the matrices whose rule
+// orthogonalises, each rank then steps its share and sends it to the others. All ranks step all other parameters.
 // A Reduction needs peers; without them the other calls do nothing.
 #pragma once
 
@@ -9,7 +9,7 @@
 
 int exchange_ranks(const Backend *backend);
 
-// Of `count` matrices, those whose Muon step `rank` takes.
+// Of `count` matrices, those whose step `rank` takes.
 typedef struct {
     int first, count;
 } Share;
@@ -31,5 +31,5 @@ void reduction_end(Reduction *reduction);
 
 // After an update: each matrix's owner sends its new weights.
 void exchange_weights(const Optimiser *optimiser, Backend *backend);
-// Before saving: each matrix's owner sends its Muon state.
+// Before saving: each matrix's owner sends its optimiser state.
 void exchange_moments(const Optimiser *optimiser, Backend *backend);

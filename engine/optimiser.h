@@ -1,33 +1,27 @@
-// The update: clipping, AdamW for each parameter, a step on each n-gram table's touched rows, and Muon on batches of
-// matrices that share a group and a shape.
+// The update: clipping, each group's rule on batches of parameters that share a shape, and the weights' average.
 #pragma once
 
-#include "engine/launch.h"
-#include "engine/params.h"
-
-typedef struct {
-    int group, first; // `first` indexes Optimiser.states
-    MuonArgs args;
-} MuonBatch;
+#include "engine/rule_batch.h"
 
 typedef struct {
     const Params *params;
-    StepValues *values; // device, by group
-    float *squares;     // device: their sum over the gradients, for clipping
-    ParamState *states; // device: Muon's matrices, batch after batch
-    int *matrices;      // their ids
-    int matrix_count;
-    MuonBatch *batches;
-    int batch_count;
+    float *values;  // device: what changes from step to step, so that an update can be replayed
+    float *squares; // device: their sum over the gradients, for clipping
+    RuleBatch *batches;
+    int value_count, batch_count;
     size_t workspace_bytes; // needed only during an update, so it shares the activations' memory
 } Optimiser;
 
 void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carver, size_t activation_bytes);
-void optimiser_upload(const Optimiser *optimiser, Backend *backend);
+// Every launch must then be given the same workspace.
+void optimiser_upload(const Optimiser *optimiser, Backend *backend, void *workspace);
 void optimiser_free(Optimiser *optimiser);
 
-// Fills values[group], for the caller to upload to Optimiser.values.
-void optimiser_step_values(StepValues *values, const Plan *plan, int64_t step, double progress, int micro_batches);
+// Fills values[value_count], for the caller to upload to Optimiser.values.
+void optimiser_step_values(float *values, const Optimiser *optimiser, int64_t step, double progress, int micro_batches);
+// The part of an update that is the same at every step, and so can be a graph.
 void optimiser_launch(const Optimiser *optimiser, Launcher *launcher, void *workspace);
+// The rest, which follows it: the groups that have a cadence.
+void optimiser_launch_cadenced(const Optimiser *optimiser, Launcher *launcher, void *workspace, int64_t step);
 // Moves the weights' average, if the plan keeps one, once every weight is up to date. It cannot be part of a graph.
 void optimiser_average(const Optimiser *optimiser, Launcher *launcher, int64_t step, double progress);

@@ -19,11 +19,8 @@ int padded_vocab(const Plan *plan)
 int64_t params_size(const Plan *plan, int id, TensorKind kind)
 {
     const PlanParam *param = &plan->params[id];
-    OptimiserKind optimiser = plan->groups[param->group].optimiser;
-    if (optimiser == OPTIMISER_MUON && kind == TENSOR_MOMENT2)
-        return param->rows > param->cols ? param->rows : param->cols;
-    if (optimiser == OPTIMISER_ROW_RMSPROP && (kind == TENSOR_MOMENT1 || kind == TENSOR_MOMENT2))
-        return kind == TENSOR_MOMENT2 ? param->rows : 0;
+    if (kind >= TENSOR_STATE)
+        return group_state_size(&plan->groups[param->group], param, (int)(kind - TENSOR_STATE));
     return (int64_t)param->rows * param->cols;
 }
 
@@ -74,10 +71,9 @@ static void lay_out_training_state(Params *params, Carver *carver)
     int64_t at = 0;
     for (int id = 1; id <= plan->param_count; at += gradient_size(plan, id++)) {
         ParamState *state = &params->states[id];
-        size_t momenta = (size_t)params_size(plan, id, TENSOR_MOMENT1);
         state->gradient = advance(params->gradients, at, sizeof(float));
-        state->moment1 = momenta ? carve(carver, momenta, sizeof(float)) : NULL;
-        state->moment2 = carve(carver, (size_t)params_size(plan, id, TENSOR_MOMENT2), sizeof(float));
+        for (int i = 0; i < plan->groups[plan->params[id].group].state_count; i++)
+            state->named[i] = carve(carver, (size_t)params_size(plan, id, TENSOR_STATE + i), sizeof(float));
     }
 }
 
@@ -107,9 +103,8 @@ void params_free(Params *params)
 float *params_tensor(const Params *params, int id, TensorKind kind)
 {
     const ParamState *state = &params->states[id];
-    float *const tensors[] = {state->master, state->gradient, state->moment1, state->moment2,
-                              params->scored[id].master};
-    return tensors[kind];
+    float *const tensors[] = {state->master, state->gradient, params->scored[id].master};
+    return kind >= TENSOR_STATE ? state->named[kind - TENSOR_STATE] : tensors[kind];
 }
 
 float *params_touched(const Params *params, int id)

@@ -3,6 +3,14 @@
 
 #include "engine/arena.h"
 #include "engine/engine.h"
+#include "plan/group.h"
+
+// An optimiser's step leaves `gradient` zero and `working` equal to `master`.
+typedef struct {
+    float *master, *gradient;
+    void *working;                 // on the CPU, the same memory as master
+    float *named[RULE_MAX_STATES]; // its group's states
+} ParamState;
 
 typedef struct {
     const Plan *plan;

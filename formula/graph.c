@@ -47,7 +47,7 @@ bool formula_is_constant(const FormulaGraph *graph, int id, float *value)
     return graph->nodes[id].op == FORMULA_CONSTANT;
 }
 
-static float fold(FormulaOp op, float a, float b, float c)
+float formula_fold(FormulaOp op, float a, float b, float c)
 {
     switch (op) {
 #define FOLD(enumerator, name, arguments, value) \
@@ -84,7 +84,7 @@ int formula_apply(FormulaGraph *graph, FormulaOp op, int a, int b, int c)
     float x = 0, y = 0, z = 0;
     bool knows_a = formula_is_constant(graph, a, &x), knows_b = formula_is_constant(graph, b, &y);
     if (knows_a && (!b || knows_b) && (!c || formula_is_constant(graph, c, &z)))
-        return formula_constant(graph, fold(op, x, y, z));
+        return formula_constant(graph, formula_fold(op, x, y, z));
     if (op == FORMULA_WHERE && knows_a)
         return x != 0 ? b : c;
     if (op == FORMULA_CHAIN && knows_b && isfinite(y))

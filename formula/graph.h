@@ -31,6 +31,8 @@ int formula_constant(FormulaGraph *graph, double value);
 int formula_load(FormulaGraph *graph, int slot);
 // One of FORMULA_OPERATIONS; arguments that it does not take are 0.
 int formula_apply(FormulaGraph *graph, FormulaOp op, int a, int b, int c);
+// Its value; NaN for any other op.
+float formula_fold(FormulaOp op, float a, float b, float c);
 bool formula_is_constant(const FormulaGraph *graph, int id, float *value);
 // Sets needed[id] for all that the nodes already marked there depend on. It has count + 1 entries.
 void formula_mark_needed(const FormulaGraph *graph, bool *needed);

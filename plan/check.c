@@ -2,6 +2,7 @@
 
 #include "backends/kernels.h"
 #include "base/memory.h"
+#include "plan/group.h"
 #include "plan/op.h"
 
 #include <stdlib.h>
@@ -23,42 +24,6 @@ static int check_schedule(const PlanSchedule *schedule, Error *err)
         if (schedule->values[i] < 0)
             return fail(err, "it is %g at %g; use 0 or more", schedule->values[i], schedule->at[i]);
     }
-    return 0;
-}
-
-static int check_group(const Plan *plan, const PlanGroup *group, Error *err)
-{
-    int last = plan->schedule_count;
-    if (group->lr_schedule > last || group->decay_schedule > last || group->momentum_schedule > last)
-        return fail(err, "it names a schedule that does not exist");
-    if (group->optimiser == OPTIMISER_ROW_RMSPROP && group->beta1 != 0)
-        return fail(err, "beta1 is %g; row_rmsprop has no momentum, so leave it out", group->beta1);
-    if (group->optimiser != OPTIMISER_MUON)
-        return group->eps >= 1e-30 ? 0 : fail(err, "eps is %g; use a positive one such as 1e-10", group->eps);
-    if (group->coefficient_count < 3 || group->coefficient_count % 3)
-        return fail(err, "it has %d coefficients; Muon needs three for each step", group->coefficient_count);
-    if (!group->momentum_schedule)
-        return fail(err, "Muon needs a momentum, such as schedule(m, BY_STEP, {0, 0.95})");
-    const PlanSchedule *momentum = &plan->schedules[group->momentum_schedule];
-    for (int i = 0; i < momentum->count; i++)
-        if (momentum->values[i] >= 1)
-            return fail(err, "its momentum reaches %g; keep it under 1", momentum->values[i]);
-    return 0;
-}
-
-static int check_param(const Plan *plan, int id, Error *err)
-{
-    const PlanParam *param = &plan->params[id];
-    if (param->group < 1 || param->group > plan->group_count)
-        return fail(err, "it has no optimiser; give its Weights a group from adamw() or muon()");
-    if (plan_find_param(plan, param->name) != id)
-        return fail(err, "two parameters have this name");
-    OptimiserKind optimiser = plan->groups[param->group].optimiser;
-    if (optimiser == (param->ngram ? OPTIMISER_MUON : OPTIMISER_ROW_RMSPROP))
-        return fail(err, param->ngram ? "an n-gram table needs a row_rmsprop() or adamw() group"
-                                      : "row_rmsprop() is only for n-gram tables; use an adamw() group");
-    if (optimiser == OPTIMISER_MUON && (param->cols == 1 || param->rows > MAX_HIDDEN))
-        return fail(err, "Muon cannot take a [%d, %d] tensor; use an adamw() group", param->rows, param->cols);
     return 0;
 }
 
@@ -189,12 +154,11 @@ int plan_check(Plan *plan, Error *err)
     if (check_range(plan, "batch_schedule", plan->batch_schedule, 1, most, err) < 0 ||
         check_range(plan, "average", plan->average_schedule, 0, 0.99999, err) < 0)
         return -1;
-    for (int id = 1; id <= plan->group_count; id++)
-        if (check_group(plan, &plan->groups[id], err) < 0)
-            return fail_within(err, "group %s", plan->groups[id].name);
     for (int id = 1; id <= plan->param_count; id++)
-        if (check_param(plan, id, err) < 0)
-            return fail_within(err, "%s", plan->params[id].name);
+        if (plan_find_param(plan, plan->params[id].name) != id)
+            return fail(err, "%s: two parameters have this name", plan->params[id].name);
+    if (check_groups(plan, err) < 0)
+        return -1;
     bool *used_nodes = xcalloc((size_t)plan->node_count + 1, sizeof(bool));
     int status = check_nodes(plan, used_nodes, err);
     free(used_nodes);

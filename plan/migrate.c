@@ -7,6 +7,7 @@
 // A step is `void migrate_NAME(cJSON *plan)`, in plan/migrate_NAME.c.
 // clang-format off
 #define STEPS(X) \
+    X(groups) \
     X(channels)
 // clang-format on
 

@@ -42,6 +42,8 @@ typedef struct Member {
     {#m, type, offsetof(T, m), .max = (most), .count_offset = offsetof(T, count), .each = sizeof *((T *)0)->m, .items = (members)}
 // clang-format on
 
+extern const Member group_members[], state_members[]; // plan/group.c
+
 // Checks one node. model.c can print any plan, so an op's check must leave its kernels nothing to trip on.
 typedef struct {
     Plan *plan;

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "plan/check.h"
 #include "plan/formula.h"
+#include "plan/group.h"
 #include "plan/migrate.h"
 
 #include <math.h>
@@ -14,28 +15,12 @@
 #define LARGEST 1e9
 
 static const char *const axes[] = {"time", "step", NULL};
-static const char *const optimisers[] = {"adamw", "muon", "row_rmsprop", NULL};
 static const char *const inits[] = {"constant", "normal", "uniform", NULL};
 
 static const Member schedule_members[] = {
     WORD(PlanSchedule, axis, axes),
     LIST(PlanSchedule, at, MEMBER_NUMBERS, count, MAX_SCHEDULE_POINTS, NULL),
     LIST(PlanSchedule, values, MEMBER_NUMBERS, value_count, MAX_SCHEDULE_POINTS, NULL),
-    {0},
-};
-
-static const Member group_members[] = {
-    NAME(PlanGroup),
-    WORD(PlanGroup, optimiser, optimisers),
-    NUMBER(PlanGroup, lr, 0, 1e4),
-    NUMBER(PlanGroup, beta1, 0, 0.999999),
-    NUMBER(PlanGroup, beta2, 0, 0.999999),
-    NUMBER(PlanGroup, eps, 0, 1),
-    NUMBER(PlanGroup, decay, 0, 1e4),
-    ID(PlanGroup, lr_schedule),
-    ID(PlanGroup, decay_schedule),
-    ID(PlanGroup, momentum_schedule),
-    LIST(PlanGroup, coefficients, MEMBER_NUMBERS, coefficient_count, 3 * MAX_MUON_STEPS, NULL),
     {0},
 };
 
@@ -226,9 +211,11 @@ static int read_list(PlanReader *reader, char *object, const Member *member, con
         buffer_printf(&reader->canonical, "%s:", member->key);
         if (read_object(reader, item, member->items, child) < 0)
             return fail_within(reader->err, "%.95s", json_string(child, "name", member->key));
-        // Only two kinds of name change what is computed: an operand's, and a parameter's, which is its seed.
+        // Only these names change what is computed: an operand's, a state's, and a parameter's, which is its seed.
         if (member->items == operand_members)
             buffer_puts(&reader->canonical, ((PlanOperand *)item)->name);
+        if (member->items == state_members)
+            buffer_puts(&reader->canonical, ((PlanState *)item)->name);
         if (member->items == param_members)
             buffer_puts(&reader->canonical, ((PlanParam *)item)->name);
         buffer_putc(&reader->canonical, '\n');

@@ -1,5 +1,6 @@
 // Questions about a validated plan.
 #include "plan/formula.h"
+#include "plan/group.h"
 
 #include <math.h>
 #include <stdlib.h>

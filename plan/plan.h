@@ -15,7 +15,6 @@ enum {
     PLAN_MAX_ITEMS = 4096, // parameters, and nodes
     PLAN_NAME_SIZE = 96,
     MAX_SCHEDULE_POINTS = 257,
-    MAX_MUON_STEPS = 12,
     MAX_NODE_INPUTS = 64,
     MAX_NGRAM = 8,
     MAX_BATCH_MULTIPLE = 64,
@@ -24,6 +23,7 @@ enum {
 };
 
 typedef struct PlanFormula PlanFormula; // plan/formula.h
+typedef struct PlanGroup PlanGroup;     // plan/group.h
 
 typedef enum { AXIS_TIME, AXIS_STEP } ScheduleAxis;
 typedef struct {
@@ -31,16 +31,6 @@ typedef struct {
     int count, value_count;
     double at[MAX_SCHEDULE_POINTS], values[MAX_SCHEDULE_POINTS];
 } PlanSchedule;
-
-typedef enum { OPTIMISER_ADAMW, OPTIMISER_MUON, OPTIMISER_ROW_RMSPROP } OptimiserKind;
-typedef struct {
-    char name[PLAN_NAME_SIZE];
-    OptimiserKind optimiser;
-    double lr, beta1, beta2, eps, decay;
-    int lr_schedule, decay_schedule, momentum_schedule;
-    int coefficient_count;
-    double coefficients[3 * MAX_MUON_STEPS];
-} PlanGroup;
 
 typedef enum { PARAM_CONSTANT, PARAM_NORMAL, PARAM_UNIFORM } ParamInit;
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "plan/group.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -11,16 +12,26 @@
 
 #define CHECKPOINT_VERSION "1"
 
-// A parameter's tensors in the order stored. No parameter's own name holds a slash.
-static const struct {
-    TensorKind kind;
-    const char *prefix;
-} kinds[] = {
-    {TENSOR_SCORED, ""}, {TENSOR_WEIGHT, "latest/"}, {TENSOR_MOMENT1, "moment1/"}, {TENSOR_MOMENT2, "moment2/"}};
+// A parameter's tensors in the order stored: what is scored, the latest weights, and its optimiser's states.
+enum { STORED_KINDS = 2 + RULE_MAX_STATES };
 
-static size_t kind_count(bool with_optimiser)
+static TensorKind stored_kind(int k)
 {
-    return with_optimiser ? COUNT_OF(kinds) : 1;
+    return k == 0 ? TENSOR_SCORED : k == 1 ? TENSOR_WEIGHT : TENSOR_STATE + k - 2;
+}
+
+static int kind_count(bool with_optimiser)
+{
+    return with_optimiser ? STORED_KINDS : 1;
+}
+
+// No parameter's own name holds a slash. The caller frees the result.
+static char *stored_name(const Plan *plan, int id, TensorKind kind)
+{
+    const PlanParam *param = &plan->params[id];
+    if (kind >= TENSOR_STATE)
+        return xformat("%s/%s", plan->groups[param->group].states[kind - TENSOR_STATE].name, param->name);
+    return xformat("%s%s", kind == TENSOR_WEIGHT ? "latest/" : "", param->name);
 }
 
 // 0 for a tensor that is not stored. The latest weights are stored only where they differ from those that are scored.
@@ -81,12 +92,12 @@ static int write_header(const Draft *draft, const Instance *instance, const Trai
     SafetensorsHeader header = {.json = cJSON_CreateObject()};
     for (int id = 1; id <= instance->plan->param_count; id++) {
         const PlanParam *param = &instance->plan->params[id];
-        for (size_t k = 0; k < kind_count(!options->weights_only); k++) {
-            int64_t count = stored_count(instance->plan, instance->engine, id, kinds[k].kind);
+        for (int k = 0; k < kind_count(!options->weights_only); k++) {
+            int64_t count = stored_count(instance->plan, instance->engine, id, stored_kind(k));
             if (count == 0)
                 continue;
             bool is_whole = count == (int64_t)param->rows * param->cols;
-            char *name = xformat("%s%s", kinds[k].prefix, param->name);
+            char *name = stored_name(instance->plan, id, stored_kind(k));
             safetensors_header_add(&header, name, is_whole ? param->rows : count, is_whole ? param->cols : 0);
             free(name);
         }
@@ -115,9 +126,9 @@ int checkpoint_write(Draft *out, const Instance *instance, const TrainingState *
 {
     int status = draft_open(out, options->path, 0644, err) < 0 ? -1 : write_header(out, instance, state, options, err);
     for (int id = 1; id <= instance->plan->param_count && status == 0; id++)
-        for (size_t k = 0; k < kind_count(!options->weights_only) && status == 0; k++)
-            if (stored_count(instance->plan, instance->engine, id, kinds[k].kind))
-                status = write_tensor(out, instance->engine, id, kinds[k].kind, err);
+        for (int k = 0; k < kind_count(!options->weights_only) && status == 0; k++)
+            if (stored_count(instance->plan, instance->engine, id, stored_kind(k)))
+                status = write_tensor(out, instance->engine, id, stored_kind(k), err);
     return status;
 }
 
@@ -228,19 +239,19 @@ void checkpoint_close(Checkpoint *checkpoint)
     *checkpoint = (Checkpoint){0};
 }
 
-static int restore_tensor(const Checkpoint *checkpoint, Engine *engine, int id, size_t k, Error *err)
+static int restore_tensor(const Checkpoint *checkpoint, Engine *engine, int id, int k, Error *err)
 {
-    int64_t count = stored_count(checkpoint->plan, engine, id, kinds[k].kind);
+    int64_t count = stored_count(checkpoint->plan, engine, id, stored_kind(k));
     if (count == 0)
         return 0;
-    char *name = xformat("%s%s", kinds[k].prefix, checkpoint->plan->params[id].name);
+    char *name = stored_name(checkpoint->plan, id, stored_kind(k));
     float *values = xmalloc((size_t)count * sizeof *values);
     int status = safetensors_read_floats(values, count, &checkpoint->file, name, err);
     for (int64_t i = 0; i < count && status == 0; i++)
         if (!isfinite(values[i]))
             status = fail(err, "tensor %s holds %g at index %lld; the file is damaged", name, values[i], (long long)i);
     if (status == 0)
-        status = engine_write(engine, id, kinds[k].kind, values, err);
+        status = engine_write(engine, id, stored_kind(k), values, err);
     free(values);
     free(name);
     return status;
@@ -249,7 +260,7 @@ static int restore_tensor(const Checkpoint *checkpoint, Engine *engine, int id, 
 int checkpoint_restore(const Checkpoint *checkpoint, Engine *engine, bool with_optimiser, Error *err)
 {
     for (int id = 1; id <= checkpoint->plan->param_count; id++)
-        for (size_t k = 0; k < kind_count(with_optimiser); k++)
+        for (int k = 0; k < kind_count(with_optimiser); k++)
             if (restore_tensor(checkpoint, engine, id, k, err) < 0)
                 return fail_within(err, "the checkpoint");
     return 0;

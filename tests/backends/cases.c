@@ -14,11 +14,6 @@
 #kernel "/" name, drive_##kernel, .tokens = count, .width = channels, __VA_ARGS__ \
     }
 #define BOTH_WAYS(kernel, ...) ROWS(kernel##_forward, __VA_ARGS__), ROWS(kernel##_backward, __VA_ARGS__)
-#define MUON(name, count, rows, cols, ...)                                                     \
-    {"muon_begin/" name, drive_muon_begin, .batch = count, .m = rows, .n = cols, __VA_ARGS__}, \
-    {                                                                                          \
-        "muon_end/" name, drive_muon_end, .batch = count, .m = rows, .n = cols, __VA_ARGS__    \
-    }
 
 // clang-format off
 #define RANDOM_FORMULA(seed, count, channels, depth, ...) \
@@ -182,22 +177,9 @@ const Case cases[] = {
     ROWS(loss, "fp8 padded",         32, 0, .vocab = 1003, .stride = 1152, .softcap = 15, .format = FP8_E5M2),
     ROWS(loss, "high cap",           40, 0, .vocab = 2048, .softcap = 200),
 
-    {"adam/scalar",    drive_adam, .n = 1},
-    {"adam/odd",       drive_adam, .n = 1027},
-    {"adam/large",     drive_adam, .n = 2048 * 640},
-    {"row_step/rmsprop",        drive_row_step, .m = 1001, .n = 640},
-    {"row_step/rmsprop narrow", drive_row_step, .m = 37, .n = 8},
-    {"row_step/adamw",          drive_row_step, .m = 203, .n = 384, .momentum = true},
     {"clip/over",      drive_clip, .n = 2500008, .scale = 0.3F},
     {"clip/under",     drive_clip, .n = 128, .scale = 5},
     {"average/usual",  drive_average, .n = 100008, .scale = 0.9F},
-    MUON("square",     3, 384, 384),
-    MUON("tall",       2, 1536, 384),
-    MUON("wide",       2, 640, 2560),
-    MUON("gate",       4, 5, 32),
-    MUON("padded",     2, 301, 16),
-    MUON("one row",    1, 1, 24),
-    MUON("vanishing gradient", 2, 64, 64, .scale = 1e-7F, .no_gradient = true),
     {"convert/scalar", drive_convert, .n = 1},
     {"convert/odd",    drive_convert, .n = 100003},
 };

@@ -36,9 +36,9 @@ typedef struct Case {
     bool skewed, no_gradient;
     float softcap;
 
-    // scale, activate, adjust, row_step
+    // scale, activate, adjust
     int shift, offset;
-    bool gain, factor, momentum; // adjust's gain is the sharpness
+    bool gain, factor; // adjust's gain is the sharpness
 } Case;
 
 extern const Case cases[];
@@ -52,7 +52,7 @@ Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_bac
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
 Driver drive_scale_forward, drive_scale_backward;
 Driver drive_adjust_forward, drive_adjust_backward;
-Driver drive_row_step, drive_clip, drive_average, drive_adam, drive_muon_begin, drive_muon_end, drive_convert;
+Driver drive_clip, drive_average, drive_convert;
 
 // Random activations that must not change.
 void *activations(Trial *trial, const char *name, int64_t count, float deviation);

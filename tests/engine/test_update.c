@@ -124,9 +124,9 @@ TEST(clipping_scales_the_gradient_to_its_bound)
         }
         assert_true(length > 10 * plan->clip);
         int head = plan_find_param(plan, "head");
-        float *gradient = subject_read(&s, head, TENSOR_GRADIENT), *before = subject_read(&s, head, TENSOR_MOMENT1);
+        float *gradient = subject_read(&s, head, TENSOR_GRADIENT), *before = subject_read(&s, head, TENSOR_STATE);
         subject_update(&s, step);
-        float *after = subject_read(&s, head, TENSOR_MOMENT1);
+        float *after = subject_read(&s, head, TENSOR_STATE);
         for (int i = 0; i < size_of(plan, head); i++)
             assert_near(1e3 * (after[i] - 0.8 * before[i]), 1e3 * 0.2 * gradient[i] * plan->clip / length);
         free(gradient);

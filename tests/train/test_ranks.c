@@ -113,7 +113,7 @@ static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, co
     outcome->summed_values = summed_values / STEPS;
     read_all(outcome->weights, &instance, TENSOR_WEIGHT);
     must(engine_gather_moments(instance.engine, &err), &err);
-    read_all(outcome->moments, &instance, TENSOR_MOMENT1);
+    read_all(outcome->moments, &instance, TENSOR_STATE);
     must(team_sum(team, &(double){0}, 1, &err), &err);
     instance_close(&instance);
     team_leave(team, true);

@@ -15,8 +15,7 @@ static __global__ void squares_kernel(ClipArgs a, float *partials)
 
 static __global__ void clip_kernel(ClipArgs a)
 {
-    for (StepValues *v = a.values; v < a.values + a.count; v++)
-        v->gradient_scale *= fminf(1, a.limit / (v->gradient_scale * sqrtf(*a.total) + 1e-6F));
+    *a.scale *= fminf(1, *a.limit / (*a.scale * sqrtf(*a.total) + 1e-6F));
     *a.total = 0;
 }
 

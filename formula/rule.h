@@ -1,0 +1,77 @@
+// An optimiser's rule: statements over one matrix, its gradient and its state. A Program sees one row at a time, so the
+// rule is cut into passes wherever it looks at the whole matrix. What is the same for all weights, such as
+// 1 - beta^step, is worked out on the host in doubles, so a new rate needs no new Program.
+#pragma once
+
+#include "formula/parse.h"
+#include "formula/program.h"
+
+enum {
+    RULE_MAX_STATES = 12,
+    RULE_MAX_ARRAYS = 160,
+    RULE_MAX_STAGES = 12,
+    RULE_MAX_ORTHOGONAL = 3,
+};
+
+// What has a value of its own. The first four are the unions of "differs by row" and "differs by column".
+typedef enum { SPAN_TENSOR, SPAN_ROW, SPAN_COLUMN, SPAN_WEIGHT, SPAN_LINE } RuleSpan;
+// A line is a row if rows >= cols, else a column.
+RuleSpan span_of_shape(RuleSpan span, int rows, int cols);
+int64_t span_size(RuleSpan span, int rows, int cols);
+
+typedef struct {
+    const char *name;
+    RuleSpan span;
+} RuleState;
+
+// The numbers that a rule is given at each step. Its own operands follow these.
+enum { RULE_LR, RULE_STEP, RULE_ROWS, RULE_COLS, RULE_FIRST_OPERAND };
+
+typedef struct {
+    const char *preamble; // statements of ours that come first, or NULL
+    const char *text;     // or NULL
+    const char *const *operands;
+    const RuleState *states;
+    int operand_count, state_count;
+    int rows, cols;
+    bool has_working; // the weights have a copy in the activations' type
+} RuleText;
+
+typedef enum {
+    ARRAY_WEIGHT,
+    ARRAY_WORKING,
+    ARRAY_GRADIENT,
+    ARRAY_SCALE,      // of the gradient
+    ARRAY_STATE,      // number `index`
+    ARRAY_NUMBER,     // rule_numbers' result `index`
+    ARRAY_SUM,        // from `index` among the sums, which start as zero
+    ARRAY_NORMALISED, // Newton-Schulz's input `index`, in the activations' type
+    ARRAY_ORTHOGONAL, // and its result
+} RuleArrayKind;
+
+typedef struct {
+    RuleArrayKind kind;
+    int index;
+    RuleSpan span;
+} RuleArray;
+
+typedef struct {
+    Program *program;
+    bool one_row;                       // it touches nothing that differs by row
+    RuleArray slots[PROGRAM_MAX_SLOTS]; // Newton-Schulz follows for each ARRAY_NORMALISED
+} RulePass;
+
+// After its passes the gradient is zero.
+typedef struct {
+    RulePass passes[2 * RULE_MAX_STAGES];
+    int pass_count, orthogonal_count, sum_floats;
+    FormulaGraph *graph;          // as parsed
+    int numbers[RULE_MAX_ARRAYS]; // its nodes that the host works out
+    int number_count;
+} Rule;
+
+// On success the caller releases *out with rule_free.
+int rule_compile(Rule **out, const RuleText *text, Error *err);
+void rule_free(Rule *rule);
+// Fills numbers[number_count], from given[RULE_FIRST_OPERAND + operand_count].
+void rule_numbers(float *numbers, const Rule *rule, const double *given);
