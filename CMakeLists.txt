@@ -37,7 +37,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scripts/layers.tx
 list(TRANSFORM folders APPEND "/*.c")
 file(GLOB core_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folders})
 # The experiment's source and its runtime are compiled confined, at run time; the program only holds their text.
-# backends/cuda/jit/ reaches the card through its driver alone, so it is built without CUDA too.
+# backends/cuda/jit/ and formula/ reach the card through its driver alone, so they are built without CUDA too.
 list(FILTER core_sources EXCLUDE REGEX "^(train/model\\.c|plan/dsl/|cli/|backends/cuda/([^/]*$|hopper/))")
 # These let the CPU kernels' loops be vectorised; unlike -ffast-math, they keep NaNs and the order of sums.
 file(GLOB cpu_kernels CONFIGURE_DEPENDS backends/cpu/*.c formula/interpret.c)
@@ -72,6 +72,8 @@ embed_text(core kernel_matmul_f32_text kernel_search/task/device/matmul_f32_hopp
 embed_text(core kernel_ring_text kernel_search/task/device/product_ring.cuh)
 embed_text(core kernel_ptx_text backends/cuda/hopper/ptx.cuh)
 embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
+embed_files(core generated_kernel_headers . formula/operations.h formula/random.h
+    backends/cuda/formula/params.h backends/cuda/formula/totals.cuh backends/cuda/formula/values.cuh)
 include(cmake/SourceHash.cmake)
 add_source_hash(core trainer_source_hash backends data formula plan engine train)
 include(cmake/Kernels.cmake)

@@ -16,10 +16,10 @@ function(embed_text target symbol file)
     target_sources(${target} PRIVATE ${output})
 endfunction()
 
-# embed_folder(TARGET SYMBOL FOLDER) defines `const char *const SYMBOL[][2]` as each file's name and text, then NULLs.
-function(embed_folder target symbol folder)
-    file(GLOB names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/${folder} ${folder}/*)
-    foreach(name ${names})
+# embed_files(TARGET SYMBOL FOLDER NAME...) defines `const char *const SYMBOL[][2]` as each file's name and text, then
+# NULLs.
+function(embed_files target symbol folder)
+    foreach(name ${ARGN})
         string(MAKE_C_IDENTIFIER ${symbol}_${name} text)
         embed_text(${target} ${text} ${folder}/${name})
         string(APPEND declarations "extern const char ${text}[];\n")
@@ -28,4 +28,10 @@ function(embed_folder target symbol folder)
     set(output ${PROJECT_BINARY_DIR}/embedded/${symbol}.c)
     file(CONFIGURE OUTPUT ${output} CONTENT "${declarations}const char *const ${symbol}[][2] = {${rows}{0, 0}};\n")
     target_sources(${target} PRIVATE ${output})
+endfunction()
+
+# The same for all the files of a folder.
+function(embed_folder target symbol folder)
+    file(GLOB names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/${folder} ${folder}/*)
+    embed_files(${target} ${symbol} ${folder} ${names})
 endfunction()

@@ -169,6 +169,7 @@ static void close_backend(Backend *self)
     cuda_collective_close(cuda);
     cuda_attentions_close(cuda);
     cuda_matmuls_close(cuda);
+    cuda_formulas_close(cuda);
     tuning_close(cuda->tuning);
     if (cuda->stream) {
         cudaFree(cuda->workspace);
@@ -205,6 +206,7 @@ static bool open_device(Cuda *cuda)
     if (!load_cublas_lt(cuda))
         return false;
     cuda->sms = card.multiProcessorCount;
+    cuda->arch = 10 * card.major + card.minor;
     cuda->hopper = card.major == 9 && !options.portable;
     cuda->backend.lacks_fp8 = !cuda->hopper;
     cuda->tuning = tuning_open(card.name, cuda->sms);

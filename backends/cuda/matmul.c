@@ -150,6 +150,10 @@ static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p)
 void cuda_matmul(Backend *self, const MatmulArgs *args)
 {
     Cuda *cuda = cuda_of(self);
+    if (args->formula_count) {
+        cuda_matmul_with_formulas(cuda, args);
+        return;
+    }
     if (self->surveying)
         return;
     if (args->a8.format && self->lacks_fp8) {

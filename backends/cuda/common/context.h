@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     Backend backend;
     cudaStream_t stream;
-    int sms;
+    int sms, arch;   // 80 for sm_80
     bool hopper;     // Hopper-only kernels may run
     void *workspace; // WORKSPACE_BYTES, for any one launcher to use until its kernels end
     bool failed;
@@ -28,6 +28,7 @@ typedef struct {
 
     struct Tuning *tuning;
     struct Matmuls *matmuls;
+    struct Formulas *formulas;
     struct Attentions *attentions;
     struct Collective *collective;
 
@@ -61,6 +62,9 @@ void cuda_pack_rows(Cuda *cuda, const TableRows *table, float *packed, bool unpa
 // out[i] += the sum over p of partials[p * stride + i], in a fixed order.
 void cuda_add_partials(Cuda *cuda, float *out, const float *partials, int count, int parts, int stride);
 
+void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args);
+
+void cuda_formulas_close(Cuda *cuda);
 void cuda_matmuls_close(Cuda *cuda);
 void cuda_attentions_close(Cuda *cuda);
 size_t cuda_attention_scratch_bytes(const AttentionArgs *shape, BackendOptions options);

@@ -24,6 +24,9 @@ typedef struct {
     int (*upload)(DeviceAddress to, const void *from, size_t bytes);
     int (*download)(void *to, DeviceAddress from, size_t bytes);
     int (*load_module)(void **module, const char *path);
+    int (*load_image)(void **module, const void *image);
+    int (*unload_module)(void *module);
+    int (*occupancy)(int *blocks, void *function, int threads, size_t shared_bytes);
     int (*find_function)(void **function, void *module, const char *name);
     int (*set_attribute)(void *function, int attribute, int value);
     int (*launch)(const void *config, void *function, void **arguments, void **extra);
