@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/memory.h"
 #include "plan/plan.h"
 
 #include <stdlib.h>
@@ -14,23 +13,6 @@ void candidate_free(Candidate *candidate)
     source_free(&candidate->source);
     free(candidate->proposer);
     *candidate = (Candidate){0};
-}
-
-int candidate_parse(Candidate *out, const char *proposal, const char *proposer, Error *err)
-{
-    *out = (Candidate){.proposer = xstrdup(proposer), .parent = -1};
-    cJSON *json = NULL;
-    int status =
-        json_parse(&json, proposal, strlen(proposal), err) < 0 ? -1 : proposal_from_json(&out->proposal, json, err);
-    cJSON_Delete(json);
-    return status;
-}
-
-void candidate_append_proposal(Buffer *out, const Candidate *candidate)
-{
-    cJSON *json = proposal_to_json(&candidate->proposal);
-    json_append(out, json);
-    cJSON_Delete(json);
 }
 
 void candidate_describe(Candidate *candidate, const Plan *plan)
@@ -45,18 +27,6 @@ void candidate_describe(Candidate *candidate, const Plan *plan)
         .recompute = plan->recompute,
         .fp8 = plan->fp8,
     };
-}
-
-Vetter vetter_make(CompileOptions compile, const Source *trusted, const Journal *journal, const Tag *tag, int except)
-{
-    Vetter vetter = {compile, trusted, .tried = xcalloc((size_t)tag->experiment_count, sizeof *vetter.tried)};
-    for (int i = 0; i < tag->experiment_count; i++) {
-        const Experiment *experiment = &journal->experiments[tag->experiments[i]];
-        if (experiment->number != except)
-            vetter.tried[vetter.tried_count++] =
-                (struct Tried){experiment->plan_hash, experiment->number, experiment->status};
-    }
-    return vetter;
 }
 
 void vetter_free(Vetter *vetter)

@@ -21,9 +21,6 @@ typedef struct {
     int auto_rows; // what an AUTO micro-batch comes to for this model, or 0 if `source` has its own
 } Candidate;
 void candidate_free(Candidate *candidate);
-// From the JSON that the journal keeps. It has not been applied.
-int candidate_parse(Candidate *out, const char *proposal, const char *proposer, Error *err);
-void candidate_append_proposal(Buffer *out, const Candidate *candidate); // that JSON
 // Fills in the hash and the size.
 void candidate_describe(Candidate *candidate, const Plan *plan);
 
@@ -41,8 +38,6 @@ typedef struct {
     // If set, a check that fails while the temporary folder is full waits for room, until this is true.
     const atomic_bool *cancel;
 } Vetter;
-// Knows the plans of the tag's experiments, but for number `except`.
-Vetter vetter_make(CompileOptions compile, const Source *trusted, const Journal *journal, const Tag *tag, int except);
 void vetter_free(Vetter *vetter);
 
 // Fills in the hash and the size of `out`. Messages are for the proposer to act on.

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/conditions.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,7 +95,7 @@ static void pack_texts(Trial *trial, const Proposal *from, const char *note)
     trial->note = pack_text(&next, note);
 }
 
-void history_set_margin(const History *history, Trial *trial)
+static void set_margin(const History *history, Trial *trial)
 {
     double before = trial->parent >= 0 ? history->trials[trial->parent].val_bpb : 0;
     trial->compared = before > 0 && trial->val_bpb > 0;
@@ -109,11 +110,11 @@ void history_add(History *history, const Trial *trial, const Source *source)
     pack_texts(&added, &trial->proposal, buffer_text(&note));
     buffer_free(&note);
 
-    bool has_parent = history->best_source.config && trial->status != TRIAL_BASELINE;
-    bool is_best = trial->status == TRIAL_BASELINE || trial->status == TRIAL_KEPT;
+    bool has_parent = history->best_source.config && trial->status != STATUS_BASELINE;
+    bool is_best = trial->status == STATUS_BASELINE || trial->status == STATUS_KEEP;
     list_values(&added, source, has_parent && !is_best ? history->trials[history->best].values : "");
     added.parent = has_parent ? (int)history->best : -1;
-    history_set_margin(history, &added);
+    set_margin(history, &added);
     added.edits_code = has_parent && source->config && !source_same_code(&history->best_source, source);
     if (is_best) {
         Source best = source_copy(source);
@@ -139,4 +140,69 @@ void history_free(History *history)
 bool trial_value(char out[SETTING_TEXT_BYTES], const Trial *trial, const char *name)
 {
     return find_value(out, trial->values, name) || find_value(out, trial->inherited, name);
+}
+
+// ---- Following the journal ----
+
+// `result` is NULL for a trial that is stale.
+static void set_figures(Trial *trial, const Journal *journal, const TrainingRecord *result)
+{
+    static const TrainingRecord none;
+    trial->stale = !result;
+    trial->curve = result ? result_curve_load(journal->dir, &journal->experiments[trial->number], result) : (Curve){0};
+    result = result ? result : &none;
+    trial->val_bpb = result->val_bpb;
+    trial->steps = (double)result->num_steps;
+    trial->tokens_per_second = result->tokens_per_second;
+    trial->memory_gb = result->peak_vram_mb / 1024;
+}
+
+// A crash has no figure that could be out of date.
+static void refresh_trial(Trial *trial, const Journal *journal, Present present)
+{
+    const Experiment *experiment = &journal->experiments[trial->number];
+    const TrainingRecord *shown = experiment_result(experiment), *result = present_result(present, experiment);
+    if (!result && present_includes(present, shown))
+        result = shown;
+    if (trial->status != STATUS_CRASH && (!result || trial->stale || result->val_bpb != trial->val_bpb))
+        set_figures(trial, journal, result);
+}
+
+static void add_experiment(History *history, TagStore *store, const Experiment *experiment)
+{
+    Source source = {0};
+    Error err;
+    if (repo_read_source(&source, store->repo, experiment->commit.hex, &err) < 0) {
+        activity_say(&store->activity, "warning: the proposers will not know of exp%d: %s", experiment->number,
+                     err.message);
+        return;
+    }
+    Trial trial = {
+        .number = experiment->number,
+        .status = experiment->status == STATUS_TIMEOUT ? STATUS_CRASH : experiment->status,
+        .by_llm = *experiment->proposer && strcmp(experiment->proposer, PROPOSER_TUNER) != 0,
+        .note = (char *)experiment->notes,
+        .params_millions = (double)experiment->size.params / 1e6,
+    };
+    proposal_from_text(&trial.proposal, experiment->proposal, &err); // a baseline has none
+    set_figures(&trial, &store->journal, experiment_result(experiment));
+    history_add(history, &trial, &source);
+    proposal_free(&trial.proposal);
+    source_free(&source);
+}
+
+void history_follow(History *history, TagStore *store)
+{
+    while (history->rows_seen < store->journal.row_count) {
+        const Experiment *experiment = store_experiment(store, store->journal.rows[history->rows_seen++]);
+        bool failed_baseline = experiment->parent < 0 && experiment->status != STATUS_BASELINE;
+        if (experiment->tag == store->tag && !failed_baseline)
+            add_experiment(history, store, experiment);
+        journal_forget_proposal(&store->journal, experiment->number);
+    }
+    Present present = present_of(&store->journal, store_tag(store));
+    for (size_t i = 0; i < history->count; i++) {
+        refresh_trial(&history->trials[i], &store->journal, present);
+        set_margin(history, &history->trials[i]);
+    }
 }

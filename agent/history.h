@@ -2,19 +2,11 @@
 #pragma once
 
 #include "agent/proposal.h"
-#include "records/curve_file.h"
-
-typedef enum {
-    TRIAL_BASELINE,
-    TRIAL_KEPT,
-    TRIAL_DISCARDED,
-    TRIAL_STOPPED, // early, as hopeless
-    TRIAL_CRASHED, // or timed out: no score
-} TrialStatus;
+#include "records/tag_store.h"
 
 typedef struct {
-    int number; // N of expN
-    TrialStatus status;
+    int number;              // N of expN
+    ExperimentStatus status; // a time-out counts as a crash
     bool by_llm;
     Proposal proposal; // {0} for the baseline; the history keeps neither hypothesis nor wish
     char *note;        // the cause of a crash or a stop, or the judge's remark; may be NULL
@@ -34,7 +26,7 @@ typedef struct {
     void *block;           // holds the proposal and the note
 } Trial;
 
-// Start as {0}; release with history_free. Readers may share it, but history_add needs it to itself.
+// Start as {0}; release with history_free. Readers may share it, but what changes it needs it to itself.
 typedef struct {
     Trial *trials;
     size_t count;
@@ -45,8 +37,9 @@ typedef struct {
 
 // Copies what it needs. `source` is what the trial trained. Add trials in order, the baseline first.
 void history_add(History *history, const Trial *trial, const Source *source);
-// Works out `compared` and `margin` again, after a score has changed.
-void history_set_margin(const History *history, Trial *trial);
+// Adds the experiments that have got their verdicts since the last call. Each trial then has the figures of its
+// training under the tag's present conditions, or is stale if it has none.
+void history_follow(History *history, TagStore *store);
 void history_free(History *history);
 // Copies the value that a setting had in this trial. False if it had no such setting.
 bool trial_value(char out[SETTING_TEXT_BYTES], const Trial *trial, const char *name);

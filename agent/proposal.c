@@ -67,14 +67,6 @@ void proposal_add_all(Proposal *proposal, const Proposal *other)
         proposal_add_edit(proposal, other->edits[i].file, other->edits[i].find, other->edits[i].replace);
 }
 
-Proposal proposal_copy(const Proposal *proposal)
-{
-    Proposal copy = proposal_make(proposal->description, proposal->hypothesis);
-    proposal_set_wish(&copy, proposal->wish);
-    proposal_add_all(&copy, proposal);
-    return copy;
-}
-
 void proposal_free(Proposal *proposal)
 {
     for (size_t i = 0; i < proposal->change_count; i++) {
@@ -149,7 +141,7 @@ static int read_edits(Proposal *proposal, const cJSON *list, Error *err)
     return 0;
 }
 
-int proposal_from_json(Proposal *out, const cJSON *object, Error *err)
+static int proposal_from_json(Proposal *out, const cJSON *object, Error *err)
 {
     const cJSON *changes = json_get(object, "set"), *edits = json_get(object, "edits");
     if (!changes && !edits)
@@ -206,7 +198,7 @@ int proposal_parse(Proposal *out, const char *reply, Error *err)
     return status;
 }
 
-cJSON *proposal_to_json(const Proposal *proposal)
+char *proposal_to_text(const Proposal *proposal)
 {
     cJSON *object = cJSON_CreateObject();
     cJSON_AddStringToObject(object, "description", proposal->description ? proposal->description : "");
@@ -227,7 +219,17 @@ cJSON *proposal_to_json(const Proposal *proposal)
     }
     if (proposal->wish && *proposal->wish)
         cJSON_AddStringToObject(object, "wish", proposal->wish);
-    return object;
+    char *text = cJSON_PrintUnformatted(object);
+    cJSON_Delete(object);
+    return text;
+}
+
+int proposal_from_text(Proposal *out, const char *text, Error *err)
+{
+    cJSON *object = NULL;
+    int status = json_parse(&object, text, strlen(text), err) < 0 ? -1 : proposal_from_json(out, object, err);
+    cJSON_Delete(object);
+    return status;
 }
 
 // ---- Applying ----

@@ -27,9 +27,9 @@ extern const char proposal_schema[]; // JSON Schema of a reply
 
 // Reads a reply. The object may stand in a code fence or among prose. Messages are written for the LLM to act on.
 int proposal_parse(Proposal *out, const char *reply, Error *err);
-int proposal_from_json(Proposal *out, const cJSON *object, Error *err);
-cJSON *proposal_to_json(const Proposal *proposal);
-Proposal proposal_copy(const Proposal *proposal);
+// The JSON that the journal keeps. The caller frees the text.
+char *proposal_to_text(const Proposal *proposal);
+int proposal_from_text(Proposal *out, const char *text, Error *err);
 void proposal_free(Proposal *proposal);
 
 // Each copies its texts.

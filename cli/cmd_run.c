@@ -1,7 +1,6 @@
 #include "agent/loop/run.h"
 #include "base/daemon.h"
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/text.h"
 #include "cli/llm_options.h"
 #include "cli/run_options.h"
@@ -14,34 +13,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-static volatile sig_atomic_t interrupt; // the signal that ends the run
-
-static void on_signal(int signal_number)
-{
-    interrupt = signal_number;
-}
-
-static void ignore_signal(int signal_number)
-{
-    (void)signal_number;
-}
-
-// A closed terminal or pipe does not end a run. They get a handler, as ignoring them would pass on to children.
-static void outlive_terminal(void)
-{
-    struct sigaction action = {.sa_handler = ignore_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGHUP, &action, NULL);
-    sigaction(SIGPIPE, &action, NULL);
-}
-
-// The first signal ends the run in good order, and a second of its kind at once.
-static void end_on_signals(void)
-{
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 static bool is_one_of(const char *name, const char *const *names)
 {
@@ -125,7 +96,7 @@ static int read_options(RunOptions *out, TrainSetup *setup, const Args *args, Er
         .llm = llm_options_read(args),
         .llm_share = args_number(args, "llm-share", 0),
         .out = args_has(args, "json") ? stderr : stdout,
-        .interrupt = &interrupt,
+        .interrupt = &run_interrupt,
     };
     if (out->tag && tag_check_name(out->tag, err) < 0)
         return EXIT_USAGE;
@@ -148,7 +119,7 @@ static void write_report(cJSON *summary, const Run *run, FILE *out)
         return;
     char *path = NULL;
     Error err;
-    if (report_write_for_run(&path, run_results_dir(run), run_tag_name(run), &err) < 0) {
+    if (report_write_for_run(&path, run_store(run)->journal.dir, run_store(run)->name, &err) < 0) {
         fprintf(stderr, "warning: no report was written: %s\n", err.message);
     } else {
         fprintf(out, "report: %s\n", path);
@@ -164,7 +135,8 @@ static int run_to_end(const RunOptions *options, const Args *args, int detaching
         run_close(run);
         return -1;
     }
-    end_on_signals();
+    // The first signal ends the run in good order, and a second of its kind at once.
+    run_catch_signals(SIGINT, SIGTERM, SA_RESETHAND);
     if (detaching >= 0) {
         fprintf(options->out,
                 "running in the background; `autoresearch status` shows it, and `autoresearch stop` ends it\n");
@@ -181,7 +153,7 @@ static int run_to_end(const RunOptions *options, const Args *args, int detaching
     run_close(run);
 
     // Whoever pressed Ctrl-C is there, and does not expect the machine to shut down.
-    if (args_has(args, "on-finish") && !interrupt)
+    if (args_has(args, "on-finish") && !run_interrupt)
         run_on_finish(args_text(args, "on-finish", ""), summary, options->out);
     if (args_has(args, "json"))
         json_print(summary);
@@ -189,7 +161,7 @@ static int run_to_end(const RunOptions *options, const Args *args, int detaching
     if (status < 0)
         return -1;
     *err = (Error){0}; // it may hold a fault that was overcome, which main would print
-    return interrupt ? 128 + interrupt : 0;
+    return run_interrupt ? 128 + run_interrupt : 0;
 }
 
 static bool tag_has_baseline(const RunOptions *options)
@@ -198,17 +170,11 @@ static bool tag_has_baseline(const RunOptions *options)
     Error ignored; // run_open meets the same fault, and reports it
     if (results_dir_of(&dir, options->protocol.dataset, &ignored) < 0)
         return false;
-    char *path = xformat("%s/" JOURNAL_FILE, dir);
-    bool has_one = false;
-    if (path_exists(path)) {
-        Journal journal;
-        if (journal_open(&journal, dir, &ignored) == 0) {
-            int tag = journal_find_tag(&journal, options->tag ? options->tag : strrchr(dir, '/') + 1);
-            has_one = tag >= 0 && journal.tags[tag].baseline >= 0;
-        }
-        journal_close(&journal);
-    }
-    free(path);
+    Journal journal;
+    const char *name = options->tag ? options->tag : strrchr(dir, '/') + 1;
+    int tag = journal_open(&journal, dir, &ignored) < 0 ? -1 : journal_find_tag(&journal, name);
+    bool has_one = tag >= 0 && journal.tags[tag].baseline >= 0;
+    journal_close(&journal);
     free(dir);
     return has_one;
 }
@@ -229,7 +195,7 @@ static int prepare_lab(const RunOptions *options, Error *err)
 
 static int run(const Args *args, Error *err)
 {
-    outlive_terminal();
+    run_catch_signals(SIGHUP, SIGPIPE, 0); // a closed terminal or pipe does not end a run
     // The fork comes before any thread or driver, and the checks after it, so their errors still reach the terminal.
     int detaching = -1, status = 0;
     if (args_has(args, "detach") && !daemon_fork(&detaching, &status, err))

@@ -29,15 +29,6 @@ static const Option options[] = {
     {0},
 };
 
-static volatile sig_atomic_t interrupt; // the signal that ends the suite
-
-// As in a run, a closed terminal or pipe ends nothing.
-static void on_signal(int number)
-{
-    if (number == SIGINT || number == SIGTERM)
-        interrupt = number;
-}
-
 // Passes on what the child says on standard error, and keeps the end of it.
 static void relay_errors(Process *process, Buffer *kept)
 {
@@ -48,8 +39,8 @@ static void relay_errors(Process *process, Buffer *kept)
     buffer_resize(&process->errors, 0);
 }
 
-// Fails with the child's own message, if it left one.
-static int run_step(const Words *words, bool quiet, Error *err)
+// Runs and frees `words`. Fails with the child's own message, if it left one.
+static int run_step(Words *words, bool quiet, Error *err)
 {
     static const char prefix[] = "autoresearch: ";
     Process process;
@@ -60,9 +51,9 @@ static int run_step(const Words *words, bool quiet, Error *err)
         fputs(buffer_text(&process.out), stderr);
         buffer_resize(&process.out, 0);
         relay_errors(&process, &errors);
-        if (interrupt && !told)
-            process_signal(&process, interrupt);
-        told = interrupt;
+        if (run_interrupt && !told)
+            process_signal(&process, run_interrupt);
+        told = run_interrupt;
     }
     const char *message = strstr(buffer_text(&errors), prefix);
     if (status == 0 && process_check(&process, words->items[1], err) < 0)
@@ -70,6 +61,7 @@ static int run_step(const Words *words, bool quiet, Error *err)
             message ? fail(err, "%.*s", (int)strcspn(message + strlen(prefix), "\n"), message + strlen(prefix)) : -1;
     process_free(&process);
     buffer_free(&errors);
+    words_free(words);
     return status;
 }
 
@@ -90,9 +82,7 @@ static int prepare_entry(const Sweep *sweep, const SuiteEntry *entry, Error *err
         words_addf(&words, "--from=%s", entry->from);
     words_add(&words, "--");
     words_add(&words, entry->dataset);
-    int status = run_step(&words, sweep->json, err);
-    words_free(&words);
-    return status;
+    return run_step(&words, sweep->json, err);
 }
 
 static int run_entry(const Sweep *sweep, const SuiteEntry *entry, Error *err)
@@ -106,10 +96,8 @@ static int run_entry(const Sweep *sweep, const SuiteEntry *entry, Error *err)
     words_addf(&words, "--rev=%s", sweep->suite.base.hex);
     for (size_t i = 0; i < sweep->run_options.count; i++)
         words_add(&words, sweep->run_options.items[i]);
-    int status = run_step(&words, sweep->json, err);
-    words_free(&words);
     free(tag);
-    return status;
+    return run_step(&words, sweep->json, err);
 }
 
 static int enter_stage(Sweep *sweep, SuiteEntry *entry, SuiteStage stage, const char *note, Error *err)
@@ -138,12 +126,12 @@ static int work_on(Sweep *sweep, SuiteEntry *entry, Error *err)
             return -1;
         status = prepare_entry(sweep, entry, &failure);
     }
-    if (status == 0 && !interrupt) {
+    if (status == 0 && !run_interrupt) {
         if (enter_stage(sweep, entry, STAGE_RUNNING, "", err) < 0)
             return -1;
         status = run_entry(sweep, entry, &failure);
     }
-    if (interrupt)
+    if (run_interrupt)
         return 0;
     if (status < 0)
         return enter_stage(sweep, entry, STAGE_FAILED, failure.message, err);
@@ -276,11 +264,10 @@ static int work_through(Sweep *sweep, Error *err)
 {
     Suite *suite = &sweep->suite;
     FILE *out = sweep->json ? stderr : stdout;
-    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
+    run_catch_signals(SIGINT, SIGTERM, 0);
+    run_catch_signals(SIGHUP, SIGPIPE, 0); // as in a run, a closed terminal or pipe ends nothing
     int failed = 0;
-    for (size_t i = 0; i < suite->count && !interrupt && !sweep->stopped; i++) {
+    for (size_t i = 0; i < suite->count && !run_interrupt && !sweep->stopped; i++) {
         SuiteEntry *entry = &suite->entries[i];
         if (entry->stage == STAGE_DONE)
             continue;
@@ -292,14 +279,14 @@ static int work_through(Sweep *sweep, Error *err)
     }
     print_status(suite, false, sweep->json);
     fputs("`autoresearch compare` sets the runs side by side.\n", out);
-    if (sweep->on_finish && !interrupt) {
+    if (sweep->on_finish && !run_interrupt) {
         cJSON *summary = suite_status_to_json(suite, false);
         run_on_finish(sweep->on_finish, summary, out);
         cJSON_Delete(summary);
     }
     if (failed > 0)
         return fail(err, "%d of %zu datasets failed; the same command tries them again", failed, suite->count);
-    return interrupt ? 128 + interrupt : 0;
+    return run_interrupt ? 128 + run_interrupt : 0;
 }
 
 // A mistyped name would otherwise show only when its turn came, hours later.

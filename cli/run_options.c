@@ -25,6 +25,21 @@ const Option run_options[] = {
     {0},
 };
 
+volatile sig_atomic_t run_interrupt;
+
+static void on_signal(int number)
+{
+    if (number == SIGINT || number == SIGTERM)
+        run_interrupt = number;
+}
+
+void run_catch_signals(int first, int second, int flags)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | flags};
+    sigaction(first, &action, NULL);
+    sigaction(second, &action, NULL);
+}
+
 void run_on_finish(const char *command, const cJSON *summary, FILE *out)
 {
     enum { TIMEOUT_SECONDS = 3600 };

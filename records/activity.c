@@ -31,15 +31,6 @@ static void append_to_log(const char *path, const char *line)
     }
 }
 
-static void close_bar(Activity *activity)
-{
-    if (activity->bar_is_open) {
-        fputs("\r\033[K", activity->out);
-        fflush(activity->out);
-    }
-    activity->bar_is_open = false;
-}
-
 void activity_show_progress(Activity *activity, double fraction, const char *label)
 {
     enum { CELLS = 20, QUIET_SECONDS = 60 };
@@ -65,12 +56,14 @@ static void write_line(Activity *activity, const char *text, bool shown)
     text_append_printable(&line, text, false);
     pthread_mutex_lock(&activity->lock);
     append_to_log(activity->path, buffer_text(&line));
-    close_bar(activity);
+    if (activity->bar_is_open)
+        fputs("\r\033[K", activity->out);
+    activity->bar_is_open = false;
     if (shown) {
         activity->last_line = clock_now();
         fprintf(activity->out, "%s\n", buffer_text(&line));
-        fflush(activity->out);
     }
+    fflush(activity->out);
     pthread_mutex_unlock(&activity->lock);
     buffer_free(&line);
 }

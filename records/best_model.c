@@ -89,23 +89,12 @@ static bool is_another_model(Digest *hash, const char *path, const Journal *jour
     return other;
 }
 
-static char *set_aside_path(const Journal *journal, const Tag *tag, Digest plan_hash, int copy)
+// Less its number and ending, unless `rest` has them.
+static char *set_aside_path(const Journal *journal, const Tag *tag, Digest plan_hash, const char *rest)
 {
     char file[64];
-    snprintf(file, sizeof file, "plan-%.12s-%d.safetensors", plan_hash.hex, copy);
+    snprintf(file, sizeof file, "plan-%.12s-%s", plan_hash.hex, rest);
     return tag_path(journal->dir, tag->name, file);
-}
-
-static int set_aside(const char *path, Digest plan_hash, const Journal *journal, const Tag *tag, Error *err)
-{
-    char *aside = NULL;
-    for (int copy = 1; !aside || path_exists(aside); copy++) {
-        free(aside);
-        aside = set_aside_path(journal, tag, plan_hash, copy);
-    }
-    int status = rename(path, aside) < 0 ? fail_errno(err, "cannot move %s", path) : 0;
-    free(aside);
-    return status;
 }
 
 // A model was set aside if its verdict was lost, and waits under a plain name if an earlier version trained it.
@@ -113,7 +102,7 @@ static int promote(const char *path, const Journal *journal, const Tag *tag, Err
 {
     const Experiment *best = &journal->experiments[tag->best];
     char *places[] = {shown_model_path(journal, best), experiment_path(journal->dir, best->number, "model.safetensors"),
-                      set_aside_path(journal, tag, best->plan_hash, 1)};
+                      set_aside_path(journal, tag, best->plan_hash, "1.safetensors")};
     size_t count = *experiment_result(best)->cause ? 1 : COUNT_OF(places);
     int status = 0;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
@@ -133,7 +122,9 @@ int best_model_settle(const Journal *journal, const Tag *tag, Error *err)
     bool in_the_way =
         is_another_model(&found, path, journal, tag) || (waiting && path_exists(waiting) && path_exists(path));
     free(waiting);
-    int status = in_the_way ? set_aside(path, found, journal, tag, err) : 0;
+    char *aside = set_aside_path(journal, tag, found, "");
+    int status = in_the_way ? path_move_aside(path, aside, ".safetensors", err) : 0;
+    free(aside);
     if (status == 0 && tag->best >= 0)
         status = promote(path, journal, tag, err);
     Error why, ignored; // the run says it too, where a full disk has no room for the file

@@ -18,7 +18,7 @@ bool conditions_same(Conditions a, Conditions b);
 void conditions_describe_difference(Buffer *out, Conditions a, Conditions b);
 
 // A tag's protocol and data are fixed, but its card, build and promoted kernels can change. Those of its latest
-// training are the present ones. It lasts as long as a Conditions.
+// training are the present ones. It lasts as long as a Conditions. {0} includes every training.
 typedef struct {
     const TrainingRecord *latest; // NULL if none has run since a resume on another build or card
     int since;                    // the first job after the last change

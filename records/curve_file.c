@@ -1,6 +1,5 @@
 #include "records/curve_file.h"
 
-#include "base/file.h"
 #include "records/layout.h"
 
 #include <math.h>
@@ -60,6 +59,17 @@ void loss_curve_add(LossCurve *curve, LossPoint step, double rate_multiplier)
     *point = step;
 }
 
+// Adds the curve in brief to the object, and releases that.
+static int save_file(cJSON *json, const Curve *brief, const char *dir, int experiment, const char *file, Error *err)
+{
+    cJSON_AddItemToObject(json, "brief", curve_to_json(brief));
+    char *path = experiment_path(dir, experiment, file);
+    int status = json_save(path, json, err);
+    free(path);
+    cJSON_Delete(json);
+    return status;
+}
+
 int loss_curve_save(const LossCurve *curve, const char *dir, int experiment, Error *err)
 {
     cJSON *json = cJSON_CreateObject();
@@ -71,12 +81,7 @@ int loss_curve_save(const LossCurve *curve, const char *dir, int experiment, Err
         cJSON_AddItemToArray(progress, cJSON_CreateNumber(round(point->progress * 1e4) / 1e4));
         cJSON_AddItemToArray(losses, cJSON_CreateNumber(round(point->loss * 1e5) / 1e5));
     }
-    cJSON_AddItemToObject(json, "brief", curve_to_json(&curve->brief));
-    char *path = experiment_path(dir, experiment, CURVE_FILE);
-    int status = json_save(path, json, err);
-    free(path);
-    cJSON_Delete(json);
-    return status;
+    return save_file(json, &curve->brief, dir, experiment, CURVE_FILE, err);
 }
 
 static const cJSON *first_of(const cJSON *json, const char *key)
@@ -109,12 +114,7 @@ int result_curve_save(const char *dir, int experiment, int job, const Curve *cur
 {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "job", job);
-    cJSON_AddItemToObject(json, "brief", curve_to_json(curve));
-    char *path = experiment_path(dir, experiment, RERUN_FILE);
-    int status = json_save(path, json, err);
-    free(path);
-    cJSON_Delete(json);
-    return status;
+    return save_file(json, curve, dir, experiment, RERUN_FILE, err);
 }
 
 Curve result_curve_load(const char *dir, const Experiment *experiment, const TrainingRecord *training)

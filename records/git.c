@@ -69,21 +69,16 @@ static int fail_to_open(Error *err, int code, const char *dir)
     if (code == GIT_ENOTFOUND)
         return fail(err, "this folder is in no git repository; `autoresearch init` makes a lab here");
     fail_git(err, "open the git repository of", dir);
-    const char *remedy = strcasestr(err->message, "refstorage") ? "run `git refs migrate --ref-format=files`"
+    const char *remedy = strcasestr(err->message, "refstorage") ? "run `git refs migrate --ref-format=files`, or "
                          : strcasestr(err->message, "relativeworktrees")
                              ? "run `git worktree repair --no-relative-paths`, then `git config --unset "
-                               "extensions.relativeWorktrees` and set worktree.useRelativePaths to false"
-                             : NULL;
-    if (remedy)
-        return fail(err,
-                    "%s. This libgit2 cannot read such a repository: %s, or make a lab outside it with "
-                    "`autoresearch init DIR`",
-                    err->message, remedy);
-    if (strstr(err->message, "unsupported"))
-        return fail(err,
-                    "%s. This libgit2 cannot read such a repository: make a lab outside it with "
-                    "`autoresearch init DIR`",
-                    err->message);
+                               "extensions.relativeWorktrees` and set worktree.useRelativePaths to false, or "
+                             : "";
+    if (*remedy || strstr(err->message, "unsupported"))
+        error_set(err,
+                  "%s. This libgit2 cannot read such a repository: %smake a lab outside it with "
+                  "`autoresearch init DIR`",
+                  err->message, remedy);
     return -1;
 }
 

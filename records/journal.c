@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/store/json_log.h"
-#include "records/journal_line.h"
 #include "records/layout.h"
 #include "records/records.h"
 
@@ -14,6 +13,62 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
+
+// Each record is framed so that damage to one is noticed and reaches no other.
+// Within a JSON string quotes are escaped, so neither of these can come from anyone's text.
+static const char RECORD_START[] = "{\"v\":", CHECKSUM_KEY[] = ",\"crc\":\"";
+
+typedef struct {
+    char text[sizeof CHECKSUM_KEY + 10]; // the key, 8 digits, a quote and the closing brace
+} LineEnd;
+
+static LineEnd end_for(const char *text, size_t size)
+{
+    LineEnd end;
+    snprintf(end.text, sizeof end.text, "%s%08x\"}", CHECKSUM_KEY, (unsigned)crc32_z(0, (const Bytef *)text, size));
+    return end;
+}
+
+// Appends the record, with its checksum as the last key, and a newline.
+static void append_line(Buffer *out, const cJSON *record)
+{
+    size_t start = out->size;
+    json_append(out, record);
+    buffer_resize(out, out->size - 1);
+    buffer_printf(out, "%s\n", end_for(out->data + start, out->size - start).text);
+}
+
+// A record need not have a checksum.
+static bool checksum_fails(const char *text, size_t size)
+{
+    size_t length = sizeof(LineEnd) - 1;
+    if (size < length || memcmp(text + size - length, CHECKSUM_KEY, strlen(CHECKSUM_KEY)) != 0)
+        return false;
+    return memcmp(text + size - length, end_for(text, size - length).text, length) != 0;
+}
+
+// The start of a line, up to the next record on it. A sound line is one piece; one whose newline was lost has two.
+typedef struct {
+    cJSON *record; // NULL if it has none that is whole; the caller releases it
+    size_t size;
+    bool damaged; // it has bytes that are neither that record nor white space
+} LinePiece;
+
+static LinePiece take_piece(const char *text, size_t size)
+{
+    const char *next = size > 1 ? memmem(text + 1, size - 1, RECORD_START, strlen(RECORD_START)) : NULL, *end = text;
+    LinePiece piece = {.size = next ? (size_t)(next - text) : size};
+    piece.record = cJSON_ParseWithLengthOpts(text, piece.size, &end, false);
+    if (!cJSON_IsObject(piece.record) || checksum_fails(text, (size_t)(end - text))) {
+        cJSON_Delete(piece.record);
+        piece.record = NULL;
+        end = text;
+    }
+    for (; end < text + piece.size && !piece.damaged; end++)
+        piece.damaged = !*end || !strchr(" \t\r\n", *end);
+    return piece;
+}
 
 static int fold_piece(Journal *journal, const LinePiece *piece, Error *err)
 {
@@ -33,7 +88,7 @@ static int fold_line(void *context, const char *text, size_t size, Error *err)
     Journal *journal = context;
     int status = 0;
     for (size_t at = 0; at < size && status == 0;) {
-        LinePiece piece = journal_line_take(text + at, size - at);
+        LinePiece piece = take_piece(text + at, size - at);
         at += piece.size;
         journal->torn = at == size && text[size - 1] != '\n' && piece.damaged && !piece.record;
         if (!journal->torn)
@@ -119,7 +174,7 @@ int journal_append(Journal *journal, cJSON *record, Error *err)
     assert(journal->fd >= 0);
     Buffer line = {0};
     add_elapsed(journal, record);
-    journal_line_append(&line, record);
+    append_line(&line, record);
     cJSON_Delete(record);
     // What is folded is what is read back, so a resumed run sees exactly what this one saw.
     int status = write_line(journal, &line, err) < 0 ? -1 : journal_refresh(journal, err);

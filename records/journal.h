@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/sha256.h"
+#include "llm/llm.h"
 #include "train/summary.h"
 
 #include <stdbool.h>
@@ -120,11 +121,6 @@ typedef struct {
 } FinalResult;
 
 typedef struct {
-    int64_t requests, input_tokens, output_tokens;
-    double dollars;
-} Spend;
-
-typedef struct {
     const char *name;
     CommitId base;
     Protocol protocol;
@@ -149,7 +145,7 @@ typedef struct {
     int judged, kept, discarded, crashes; // early stops count as discarded, and time-outs as crashes
     int jobs;                             // one more than the highest TrainingRecord.job
     int rejected;                         // proposals turned away before training
-    Spend spend;
+    LlmUsage spend;
     FinalResult final; // out of date unless final.winner == best
     // A proposal that was paid for and has not become an experiment yet, as JSON, and its proposer; or "".
     const char *waiting, *waiting_proposer;
@@ -205,5 +201,3 @@ double experiment_score(const Experiment *experiment);
 TrainingRecord training_from_summary(const TrainSummary *summary);
 
 const char *experiment_status_name(ExperimentStatus status); // as in results.tsv
-const char *purpose_name(Purpose purpose);
-const char *outcome_name(Outcome outcome);

@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -76,6 +77,18 @@ int experiment_number_in(const char *name)
 char *tag_path(const char *dir, const char *tag, const char *file)
 {
     return xformat("%s/tags/%s%s%s", dir, tag, file ? "/" : "", file ? file : "");
+}
+
+int path_move_aside(const char *path, const char *stem, const char *ending, Error *err)
+{
+    char *name = NULL;
+    for (int copy = 1; !name || path_exists(name); copy++) {
+        free(name);
+        name = xformat("%s%d%s", stem, copy, ending);
+    }
+    int status = rename(path, name) < 0 ? fail_errno(err, "cannot move %s", path) : 0;
+    free(name);
+    return status;
 }
 
 int tag_check_name(const char *tag, Error *err)

@@ -47,6 +47,8 @@ char *experiment_path(const char *dir, int number, const char *file);
 // N, of a name such as expN or expN-on-expM; or -1.
 int experiment_number_in(const char *name);
 char *tag_path(const char *dir, const char *tag, const char *file);
+// Renames a file to `stem`, the first number from 1 that is free, and `ending`.
+int path_move_aside(const char *path, const char *stem, const char *ending, Error *err);
 
 // A tag names a folder and a branch, so it has only letters, digits, '.', '_', '+' and '-'.
 int tag_check_name(const char *tag, Error *err);

@@ -13,12 +13,11 @@
 #include <string.h>
 
 // A score is worth recording even where git cannot help, so on any failure the commit stays empty.
-static CommitId commit_source(const Source *source, const char *dataset, const Experiment *experiment)
+static CommitId commit_source(Repo *repo, const Source *source, const char *dataset, const Experiment *experiment)
 {
-    Repo *repo = NULL;
     Error err;
     CommitId head = {0}, commit = {0};
-    if (repo_open(&repo, ".", &err) < 0)
+    if (!repo)
         return commit;
     repo_resolve(&head, repo, "HEAD", &err);
     Buffer message = {0};
@@ -32,7 +31,6 @@ static CommitId commit_source(const Source *source, const char *dataset, const E
     }
     free(ref);
     buffer_free(&message);
-    repo_close(repo);
     return commit;
 }
 
@@ -66,14 +64,14 @@ static void note_change(Buffer *notes, const Journal *journal, const Experiment 
     buffer_free(&what);
 }
 
-static int append_run(Journal *journal, const Source *source, const TrainSummary *summary, const char *description,
-                      Error *err)
+static int append_run(Journal *journal, Repo *repo, const Source *source, const TrainSummary *summary,
+                      const char *description, Error *err)
 {
     TrainingRecord training = training_from_summary(summary);
     Buffer notes = {0};
     protocol_describe(&notes, &summary->protocol);
     Experiment experiment = {
-        .number = numbering_next(journal, ""),
+        .number = numbering_next(journal, repo, ""),
         .tag = -1,
         .parent = -1,
         .status = training.outcome == OUTCOME_OK ? STATUS_MANUAL : STATUS_CRASH,
@@ -86,7 +84,7 @@ static int append_run(Journal *journal, const Source *source, const TrainSummary
     if (training.outcome == OUTCOME_OK)
         note_change(&notes, journal, &experiment, &training);
     experiment.notes = training.outcome == OUTCOME_OK ? notes.data : training.cause;
-    experiment.commit = training.commit = commit_source(source, strrchr(journal->dir, '/') + 1, &experiment);
+    experiment.commit = training.commit = commit_source(repo, source, strrchr(journal->dir, '/') + 1, &experiment);
 
     ResultsTable table = {0};
     bool failed = journal_append(journal, record_experiment("", &experiment), err) < 0 ||
@@ -104,11 +102,15 @@ int manual_run_record(const Source *source, const TrainSummary *summary, const c
     char *dir = NULL;
     if (results_dir_of(&dir, summary->protocol.dataset, err) < 0)
         return -1;
+    Repo *repo = NULL;
+    Error outside_git;
+    repo_open(&repo, ".", &outside_git);
     Journal journal;
     int number = -1;
     if (journal_open(&journal, dir, err) == 0 && journal_lock(&journal, err) == 0)
-        number = append_run(&journal, source, summary, description, err);
+        number = append_run(&journal, repo, source, summary, description, err);
     journal_close(&journal);
+    repo_close(repo);
     free(dir);
     return number;
 }

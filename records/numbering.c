@@ -1,8 +1,6 @@
 #include "records/numbering.h"
 
 #include "base/memory.h"
-#include "base/text.h"
-#include "records/git.h"
 #include "records/layout.h"
 
 #include <dirent.h>
@@ -27,9 +25,9 @@ static void pass_folders(int *next, const Journal *journal)
     free(path);
 }
 
-static void pass_refs(int *next, Repo *repo, const char *owner, const Journal *journal)
+static void pass_refs(int *next, Repo *repo, const char *folder, const char *owner, const Journal *journal)
 {
-    char *glob = xformat(REFS_PREFIX "%s/exp*", owner);
+    char *glob = xformat(REFS_PREFIX "%s%s/exp*", folder, owner);
     Words names = repo_list_refs(repo, glob, NULL);
     for (size_t i = 0; i < names.count; i++)
         pass_name(next, strrchr(names.items[i], '/') + 1, journal);
@@ -37,19 +35,13 @@ static void pass_refs(int *next, Repo *repo, const char *owner, const Journal *j
     free(glob);
 }
 
-int numbering_next(const Journal *journal, const char *tag)
+int numbering_next(const Journal *journal, Repo *repo, const char *tag)
 {
     int next = journal->experiment_count;
     pass_folders(&next, journal);
-    Repo *repo = NULL;
-    Error outside_git;
-    if (repo_open(&repo, ".", &outside_git) < 0)
-        return next;
-    char *manual = xformat("manual/%s", strrchr(journal->dir, '/') + 1);
-    pass_refs(&next, repo, manual, journal);
-    if (*tag)
-        pass_refs(&next, repo, tag, journal);
-    free(manual);
-    repo_close(repo);
+    if (repo)
+        pass_refs(&next, repo, "manual/", strrchr(journal->dir, '/') + 1, journal);
+    if (repo && *tag)
+        pass_refs(&next, repo, "", tag, journal);
     return next;
 }

@@ -63,19 +63,7 @@ const char *experiment_status_name(ExperimentStatus status)
     return status_names[status];
 }
 
-const char *purpose_name(Purpose purpose)
-{
-    return purpose_names[purpose];
-}
-
-const char *outcome_name(Outcome outcome)
-{
-    return outcome_names[outcome];
-}
-
 // clang-format off
-#define FIELD(Struct, member, type) {#member, FIELD_##type, offsetof(Struct, member)}
-
 const Field start_fields[] = {
     FIELD(Tag, base, COMMIT),  FIELD(Tag, dataset_hash, DIGEST), FIELD(Tag, chip, TEXT),    FIELD(Tag, start, TEXT),
     FIELD(Tag, model, TEXT),   FIELD(Tag, judge, TEXT),          FIELD(Tag, command, TEXT), FIELD(Tag, max, INT),
@@ -83,8 +71,8 @@ const Field start_fields[] = {
     {0},
 };
 const Field spend_fields[] = {
-    FIELD(Spend, requests, INT64),      FIELD(Spend, input_tokens, INT64),
-    FIELD(Spend, output_tokens, INT64), FIELD(Spend, dollars, DOUBLE),
+    FIELD(LlmUsage, requests, INT64),      FIELD(LlmUsage, input_tokens, INT64),
+    FIELD(LlmUsage, output_tokens, INT64), FIELD(LlmUsage, dollars, DOUBLE),
     {0},
 };
 const Field experiment_fields[] = {
@@ -128,45 +116,29 @@ const Field final_fields[] = {
 };
 // clang-format on
 
-void record_add_text(cJSON *record, const char *key, const char *text)
+static cJSON *field_value(FieldType type, const void *at)
 {
-    if (text && *text)
-        cJSON_AddStringToObject(record, key, text);
-}
-
-void record_add_number(cJSON *record, const char *key, double number)
-{
-    if (number != 0)
-        cJSON_AddNumberToObject(record, key, number);
-}
-
-void record_write_fields(cJSON *record, const Field *fields, const void *from)
-{
-    for (const Field *field = fields; field->key; field++) {
-        const void *at = (const char *)from + field->offset;
-        switch (field->type) {
-        case FIELD_TEXT:
-            record_add_text(record, field->key, *(const char *const *)at);
-            break;
-        case FIELD_COMMIT:
-        case FIELD_DIGEST:
-            record_add_text(record, field->key, at);
-            break;
-        case FIELD_INT:
-            record_add_number(record, field->key, *(const int *)at);
-            break;
-        case FIELD_INT64:
-            record_add_number(record, field->key, (double)*(const int64_t *)at);
-            break;
-        case FIELD_DOUBLE: // nine decimals are far below the noise, and keep lines short
-            record_add_number(record, field->key, round(*(const double *)at * 1e9) / 1e9);
-            break;
-        case FIELD_BOOL:
-            if (*(const bool *)at)
-                cJSON_AddTrueToObject(record, field->key);
-            break;
-        }
+    switch (type) {
+    case FIELD_TEXT:
+        return cJSON_CreateString(*(const char *const *)at ? *(const char *const *)at : "");
+    case FIELD_INT:
+        return cJSON_CreateNumber(*(const int *)at);
+    case FIELD_INT64:
+        return cJSON_CreateNumber((double)*(const int64_t *)at);
+    case FIELD_DOUBLE: // nine decimals are far below the noise, and keep lines short
+        return cJSON_CreateNumber(round(*(const double *)at * 1e9) / 1e9);
+    case FIELD_BOOL:
+        return cJSON_CreateBool(*(const bool *)at);
+    default:
+        return cJSON_CreateString(at);
     }
+}
+
+cJSON *record_write_fields(cJSON *record, const Field *fields, const void *from)
+{
+    for (const Field *field = fields; field->key; field++)
+        cJSON_AddItemToObject(record, field->key, field_value(field->type, (const char *)from + field->offset));
+    return record;
 }
 
 double record_read_number(const cJSON *record, const char *key, double bound)

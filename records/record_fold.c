@@ -77,7 +77,7 @@ static bool fold_start(FoldedLine *line, const char *name)
 
 static bool fold_proposal(FoldedLine *line)
 {
-    Spend spend = {0};
+    LlmUsage spend = {0};
     Tag *tag = line->tag;
     record_read_fields(&spend, spend_fields, line->json, line->journal);
     tag->spend.requests += spend.requests;

@@ -6,13 +6,31 @@
 
 #include <math.h>
 
+static void add_text(cJSON *record, const char *key, const char *text)
+{
+    if (text && *text)
+        cJSON_AddStringToObject(record, key, text);
+}
+
+// Zero, false and "" are not written.
+static cJSON *add_fields(cJSON *record, const Field *fields, const void *from)
+{
+    record_write_fields(record, fields, from);
+    for (const Field *field = fields; field->key; field++) {
+        const cJSON *value = json_get(record, field->key);
+        if (cJSON_IsString(value) ? !*value->valuestring : !cJSON_IsTrue(value) && value->valuedouble == 0)
+            cJSON_DeleteItemFromObjectCaseSensitive(record, field->key);
+    }
+    return record;
+}
+
 static cJSON *record_begin(const char *kind, const char *tag)
 {
     cJSON *record = cJSON_CreateObject();
     cJSON_AddNumberToObject(record, "v", JOURNAL_VERSION);
     cJSON_AddStringToObject(record, "kind", kind);
     cJSON_AddNumberToObject(record, "time", round(clock_wall() * 1e3) / 1e3);
-    record_add_text(record, "tag", tag);
+    add_text(record, "tag", tag);
     return record;
 }
 
@@ -20,17 +38,17 @@ cJSON *record_start(const Tag *tag)
 {
     cJSON *record = record_begin("start", tag->name);
     cJSON_AddItemToObject(record, "protocol", protocol_to_json(&tag->protocol));
-    record_write_fields(record, start_fields, tag);
-    return record;
+    return add_fields(record, start_fields, tag);
 }
 
-cJSON *record_proposal(const char *tag, Spend spend, int rejected, const char *proposal, const char *proposer)
+cJSON *record_proposal(const char *tag, LlmUsage spend, int rejected, const char *proposal, const char *proposer)
 {
     cJSON *record = record_begin("proposal", tag);
-    record_write_fields(record, spend_fields, &spend);
-    record_add_number(record, "rejected", rejected);
-    record_add_text(record, "proposal", proposal);
-    record_add_text(record, "proposer", proposer);
+    add_fields(record, spend_fields, &spend);
+    if (rejected)
+        cJSON_AddNumberToObject(record, "rejected", rejected);
+    add_text(record, "proposal", proposal);
+    add_text(record, "proposer", proposer);
     return record;
 }
 
@@ -38,9 +56,9 @@ cJSON *record_experiment(const char *tag, const Experiment *experiment)
 {
     cJSON *record = record_begin("experiment", tag);
     cJSON_AddNumberToObject(record, "exp", experiment->number);
-    record_write_fields(record, experiment_fields, experiment);
-    record_add_text(record, "proposal", experiment->proposal);
-    record_write_fields(record, size_fields, &experiment->size);
+    add_fields(record, experiment_fields, experiment);
+    add_text(record, "proposal", experiment->proposal);
+    add_fields(record, size_fields, &experiment->size);
     if (experiment->protocol)
         cJSON_AddItemToObject(record, "protocol", protocol_to_json(experiment->protocol));
     cJSON *changes = experiment->change_count ? cJSON_AddArrayToObject(record, "changes") : NULL;
@@ -54,9 +72,9 @@ cJSON *record_experiment(const char *tag, const Experiment *experiment)
 
 static void write_training(cJSON *record, const TrainingRecord *training)
 {
-    record_add_text(record, "purpose", purpose_name(training->purpose));
-    record_add_text(record, "outcome", outcome_name(training->outcome));
-    record_write_fields(record, training_fields, training);
+    add_text(record, "purpose", purpose_names[training->purpose]);
+    add_text(record, "outcome", outcome_names[training->outcome]);
+    add_fields(record, training_fields, training);
 }
 
 cJSON *record_training(const char *tag, int number, const TrainingRecord *training)
@@ -71,8 +89,8 @@ cJSON *record_verdict(const char *tag, const Experiment *experiment)
 {
     cJSON *record = record_begin("verdict", tag);
     cJSON_AddNumberToObject(record, "exp", experiment->number);
-    record_add_text(record, "status", experiment_status_name(experiment->status));
-    record_write_fields(record, verdict_fields, experiment);
+    add_text(record, "status", experiment_status_name(experiment->status));
+    add_fields(record, verdict_fields, experiment);
     if (experiment->trainings)
         write_training(cJSON_AddObjectToObject(record, "result"), &experiment->trainings[experiment->shown]);
     return record;
@@ -80,26 +98,13 @@ cJSON *record_verdict(const char *tag, const Experiment *experiment)
 
 cJSON *record_final(const char *tag, const FinalResult *final)
 {
-    cJSON *record = record_begin("final", tag);
-    record_write_fields(record, final_fields, final);
-    return record;
-}
-
-cJSON *final_result_to_json(const FinalResult *final)
-{
-    cJSON *json = cJSON_CreateObject();
-    record_write_fields(json, final_fields, final);
-    for (const Field *field = final_fields; field->key; field++) {
-        if (!json_get(json, field->key))
-            cJSON_AddNumberToObject(json, field->key, 0);
-    }
-    return json;
+    return add_fields(record_begin("final", tag), final_fields, final);
 }
 
 cJSON *record_end(const char *tag, const char *ending, const char *end_status)
 {
     cJSON *record = record_begin("end", tag);
-    record_add_text(record, "ending", ending);
-    record_add_text(record, "status", end_status);
+    add_text(record, "ending", ending);
+    add_text(record, "status", end_status);
     return record;
 }

@@ -6,15 +6,14 @@
 
 // Takes the fields of `tag` from `name` to `max`.
 cJSON *record_start(const Tag *tag);
-// `proposal` is JSON that waits to become an experiment, or "".
-cJSON *record_proposal(const char *tag, Spend spend, int rejected, const char *proposal, const char *proposer);
+// `proposal` is JSON that waits to become an experiment; "" or NULL for none.
+cJSON *record_proposal(const char *tag, LlmUsage spend, int rejected, const char *proposal, const char *proposer);
 // In these three `tag` is "" for a manual run.
 cJSON *record_experiment(const char *tag, const Experiment *experiment);
 cJSON *record_training(const char *tag, int number, const TrainingRecord *training);
 // If the experiment has its trainings, the one shown is repeated, so that its row outlives either line.
 cJSON *record_verdict(const char *tag, const Experiment *experiment);
 cJSON *record_final(const char *tag, const FinalResult *final);
-cJSON *final_result_to_json(const FinalResult *final); // its keys alone, zeros included
 cJSON *record_end(const char *tag, const char *ending, const char *end_status);
 
 // What a damaged line held is made out from later ones, as far as it can be.

@@ -3,11 +3,9 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "records/layout.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -91,18 +89,6 @@ static bool may_replace(const char *path, const Buffer *table)
     return ours;
 }
 
-static int rename_to_free_name(const char *path, Error *err)
-{
-    char *name = NULL;
-    for (int copy = 1; !name || path_exists(name); copy++) {
-        free(name);
-        name = xformat("%s.%d", path, copy);
-    }
-    int status = rename(path, name) < 0 ? fail_errno(err, "cannot move %s", path) : 0;
-    free(name);
-    return status;
-}
-
 static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
 {
     Buffer text = {0};
@@ -114,7 +100,9 @@ static int write_whole(ResultsTable *table, const Journal *journal, Error *err)
     table->aside = !may_replace(path, &text);
     free(path);
     path = table_path(journal, table->aside);
-    int status = table->aside && !may_replace(path, &text) ? rename_to_free_name(path, err) : 0;
+    char *older = xformat("%s.", path);
+    int status = table->aside && !may_replace(path, &text) ? path_move_aside(path, older, "", err) : 0;
+    free(older);
     if (status == 0)
         status = file_replace(path, text.data, text.size, 0644, err);
     char *aside = table_path(journal, true);

@@ -6,36 +6,32 @@
 #include "records/best_model.h"
 #include "records/conditions.h"
 #include "records/numbering.h"
+#include "records/record_fields.h"
 #include "records/records.h"
-#include "records/tag_commits.h"
-#include "records/tag_refs.h"
+#include "records/tag_git.h"
 
 #include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
-
-static int claim_tag(TagStore *store, const char *dataset, const char *name, FILE *stream, Error *err)
-{
-    char *dir = NULL;
-    if (results_dir_of(&dir, dataset, err) < 0)
-        return -1;
-    store->name = xstrdup(name ? name : strrchr(dir, '/') + 1);
-    // A request to stop that predates the claim was meant for an earlier run.
-    char *stop = tag_path(dir, store->name, STOP_FILE);
-    bool claimed = tag_check_name(store->name, err) == 0 && (store->claim = tag_claim(dir, store->name, err)) >= 0;
-    int status = claimed && path_remove(stop, err) == 0 ? journal_open(&store->journal, dir, err) : -1;
-    activity_open(&store->activity, stream, tag_path(dir, store->name, ACTIVITY_FILE));
-    free(stop);
-    free(dir);
-    return status;
-}
 
 int store_open(TagStore *out, const char *dataset, const char *name, FILE *stream, Error *err)
 {
     *out = (TagStore){.tag = -1, .claim = -1};
-    if (repo_open(&out->repo, ".", err) < 0 || claim_tag(out, dataset, name, stream, err) < 0)
+    char *dir = NULL;
+    if (repo_open(&out->repo, ".", err) < 0 || results_dir_of(&dir, dataset, err) < 0)
+        return -1;
+    out->name = xstrdup(name ? name : strrchr(dir, '/') + 1);
+    activity_open(&out->activity, stream, tag_path(dir, out->name, ACTIVITY_FILE));
+    // A request to stop that predates the claim was meant for an earlier run.
+    char *stop = tag_path(dir, out->name, STOP_FILE);
+    bool failed = tag_check_name(out->name, err) < 0 || (out->claim = tag_claim(dir, out->name, err)) < 0 ||
+                  path_remove(stop, err) < 0 || journal_open(&out->journal, dir, err) < 0;
+    free(stop);
+    free(dir);
+    if (failed)
         return -1;
     const Journal *journal = &out->journal;
     if (journal->skipped_lines > journal->torn)
@@ -97,7 +93,7 @@ static int commit_and_append(TagStore *store, Experiment *experiment, const Sour
     if (journal_lock(&store->journal, err) < 0)
         return -1;
     if (experiment->number < 0)
-        experiment->number = numbering_next(&store->journal, store->name);
+        experiment->number = numbering_next(&store->journal, store->repo, store->name);
     int status = 0;
     if (experiment->parent < 0)
         experiment->commit = store_tag(store)->base;
@@ -134,21 +130,10 @@ static int append_log(const TagStore *store, int number, const TrainingRecord *t
     char *path = experiment_path(store->journal.dir, number, LOG_FILE);
     FILE *log = fopen(path, "ae");
     bool written = log && fprintf(log, "=== %s, seed %" PRId64 ", commit %.12s ===\n%s",
-                                  purpose_name(training->purpose), training->seed, training->commit.hex, text) >= 0;
+                                  purpose_names[training->purpose], training->seed, training->commit.hex, text) >= 0;
     int status = (log && fclose(log) != 0) || !written ? fail_errno(err, "cannot write %s", path) : 0;
     free(path);
     return status;
-}
-
-static bool has_score(const Experiment *experiment)
-{
-    for (int i = 0; i < experiment->training_count; i++) {
-        const TrainingRecord *training = &experiment->trainings[i];
-        if (training->purpose == PURPOSE_SCORE && training->outcome == OUTCOME_OK &&
-            strcmp(training->commit.hex, experiment->commit.hex) == 0)
-            return true;
-    }
-    return false;
 }
 
 // The curve and the profile of an open experiment are those of its latest training on the protocol's seed, unless that
@@ -158,7 +143,7 @@ static int keep_files(const TagStore *store, int number, const TrainingRecord *t
 {
     const Experiment *experiment = store_experiment(store, number);
     if (training->purpose == PURPOSE_SCORE && experiment->status == STATUS_OPEN &&
-        (training->outcome == OUTCOME_OK || !has_score(experiment))) {
+        (training->outcome == OUTCOME_OK || !present_result((Present){0}, experiment))) {
         char *kept = best_model_candidate_path(store->journal.dir, number, training->job);
         rename(files.model_path, kept); // a training that failed has saved none
         free(kept);

@@ -1,12 +1,14 @@
 #include "agent/jobs/job.h"
 
-#include "agent/jobs/executor.h"
 #include "agent/jobs/lifeline.h"
+#include "agent/jobs/slurm.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/record_fields.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -15,8 +17,16 @@
 
 #define TICKET_FILE "ticket.json"
 enum { TICKET_VERSION = 1 };
-
-static const Executor *const executors[] = {[EXECUTOR_LOCAL] = &executor_local, [EXECUTOR_SLURM] = &executor_slurm};
+static const Field ticket_fields[] = {
+    FIELD(Ticket, id, INT),
+    FIELD(Ticket, slot, INT),
+    FIELD(Ticket, experiment, INT),
+    FIELD(Ticket, purpose, INT),
+    FIELD(Ticket, commit, COMMIT),
+    FIELD(Ticket, seed, INT64),
+    FIELD(Ticket, timeout_seconds, DOUBLE),
+    {0},
+};
 
 static Job *job_new(const char *dir, const Launch *launch)
 {
@@ -24,23 +34,16 @@ static Job *job_new(const char *dir, const Launch *launch)
     job->dir = xstrdup(dir);
     job->launch = launch;
     job->lifeline = -1;
-    job->executor = executors[launch->executor];
+    job->executor = launch->executor;
     return job;
 }
 
 static int save_ticket(const Job *job, Error *err)
 {
-    const Ticket *ticket = &job->ticket;
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", TICKET_VERSION);
     cJSON_AddNumberToObject(json, "executor", job->launch->executor);
-    cJSON_AddNumberToObject(json, "id", ticket->id);
-    cJSON_AddNumberToObject(json, "slot", ticket->slot);
-    cJSON_AddNumberToObject(json, "experiment", ticket->experiment);
-    cJSON_AddNumberToObject(json, "purpose", ticket->purpose);
-    cJSON_AddStringToObject(json, "commit", ticket->commit.hex);
-    cJSON_AddNumberToObject(json, "seed", (double)ticket->seed);
-    cJSON_AddNumberToObject(json, "timeout_seconds", ticket->timeout_seconds);
+    record_write_fields(json, ticket_fields, &job->ticket);
     char *path = xformat("%s/%s", job->dir, TICKET_FILE);
     int status = json_save(path, json, err);
     free(path);
@@ -54,21 +57,10 @@ static bool load_ticket(Job *job)
     cJSON *json = NULL;
     Error ignored;
     json_load(&json, path, 4096, &ignored);
-    size_t executor = (size_t)json_number(json, "executor", 0), purpose = (size_t)json_number(json, "purpose", 0);
-    bool good =
-        json_number(json, "version", 0) == TICKET_VERSION && executor < COUNT_OF(executors) && purpose <= PURPOSE_FINAL;
-    if (good) {
-        job->executor = executors[executor];
-        job->ticket = (Ticket){
-            .id = (int)json_number(json, "id", 0),
-            .slot = (int)json_number(json, "slot", 0),
-            .experiment = (int)json_number(json, "experiment", 0),
-            .purpose = (Purpose)purpose,
-            .seed = (int64_t)json_number(json, "seed", 0),
-            .timeout_seconds = json_number(json, "timeout_seconds", 0),
-        };
-        snprintf(job->ticket.commit.hex, sizeof(CommitId), "%s", json_string(json, "commit", ""));
-    }
+    record_read_fields(&job->ticket, ticket_fields, json, NULL);
+    job->executor = (ExecutorKind)json_count(json, "executor", INT_MAX, 0);
+    bool good = json_number(json, "version", 0) == TICKET_VERSION && job->executor <= EXECUTOR_SLURM &&
+                job->ticket.purpose <= PURPOSE_FINAL;
     cJSON_Delete(json);
     free(path);
     return good;
@@ -108,6 +100,32 @@ static int add_lifeline(Words *command, Job *job, Error *err)
     return job->lifeline < 0 ? -1 : 0;
 }
 
+// A child process, which dies with this one.
+static int start_child(Job *job, const Words *command, const Words *environment, Error *err)
+{
+    char *log = xformat("%s/%s", job->dir, JOB_LOG_FILE);
+    ProcessOptions options = {
+        .argv = command->items,
+        .environment = job->launch->launcher ? ENV_NO_KEYS : ENV_CLEAN, // a launcher may need anything
+        .extra_env = environment->items,
+        .out = OUTPUT_LOG,
+        .errors = OUTPUT_LOG,
+        .log_path = log,
+    };
+    job->state = JOB_RUNNING;
+    int status = process_start(&job->process, &options, err);
+    free(log);
+    return status;
+}
+
+static void cancel(Job *job)
+{
+    if (job->executor == EXECUTOR_SLURM)
+        slurm_cancel(job);
+    process_free(&job->process);
+    job->process = (Process){0};
+}
+
 int job_start(Job **out, const char *dir, Ticket ticket, const Launch *launch, const Words *arguments,
               const Words *environment, Error *err)
 {
@@ -115,12 +133,13 @@ int job_start(Job **out, const char *dir, Ticket ticket, const Launch *launch, c
     job->ticket = ticket;
     if (path_remove(dir, err) < 0 || dir_make(dir, err) < 0 || save_ticket(job, err) < 0) {
         job->state = JOB_ENDED;
-        job_discard(job);
+        job_release(job, false);
         return -1;
     }
     Words command = trainer_command(job, arguments);
     Error refusal;
-    if (add_lifeline(&command, job, &refusal) < 0 || job->executor->start(job, &command, environment, &refusal) < 0)
+    if (add_lifeline(&command, job, &refusal) < 0 ||
+        (job->executor == EXECUTOR_SLURM ? slurm_start : start_child)(job, &command, environment, &refusal) < 0)
         job_end(job, OUTCOME_FAILED, "%s", refusal.message);
     words_free(&command);
     *out = job;
@@ -192,11 +211,11 @@ Job *job_adopt(const char *dir, const Launch *launch)
     if (load_ticket(job)) {
         read_events(job);
         job->state = job->has_summary ? JOB_ENDED : JOB_QUEUED;
-        if (job->has_summary || job->executor->reattach(job))
+        if (job->has_summary || (job->executor == EXECUTOR_SLURM && slurm_reattach(job)))
             return job;
     }
     job->state = JOB_ENDED;
-    job_discard(job);
+    job_release(job, false);
     return NULL;
 }
 
@@ -220,7 +239,11 @@ void job_poll(Job *job)
 {
     if (job->state == JOB_ENDED)
         return;
-    job->executor->poll(job);
+    const Process *child = &job->process;
+    if (job->executor == EXECUTOR_SLURM)
+        slurm_poll(job);
+    else if (process_wait(&job->process, 0))
+        job_exited(job, child->code, child->state == PROCESS_SIGNALLED ? child->code : 0);
     read_events(job);
     if (job->state == JOB_RUNNING)
         enforce_deadline(job);
@@ -255,7 +278,7 @@ void job_exited(Job *job, int exit_status, int signal_number)
 
 void job_abort(Job *job, Outcome outcome, const char *cause)
 {
-    job->executor->cancel(job);
+    cancel(job);
     job_end(job, outcome, "%s", cause);
 }
 
@@ -305,12 +328,12 @@ void job_append_log(Buffer *out, const Job *job)
     free(path);
 }
 
-static void job_release(Job *job, bool keep_result)
+void job_release(Job *job, bool keep_result)
 {
     if (!job)
         return;
     if (job->state != JOB_ENDED) {
-        job->executor->cancel(job);
+        cancel(job);
         read_events(job);
     }
     process_free(&job->process);
@@ -322,14 +345,4 @@ static void job_release(Job *job, bool keep_result)
     free(job->profile);
     free(job->dir);
     free(job);
-}
-
-void job_discard(Job *job)
-{
-    job_release(job, false);
-}
-
-void job_abandon(Job *job)
-{
-    job_release(job, true);
 }

@@ -30,8 +30,6 @@ typedef struct {
 
 typedef enum { JOB_QUEUED, JOB_RUNNING, JOB_ENDED } JobState;
 
-typedef struct Executor Executor;
-
 typedef struct {
     Ticket ticket;
     char *dir;
@@ -47,9 +45,9 @@ typedef struct {
     Outcome outcome;
     Error cause;
 
-    // The rest is for job.c and the executors.
+    // The rest is for job.c and slurm.c.
     const Launch *launch;
-    const Executor *executor;
+    ExecutorKind executor;
     off_t events_read;
     double running_since, last_heard, ended_at;
     Process process;
@@ -62,7 +60,7 @@ typedef struct {
 } Job;
 
 // `arguments` are those of `autoresearch train`, less --events; `environment` has NAME=VALUE entries to add. A trainer
-// that cannot be started gives a job that has ended. The caller releases *out with job_discard.
+// that cannot be started gives a job that has ended. The caller releases *out with job_release.
 int job_start(Job **out, const char *dir, Ticket ticket, const Launch *launch, const Words *arguments,
               const Words *environment, Error *err);
 // The job that an earlier run left in `dir`, if it is still going or has a result. Otherwise NULL, with `dir` removed.
@@ -75,7 +73,6 @@ void job_abort(Job *job, Outcome outcome, const char *cause);
 TrainingRecord job_result(const Job *job);
 // Appends the start and the end of what the trainer printed.
 void job_append_log(Buffer *out, const Job *job);
-// Ends the trainer if it still runs, and removes the folder. NULL is fine.
-void job_discard(Job *job);
-// The same, but a result that has not been recorded stays in the folder for the next run.
-void job_abandon(Job *job);
+// Ends the trainer if it still runs, and removes the folder, unless a result is to stay in it for the next run. NULL is
+// fine.
+void job_release(Job *job, bool keep_result);

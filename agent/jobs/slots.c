@@ -1,69 +1,42 @@
 #include "agent/jobs/slots.h"
 
 #include "base/file.h"
-#include "base/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { FAILURES_BEFORE_CHECK = 3 };
 
-typedef struct {
-    Job *job;
-    int failures;  // of its latest trainings, in a row
-    bool checking; // its job is the best plan, run to see whether the slot works
-    bool set_aside;
-    char card[sizeof(((Hardware *)0)->uuid)]; // empty unless it is one of several local cards
-} Slot;
-
-struct Slots {
-    SlotOptions options;
-    Slot items[];
-};
-
 static bool uses_cards(const Slots *slots)
 {
-    return strcmp(slots->options.protocol->backend, "cuda") == 0;
+    return strcmp(slots->protocol->backend, "cuda") == 0;
 }
 
-static int assign_cards(Slots *slots, Error *err)
+int slots_open(Slots *slots, Error *err)
 {
-    const SlotOptions *options = &slots->options;
-    if (options->count > options->hardware->device_count)
-        return fail(err, "--parallel %d needs a card for each experiment, and %d can be seen", options->count,
-                    options->hardware->device_count);
-    for (int i = 0; i < options->count; i++) {
+    if (slots->count < 2 || slots->launch->executor != EXECUTOR_LOCAL || !uses_cards(slots))
+        return 0;
+    if (slots->count > slots->hardware->device_count)
+        return fail(err, "--parallel %d needs a card for each experiment, and %d can be seen", slots->count,
+                    slots->hardware->device_count);
+    for (int i = 0; i < slots->count; i++) {
         Hardware card;
         if (hardware_detect(&card, "cuda", i, err) < 0)
             return -1;
-        if (strcmp(card.chip, options->hardware->chip) != 0)
+        if (strcmp(card.chip, slots->hardware->chip) != 0)
             return fail(err,
                         "card %d is a %s and the first is a %s, so their scores would not compare; choose like "
                         "cards with CUDA_VISIBLE_DEVICES",
-                        i, card.chip, options->hardware->chip);
+                        i, card.chip, slots->hardware->chip);
         snprintf(slots->items[i].card, sizeof slots->items[i].card, "%s", card.uuid);
     }
     return 0;
-}
-
-int slots_open(Slots **out, SlotOptions options, Error *err)
-{
-    Slots *slots = *out = xcalloc(1, sizeof *slots + (size_t)options.count * sizeof(Slot));
-    slots->options = options;
-    bool several_cards = options.count > 1 && options.launch->executor == EXECUTOR_LOCAL && uses_cards(slots);
-    return several_cards ? assign_cards(slots, err) : 0;
-}
-
-Job *slots_job(const Slots *slots, int slot)
-{
-    return slots->items[slot].job;
 }
 
 int slots_find_free(const Slots *slots, bool after_failure)
 {
     int chosen = -1;
     bool any_sound = false;
-    for (int i = 0; i < slots->options.count; i++) {
+    for (int i = 0; i < slots->count; i++) {
         const Slot *slot = &slots->items[i];
         any_sound |= slot->failures == 0;
         if (!slot->job && !slot->set_aside && (chosen < 0 || slot->failures < slots->items[chosen].failures))
@@ -74,11 +47,11 @@ int slots_find_free(const Slots *slots, bool after_failure)
 
 int slots_pick_suspect(Slots *slots)
 {
-    for (int i = 0; i < slots->options.count; i++) {
+    for (int i = 0; i < slots->count; i++) {
         Slot *slot = &slots->items[i];
         if (slot->job || slot->set_aside || slot->failures < FAILURES_BEFORE_CHECK)
             continue;
-        activity_say(slots->options.activity, "%d trainings in a row failed in slot %d; trying the best plan there",
+        activity_say(slots->activity, "%d trainings in a row failed in slot %d; trying the best plan there",
                      slot->failures, i);
         slot->checking = true;
         return i;
@@ -89,7 +62,7 @@ int slots_pick_suspect(Slots *slots)
 int slots_usable(const Slots *slots)
 {
     int count = 0;
-    for (int i = 0; i < slots->options.count; i++)
+    for (int i = 0; i < slots->count; i++)
         count += !slots->items[i].set_aside;
     return count;
 }
@@ -97,7 +70,7 @@ int slots_usable(const Slots *slots)
 int slots_running(const Slots *slots)
 {
     int count = 0;
-    for (int i = 0; i < slots->options.count; i++)
+    for (int i = 0; i < slots->count; i++)
         count += slots->items[i].job != NULL;
     return count;
 }
@@ -105,7 +78,7 @@ int slots_running(const Slots *slots)
 int slots_training(const Slots *slots, int experiment, Purpose purpose)
 {
     int count = 0;
-    for (int i = 0; i < slots->options.count; i++) {
+    for (int i = 0; i < slots->count; i++) {
         const Job *job = slots->items[i].job;
         count += job && job->ticket.experiment == experiment && job->ticket.purpose == purpose;
     }
@@ -114,7 +87,7 @@ int slots_training(const Slots *slots, int experiment, Purpose purpose)
 
 static Words trainer_arguments(const Slots *slots, const Ticket *ticket, TrainerChoices choices, const char *dir)
 {
-    Protocol protocol = *slots->options.protocol;
+    Protocol protocol = *slots->protocol;
     protocol.seed = ticket->seed;
     protocol.split = ticket->purpose == PURPOSE_FINAL ? SPLIT_HELDOUT : SPLIT_VAL;
     Words words = {0};
@@ -137,14 +110,13 @@ static Words trainer_arguments(const Slots *slots, const Ticket *ticket, Trainer
 
 static Words trainer_environment(const Slots *slots, int slot)
 {
-    const SlotOptions *options = &slots->options;
     Words words = {0};
     words_addf(&words, "AUTORESEARCH_SLOT=%d", slot);
     if (slots->items[slot].card[0])
         words_addf(&words, "CUDA_VISIBLE_DEVICES=%s", slots->items[slot].card);
-    if (options->count > 1 && options->launch->executor == EXECUTOR_LOCAL && !uses_cards(slots) &&
+    if (slots->count > 1 && slots->launch->executor == EXECUTOR_LOCAL && !uses_cards(slots) &&
         !env_text("OMP_NUM_THREADS")) {
-        int share = options->hardware->processors / options->count;
+        int share = slots->hardware->processors / slots->count;
         words_addf(&words, "OMP_NUM_THREADS=%d", share > 1 ? share : 1);
     }
     return words;
@@ -154,8 +126,7 @@ int slots_start(Slots *slots, const char *dir, Ticket ticket, TrainerChoices cho
 {
     Words arguments = trainer_arguments(slots, &ticket, choices, dir),
           environment = trainer_environment(slots, ticket.slot);
-    int status =
-        job_start(&slots->items[ticket.slot].job, dir, ticket, slots->options.launch, &arguments, &environment, err);
+    int status = job_start(&slots->items[ticket.slot].job, dir, ticket, slots->launch, &arguments, &environment, err);
     words_free(&environment);
     words_free(&arguments);
     return status;
@@ -181,24 +152,17 @@ int slots_release(Slots *slots, int index, Error *err)
     if (slot->set_aside && slots_usable(slots) == 0)
         return fail(err, "even the best plan no longer trains: %s", training.cause);
     if (slot->set_aside)
-        activity_say(slots->options.activity, "slot %d%s%s is set aside: even the best plan fails there", index,
+        activity_say(slots->activity, "slot %d%s%s is set aside: even the best plan fails there", index,
                      slot->card[0] ? ", card " : "", slot->card);
-    job_discard(slot->job);
+    job_release(slot->job, false);
     slot->job = NULL;
     return 0;
 }
 
 void slots_abandon(Slots *slots)
 {
-    for (int i = 0; i < slots->options.count; i++) {
-        job_abandon(slots->items[i].job);
+    for (int i = 0; i < slots->count; i++) {
+        job_release(slots->items[i].job, true);
         slots->items[i].job = NULL;
     }
-}
-
-void slots_close(Slots *slots)
-{
-    if (slots)
-        slots_abandon(slots);
-    free(slots);
 }

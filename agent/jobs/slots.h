@@ -4,14 +4,26 @@
 #include "agent/jobs/job.h"
 #include "records/activity.h"
 
-// What it points to must outlive the slots.
+enum { MAX_SLOTS = 256 };
+
+typedef struct {
+    Job *job; // NULL while it is free
+    // The rest is private.
+    int failures;  // of its latest trainings, in a row
+    bool checking; // its job is the best plan, run to see whether the slot works
+    bool set_aside;
+    char card[sizeof(((Hardware *)0)->uuid)]; // empty unless it is one of several local cards
+} Slot;
+
+// Start with all but the items. What it points to must outlive it.
 typedef struct {
     int count;
     const Launch *launch;
     const Hardware *hardware;
     const Protocol *protocol;
     Activity *activity;
-} SlotOptions;
+    Slot items[MAX_SLOTS];
+} Slots;
 
 // What a trainer is told besides its ticket.
 typedef struct {
@@ -20,13 +32,8 @@ typedef struct {
     bool saves_model; // and its profile
 } TrainerChoices;
 
-typedef struct Slots Slots;
-
-// Release *out with slots_close, also on failure.
-int slots_open(Slots **out, SlotOptions options, Error *err);
-void slots_close(Slots *slots);
-
-Job *slots_job(const Slots *slots, int slot); // NULL while it is free
+// Gives each slot a card, if they are several and local.
+int slots_open(Slots *slots, Error *err);
 // A slot that is free and works, or -1. After a failure, one whose last training did not fail, if there is any such.
 int slots_find_free(const Slots *slots, bool after_failure);
 // A free slot that keeps failing, or -1. Start the best plan there: if that fails too, the slot is set aside.

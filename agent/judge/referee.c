@@ -4,11 +4,6 @@
 
 enum { MOST_BEST_TRIES = 3 };
 
-Referee referee_make(const Journal *journal, int tag, int first_experiment)
-{
-    return (Referee){journal, tag, first_experiment, .pace_job = -1};
-}
-
 static const Tag *tag_of(const Referee *referee)
 {
     return &referee->journal->tags[referee->tag];
@@ -79,9 +74,9 @@ static bool set_pace(Referee *referee, const TrainingRecord *so_far)
     const TrainingRecord *result = present_result(present, best);
     if (!result || !present_includes(present, so_far))
         return false;
-    if (referee->pace_job != result->job) {
+    if (referee->pace_job != result->job + 1) {
         referee->pace = (Pace){.number = best->number, .curve = result_curve_load(referee->journal->dir, best, result)};
-        referee->pace_job = result->job;
+        referee->pace_job = result->job + 1;
     }
     referee->pace.noise = review_noise(referee->journal, tag_of(referee)) / result->val_bpb;
     return true;

@@ -5,7 +5,7 @@
 #include "agent/judge/early_stop.h"
 #include "agent/judge/review.h"
 
-// All of it is private.
+// Start with the first three. The rest is private.
 typedef struct {
     const Journal *journal;
     int tag;
@@ -13,10 +13,8 @@ typedef struct {
     int best_tries;       // trainings of the best in a row that have not given it a score under the present conditions
     bool wants_noise;     // a training was spared only because the noise is not known
     Pace pace;
-    int pace_job; // the training that gave its curve, or -1
+    int pace_job; // one more than the job that gave its curve; 0 for none
 } Referee;
-
-Referee referee_make(const Journal *journal, int tag, int first_experiment);
 
 // True, with the training that would give it one, while the best has no score under the present conditions. Nothing
 // should be proposed or started until then.

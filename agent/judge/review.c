@@ -148,7 +148,7 @@ bool review_is_slow(const Journal *journal, const Experiment *experiment, const 
 
 static Next train(const Experiment *experiment, Purpose purpose, bool after_failure)
 {
-    return (Next){NEXT_TRAIN, .experiment = experiment->number, .purpose = purpose, .after_failure = after_failure};
+    return (Next){NEXT_TRAIN, .order = {experiment->number, purpose, .after_failure = after_failure}};
 }
 
 static Next verdict(const Experiment *experiment, const ScoreTally *tally, ExperimentStatus status, const char *notes)

@@ -26,10 +26,7 @@ typedef enum {
 
 typedef struct {
     NextKind kind;
-    // What to train: the experiment itself, or the best.
-    int experiment;
-    Purpose purpose;
-    bool after_failure;
+    TrainingOrder order; // of the experiment itself, or of the best
     // The verdict.
     ExperimentStatus status;
     int shown;

@@ -1,13 +1,21 @@
 #include "agent/loop/experiments.h"
 
-#include "records/tag_commits.h"
+#include "base/memory.h"
+#include "records/tag_git.h"
 
 #include <stdlib.h>
 
 Vetter experiments_vetter(const TagStore *store, const TagBase *base, int except)
 {
     const Tag *tag = store_tag(store);
-    Vetter vetter = vetter_make(base->compile, &base->source, &store->journal, tag, except);
+    Vetter vetter = {base->compile, &base->source,
+                     .tried = xcalloc((size_t)tag->experiment_count, sizeof *vetter.tried)};
+    for (int i = 0; i < tag->experiment_count; i++) {
+        const Experiment *experiment = store_experiment(store, tag->experiments[i]);
+        if (experiment->number != except)
+            vetter.tried[vetter.tried_count++] =
+                (struct Tried){experiment->plan_hash, experiment->number, experiment->status};
+    }
     SourceForms best = {0};
     Error unreadable;
     if (tag->best >= 0 &&
@@ -32,45 +40,34 @@ int experiments_rebase(Candidate *candidate, const TagStore *store, const TagBas
     return status;
 }
 
-static int add_proposed(TagStore *store, Experiment *experiment, const Candidate *candidate, Error *err)
-{
-    SourceForms parent = {0}, forms = {source_copy(&candidate->source), source_copy(&candidate->source)};
-    Settings before = {0}, after = {0};
-    Buffer proposal = {0};
-    int status = -1;
-    if (repo_read_forms(&parent, store->repo, store_experiment(store, candidate->parent)->commit.hex, err) == 0 &&
-        (!candidate->auto_rows ||
-         source_set_whole(&forms.resolved, MICRO_BATCH_SETTING, candidate->auto_rows, err) == 0) &&
-        source_settings(&before, &parent.resolved, err) == 0 && source_settings(&after, &forms.resolved, err) == 0) {
-        auto_values_restore(&forms.written, &parent);
-        candidate_append_proposal(&proposal, candidate);
-        experiment->description = candidate->proposal.description;
-        experiment->hypothesis = candidate->proposal.hypothesis;
-        experiment->wish = candidate->proposal.wish;
-        experiment->proposer = candidate->proposer;
-        experiment->proposal = proposal.data;
-        experiment->edits_code = !source_same_code(&parent.resolved, &candidate->source);
-        commits_list_changes(experiment, &before, &after);
-        status = store_add_experiment(store, experiment, &forms, err);
-    }
-    free(experiment->changes);
-    buffer_free(&proposal);
-    settings_free(&after);
-    settings_free(&before);
-    source_forms_free(&forms);
-    source_forms_free(&parent);
-    return status;
-}
-
 int experiments_add(TagStore *store, const Candidate *candidate, int number, Error *err)
 {
     Experiment made = {.number = number,
                        .parent = candidate->parent,
-                       .description = "baseline",
+                       .description = candidate->parent < 0 ? "baseline" : candidate->proposal.description,
+                       .hypothesis = candidate->proposal.hypothesis,
+                       .wish = candidate->proposal.wish,
+                       .proposer = candidate->proposer,
                        .plan_hash = candidate->plan_hash,
                        .size = candidate->size};
-    return candidate->parent < 0 ? store_add_experiment(store, &made, NULL, err)
-                                 : add_proposed(store, &made, candidate, err);
+    if (candidate->parent < 0)
+        return store_add_experiment(store, &made, NULL, err);
+    SourceForms parent = {0}, forms = {source_copy(&candidate->source), source_copy(&candidate->source)};
+    char *proposal = proposal_to_text(&candidate->proposal);
+    made.proposal = proposal;
+    int status = -1;
+    if (repo_read_forms(&parent, store->repo, store_experiment(store, candidate->parent)->commit.hex, err) == 0 &&
+        (!candidate->auto_rows ||
+         source_set_whole(&forms.resolved, MICRO_BATCH_SETTING, candidate->auto_rows, err) == 0) &&
+        commits_list_changes(store, &made, &parent.resolved, &forms.resolved, err) == 0) {
+        auto_values_restore(&forms.written, &parent);
+        status = store_add_experiment(store, &made, &forms, err);
+    }
+    free(made.changes);
+    free(proposal);
+    source_forms_free(&forms);
+    source_forms_free(&parent);
+    return status;
 }
 
 static void mend(TagStore *store, const TagBase *base, int number)

@@ -2,15 +2,14 @@
 // It works in the current folder, which is the lab. A process has one run open at a time.
 #pragma once
 
-#include "agent/jobs/job.h"
-#include "agent/judge/final_orders.h"
+#include "agent/jobs/slots.h"
+#include "agent/judge/final_check.h"
 #include "llm/llm.h"
 #include "plan/compile.h"
+#include "records/tag_store.h"
 
 #include <signal.h>
 #include <stdio.h>
-
-enum { MAX_SLOTS = 256 };
 
 // What it points to must outlive the run.
 typedef struct {
@@ -45,10 +44,7 @@ typedef struct Run Run;
 // Claims the tag, checks all that can be checked before training, and commits the base of a new tag. The dataset must
 // have been prepared. Release *out with run_close, also on failure.
 int run_open(Run **out, const RunOptions *options, Error *err);
-const char *run_tag_name(const Run *run);
-const char *run_results_dir(const Run *run);
-// True if the LLM computes on this machine, so that it and the timed trainings take turns.
-bool run_takes_turns(const Run *run);
+const TagStore *run_store(const Run *run);
 // Runs to the end. Being stopped or interrupted is no failure.
 int run_experiments(Run *run, Error *err);
 // The status file's object (docs/formats.md), which the caller releases.

@@ -2,17 +2,16 @@
 // slots that are left with new experiments. One slot is the plain loop.
 #include "agent/loop/run.h"
 
-#include "agent/history_refresh.h"
 #include "agent/loop/limits.h"
-#include "agent/loop/tag_end.h"
+#include "agent/loop/status.h"
 #include "agent/loop/tag_start.h"
 #include "agent/loop/trainings.h"
 #include "agent/propose/ideas.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "llm/bill_file.h"
 #include "records/records.h"
-#include "records/status_file.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -27,21 +26,19 @@ struct Run {
     // The parts.
     TagStore store;
     Referee referee;
-    Slots *slots;
-    Ideas *ideas;
+    Slots slots;
+    Ideas ideas;
     History history;
     Trainings trainings;
     Faults faults;
+    RunStatus status;
+    Buffer hardware, protocol; // as the LLM reads of them
 
-    int first_job;          // of those that this run starts
-    const char *ending;     // why no more experiments start, or NULL
-    const char *end_status; // the status file's last word, or NULL until then
+    int first_job; // of those that this run starts
     bool stop_requested, stop_now;
-    int final_seeds;                   // of the final check, once it has begun; else 0
-    bool recovering;                   // a fault cut the last pass short
-    Error failure;                     // what ended the run, if anything did
-    double started_at, seconds_before; // by the wall clock; spent on the tag by earlier runs
-    double opened, status_written;     // by clock_now
+    int final_seeds; // of the final check, once it has begun; else 0
+    bool recovering; // a fault cut the last pass short
+    Error failure;   // what ended the run, if anything did
 };
 
 static const Tag *run_tag(const Run *run)
@@ -49,7 +46,7 @@ static const Tag *run_tag(const Run *run)
     return store_tag(&run->store);
 }
 
-// ---- Limits and the heartbeat ----
+// ---- Limits ----
 
 static Limits limits_of(const Run *run)
 {
@@ -57,15 +54,15 @@ static Limits limits_of(const Run *run)
     return (Limits){
         .max = run->options.max,
         .max_hours = run->options.max_hours,
-        .max_dollars = ideas_max_dollars(run->ideas),
+        .max_dollars = run->ideas.max_dollars,
         .final_seeds = run->base.has_heldout ? run->options.final_seeds : 0,
         .experiments = tag->experiment_count,
-        .slots = slots_usable(run->slots),
-        .seconds = run->seconds_before + clock_now() - run->opened,
+        .slots = slots_usable(&run->slots),
+        .seconds = status_seconds(&run->status),
         .dollars = tag->spend.dollars,
         .training_seconds =
             tag->best < 0 ? 0 : experiment_result(store_experiment(&run->store, tag->best))->total_seconds,
-        .paid_ahead = ideas_ready(run->ideas) != NULL,
+        .paid_ahead = run->ideas.ready.proposer != NULL,
     };
 }
 
@@ -79,7 +76,7 @@ static void check_stop_file(Run *run)
         if (!run->stop_requested && !run->stop_now)
             activity_say(&run->store.activity, "asked to stop; finishing what has begun");
         run->stop_requested = true;
-        run->ending = "asked to stop";
+        run->status.ending = "asked to stop";
     }
     buffer_free(&request);
     free(path);
@@ -88,49 +85,13 @@ static void check_stop_file(Run *run)
 static void check_limits(Run *run)
 {
     check_stop_file(run);
-    if (!run->ending && run_tag(run)->baseline >= 0)
-        run->ending = limits_reached(limits_of(run));
-}
-
-static RunStatus heartbeat_of(const Run *run, JobStatus jobs[MAX_SLOTS])
-{
-    int count = 0;
-    for (int i = 0; i < run->options.slots; i++) {
-        const Job *job = slots_job(run->slots, i);
-        if (job)
-            jobs[count++] = (JobStatus){job->ticket.id,
-                                        i,
-                                        job->ticket.experiment,
-                                        job->ticket.purpose,
-                                        job->ticket.seed,
-                                        job->state == JOB_QUEUED,
-                                        job->progress,
-                                        job->tokens_per_second,
-                                        &job->curve};
-    }
-    return (RunStatus){&run->store.journal, run_tag(run),           run->ending,  run->end_status,
-                       run->started_at,     limits_of(run).seconds, .jobs = jobs, .job_count = count};
+    if (!run->status.ending && run_tag(run)->baseline >= 0)
+        run->status.ending = limits_reached(limits_of(run));
 }
 
 cJSON *run_summary(const Run *run)
 {
-    JobStatus jobs[MAX_SLOTS];
-    RunStatus beat = heartbeat_of(run, jobs);
-    beat.noise = review_noise(beat.journal, beat.tag);
-    return run_status_to_json(&beat);
-}
-
-static void write_status(Run *run)
-{
-    status_write(run->store.journal.dir, run->store.name, run_summary(run));
-    run->status_written = clock_now();
-}
-
-static void show_progress(Run *run)
-{
-    JobStatus jobs[MAX_SLOTS];
-    RunStatus beat = heartbeat_of(run, jobs);
-    status_show_progress(&run->store.activity, &beat, ideas_waited_seconds(run->ideas));
+    return run_status_to_json(&run->status);
 }
 
 // ---- Open experiments ----
@@ -149,10 +110,10 @@ static int add_verdict(Run *run, int number, const Next *next, Error *err)
 static int move_or_discard(Run *run, int number, Next *next, Error *err)
 {
     const Experiment *experiment = store_experiment(&run->store, number);
-    Candidate candidate;
+    Candidate candidate = {.proposer = xstrdup(experiment->proposer), .parent = -1};
     Error why;
     int status = 0;
-    if (candidate_parse(&candidate, experiment->proposal, experiment->proposer, &why) == 0 &&
+    if (proposal_from_text(&candidate.proposal, experiment->proposal, &why) == 0 &&
         experiments_rebase(&candidate, &run->store, &run->base, number, &why) == 0) {
         status = experiments_add(&run->store, &candidate, number, err);
     } else if ((status = faults_check_machine(&run->faults, err)) == 0) {
@@ -164,28 +125,28 @@ static int move_or_discard(Run *run, int number, Next *next, Error *err)
     return status;
 }
 
-static int start_for_judge(Run *run, const Next *next, Error *err)
+static int start_for_judge(Run *run, TrainingOrder order, Error *err)
 {
-    int slot = slots_find_free(run->slots, next->after_failure);
-    if (slot < 0 || run->recovering || slots_training(run->slots, next->experiment, next->purpose) > 0)
+    int slot = slots_find_free(&run->slots, order.after_failure);
+    if (slot < 0 || run->recovering || slots_training(&run->slots, order.experiment, order.purpose) > 0)
         return 0;
     Limits limits = limits_of(run);
     if (limits_seconds_left(limits) < limits.training_seconds && run_tag(run)->baseline >= 0) {
-        run->ending = ENDING_HOURS; // the experiment stays open, for a run with more time
+        run->status.ending = ENDING_HOURS; // the experiment stays open, for a run with more time
         return 0;
     }
-    return trainings_start(&run->trainings, slot, (TrainingOrder){next->experiment, .purpose = next->purpose}, err);
+    return trainings_start(&run->trainings, slot, order, err);
 }
 
 // Returns 1 if the journal changed, so that other experiments need another look.
 static int advance_experiment(Run *run, int number, Error *err)
 {
-    if (slots_training(run->slots, number, PURPOSE_SCORE) + slots_training(run->slots, number, PURPOSE_CONFIRM) > 0)
+    if (slots_training(&run->slots, number, PURPOSE_SCORE) + slots_training(&run->slots, number, PURPOSE_CONFIRM) > 0)
         return 0;
     ReviewRules rules = {.judge = run->options.judge, .several_slots = run->options.slots > 1};
     Next next = review_experiment(&run->store.journal, store_experiment(&run->store, number), rules);
     if (next.kind == NEXT_TRAIN)
-        return start_for_judge(run, &next, err);
+        return start_for_judge(run, next.order, err);
     if ((next.kind == NEXT_MOVE ? move_or_discard(run, number, &next, err) : add_verdict(run, number, &next, err)) < 0)
         return -1;
     if (run_tag(run)->baseline < 0)
@@ -213,9 +174,9 @@ static int advance_open_experiments(Run *run, Error *err)
 
 static int start_ready_candidate(Run *run, Error *err)
 {
-    Candidate *candidate = ideas_ready(run->ideas);
-    int slot = slots_find_free(run->slots, false), status = 0;
-    if (!candidate || slot < 0)
+    Candidate *candidate = &run->ideas.ready;
+    int slot = slots_find_free(&run->slots, false), status = 0;
+    if (!candidate->proposer || slot < 0)
         return 0;
     Error why;
     int recorded = run_tag(run)->experiment_count;
@@ -225,7 +186,7 @@ static int start_ready_candidate(Run *run, Error *err)
             return -1;
         activity_say(&run->store.activity, "dropped \"%s\", which no longer applies: %s",
                      candidate->proposal.description, why.message);
-        status = journal_write(&run->store.journal, record_proposal(run->store.name, (Spend){0}, 1, "", ""), err);
+        status = journal_write(&run->store.journal, record_proposal(run->store.name, (LlmUsage){0}, 1, "", ""), err);
     } else {
         status = experiments_add(&run->store, candidate, -1, err);
         const Tag *tag = run_tag(run);
@@ -238,48 +199,47 @@ static int start_ready_candidate(Run *run, Error *err)
     return status;
 }
 
-// A model that computes beside a timed training takes steps from it, and so changes its score.
-bool run_takes_turns(const Run *run)
+// A model that computes beside a timed training takes steps from it, and so changes its score. So they take turns.
+static bool takes_turns(const Run *run)
 {
     const RunOptions *options = &run->options;
-    return ideas_compute_here(run->ideas) && options->protocol.steps == 0 && options->slots == 1 &&
+    return run->ideas.computes_here && options->protocol.steps == 0 && options->slots == 1 &&
            options->launch.executor == EXECUTOR_LOCAL;
 }
 
 // An LLM is slow, so it is asked ahead. The tuner is quick, and does better for knowing the latest result.
 static int ask_for_candidate(Run *run, Error *err)
 {
-    bool ahead = strcmp(ideas_model(run->ideas), "none") != 0 || run->options.slots > 1;
-    bool wanted =
-        !ideas_busy(run->ideas) && !ideas_ready(run->ideas) && (ahead || slots_find_free(run->slots, false) >= 0);
-    if (!wanted || (run_takes_turns(run) && slots_running(run->slots) > 0))
+    bool ahead = strcmp(run->ideas.model, "none") != 0 || run->options.slots > 1;
+    bool wanted = !run->ideas.busy && !run->ideas.ready.proposer && (ahead || slots_find_free(&run->slots, false) >= 0);
+    if (!wanted || (takes_turns(run) && slots_running(&run->slots) > 0))
         return 0;
     history_follow(&run->history, &run->store);
     const Tag *tag = run_tag(run);
     if (run->history.count == 0 || run->history.trials[run->history.best].number != tag->best)
         return fail(err, "the commit of exp%d, the best so far, is no longer in the repository", tag->best);
-    return ideas_ask(run->ideas, &run->history, &run->store.journal, tag,
+    return ideas_ask(&run->ideas, &run->history, &run->store.journal, tag,
                      experiments_vetter(&run->store, &run->base, -1), err);
 }
 
 // Returns 1 if the proposer has just finished. With `cancel`, makes it finish.
 static int collect_ideas(Run *run, bool cancel, Error *err)
 {
-    bool finished = ideas_collect(run->ideas, cancel);
-    if (finished && !cancel && !ideas_ready(run->ideas))
-        run->ending = "nothing new is left to propose";
-    cJSON *bill = ideas_bill(run->ideas, run_tag(run));
+    bool finished = ideas_collect(&run->ideas, cancel);
+    if (finished && !cancel && !run->ideas.ready.proposer)
+        run->status.ending = "nothing new is left to propose";
+    cJSON *bill = ideas_bill(&run->ideas, run_tag(run));
     if (bill && journal_write(&run->store.journal, bill, err) < 0)
         return -1;
     if (bill)
-        ideas_bill_recorded(run->ideas);
+        ideas_bill_recorded(&run->ideas);
     return finished;
 }
 
 static int start_seeds(Run *run, int number, int wanted, Error *err)
 {
-    for (int slot; slots_training(run->slots, number, PURPOSE_NOISE) < wanted &&
-                   (slot = slots_find_free(run->slots, true)) >= 0;) {
+    for (int slot; slots_training(&run->slots, number, PURPOSE_NOISE) < wanted &&
+                   (slot = slots_find_free(&run->slots, true)) >= 0;) {
         if (trainings_start(&run->trainings, slot, (TrainingOrder){number, .purpose = PURPOSE_NOISE}, err) < 0)
             return -1;
     }
@@ -290,9 +250,9 @@ static int start_seeds(Run *run, int number, int wanted, Error *err)
 static int measure_noise_while_idle(Run *run, Error *err)
 {
     const Tag *tag = run_tag(run);
-    bool idle = tag->best < 0 ? run->options.max != 1 && slots_running(run->slots) > 0
-                              : ideas_waited_seconds(run->ideas) > IDLE_SECONDS;
-    if (!idle || run->options.judge != JUDGE_NOISE || run_takes_turns(run))
+    bool idle = tag->best < 0 ? run->options.max != 1 && slots_running(&run->slots) > 0
+                              : ideas_waited_seconds(&run->ideas) > IDLE_SECONDS;
+    if (!idle || run->options.judge != JUDGE_NOISE || takes_turns(run))
         return 0;
     int number = tag->best >= 0 ? tag->best : tag->experiments[tag->experiment_count - 1];
     return start_seeds(run, number, review_seeds_wanted(&run->store.journal, store_experiment(&run->store, number)),
@@ -301,8 +261,8 @@ static int measure_noise_while_idle(Run *run, Error *err)
 
 static int train_best_again(Run *run, TrainingOrder order, Error *err)
 {
-    int slot = slots_find_free(run->slots, order.after_failure);
-    if (slot < 0 || slots_training(run->slots, order.experiment, order.purpose) > 0)
+    int slot = slots_find_free(&run->slots, order.after_failure);
+    if (slot < 0 || slots_training(&run->slots, order.experiment, order.purpose) > 0)
         return 0;
     if (referee_count_best_try(&run->referee, err) < 0)
         return -1;
@@ -320,7 +280,7 @@ static int advance_search(Run *run, Error *err)
     if (run_tag(run)->baseline >= 0 && start_ready_candidate(run, err) < 0)
         return -1;
     check_limits(run);
-    if (run->ending)
+    if (run->status.ending)
         return 0;
     if (run_tag(run)->baseline >= 0 && ask_for_candidate(run, err) < 0)
         return -1;
@@ -335,12 +295,22 @@ static bool wants_final(const Run *run)
            final_is_due(&(FinalCheck){&run->store.journal, run_tag(run), .first_job = run->first_job});
 }
 
-static int start_final_trainings(Run *run, Error *err)
+static int advance_final(Run *run, Error *err)
 {
+    if (run->final_seeds == 0) {
+        run->final_seeds = limits_final_seeds(limits_of(run));
+        if (run->final_seeds == 0) {
+            if (slots_running(&run->slots) == 0)
+                activity_say(&run->store.activity, "--max-hours leaves no time for the final check");
+            return 0;
+        }
+        activity_say(&run->store.activity, "final check: exp%d against exp%d, on %d fresh seeds and held-out rows",
+                     run_tag(run)->best, run_tag(run)->baseline, run->final_seeds);
+    }
     TrainingOrder running[MAX_SLOTS];
     FinalCheck check = {&run->store.journal, run_tag(run), run->first_job, run->final_seeds, .running = running};
     for (int i = 0; i < run->options.slots; i++) {
-        const Job *job = slots_job(run->slots, i);
+        const Job *job = run->slots.items[i].job;
         if (job)
             running[check.running_count++] =
                 (TrainingOrder){job->ticket.experiment, job->ticket.purpose, .seed = job->ticket.seed};
@@ -349,27 +319,12 @@ static int start_final_trainings(Run *run, Error *err)
     if (final_next(&next, &check, err) < 0)
         return -1;
     for (int i = 0; i < next.count; i++) {
-        int slot = slots_find_free(run->slots, next.orders[i].after_failure);
+        int slot = slots_find_free(&run->slots, next.orders[i].after_failure);
         if (slot >= 0 && trainings_start(&run->trainings, slot, next.orders[i], err) < 0)
             return -1;
     }
     return next.result.seeds > 0 ? journal_write(&run->store.journal, record_final(run->store.name, &next.result), err)
                                  : 0;
-}
-
-static int advance_final(Run *run, Error *err)
-{
-    if (run->final_seeds == 0) {
-        run->final_seeds = limits_final_seeds(limits_of(run));
-        if (run->final_seeds == 0) {
-            if (slots_running(run->slots) == 0)
-                activity_say(&run->store.activity, "--max-hours leaves no time for the final check");
-            return 0;
-        }
-        activity_say(&run->store.activity, "final check: exp%d against exp%d, on %d fresh seeds and held-out rows",
-                     run_tag(run)->best, run_tag(run)->baseline, run->final_seeds);
-    }
-    return start_final_trainings(run, err);
 }
 
 // ---- The passes ----
@@ -378,7 +333,7 @@ static int advance_final(Run *run, Error *err)
 static int advance(Run *run, Error *err)
 {
     check_limits(run);
-    for (int slot; !run->ending && run_tag(run)->best >= 0 && (slot = slots_pick_suspect(run->slots)) >= 0;) {
+    for (int slot; !run->status.ending && run_tag(run)->best >= 0 && (slot = slots_pick_suspect(&run->slots)) >= 0;) {
         if (trainings_start(&run->trainings, slot, (TrainingOrder){run_tag(run)->best, .purpose = PURPOSE_NOISE}, err) <
             0)
             return -1;
@@ -386,21 +341,21 @@ static int advance(Run *run, Error *err)
     if (advance_open_experiments(run, err) < 0)
         return -1;
     check_limits(run);
-    if (!run->ending && advance_search(run, err) < 0)
+    if (!run->status.ending && advance_search(run, err) < 0)
         return -1;
-    if (!run->ending)
+    if (!run->status.ending)
         return 0;
     if (collect_ideas(run, true, err) < 0)
         return -1;
     bool all_judged = run_tag(run)->judged == run_tag(run)->experiment_count;
     if (all_judged && !run->stop_requested && wants_final(run) && advance_final(run, err) < 0)
         return -1;
-    return slots_running(run->slots) == 0;
+    return slots_running(&run->slots) == 0;
 }
 
 static bool may_pass(const Run *run, const Error *fault)
 {
-    return slots_usable(run->slots) > 0 && faults_may_pass(&run->faults, fault);
+    return slots_usable(&run->slots) > 0 && faults_may_pass(&run->faults, fault);
 }
 
 // Returns false once there is no use in waiting longer.
@@ -410,7 +365,7 @@ static bool wait_out(void *context, const Error *fault)
     if (patience_note(&run->faults.patience, clock_now()))
         activity_say(&run->store.activity, "%s; waiting up to %d minutes for that to pass", fault->message,
                      PATIENCE_MINUTES);
-    if (!run->end_status)
+    if (!run->status.end_status)
         check_stop_file(run);
     if (*run->options.interrupt || run->stop_now || patience_is_spent(&run->faults.patience) ||
         limits_seconds_left(limits_of(run)) < 0)
@@ -422,10 +377,10 @@ static bool wait_out(void *context, const Error *fault)
 // A proposer that finds nothing may have had every idea refused by a machine that compiles none.
 static int collect_proposal(Run *run, Error *err)
 {
-    bool was_ending = run->ending != NULL;
+    bool was_ending = run->status.ending != NULL;
     int proposed = collect_ideas(run, false, err);
-    if (proposed > 0 && !was_ending && run->ending && faults_check_machine(&run->faults, err) < 0) {
-        run->ending = NULL;
+    if (proposed > 0 && !was_ending && run->status.ending && faults_check_machine(&run->faults, err) < 0) {
+        run->status.ending = NULL;
         return -1;
     }
     return proposed;
@@ -458,10 +413,10 @@ static int tick(Run *run, double *last_pass, Error *err)
         if (over)
             return over;
         *last_pass = clock_now();
-        show_progress(run);
+        status_show_progress(&run->status, ideas_waited_seconds(&run->ideas));
     }
     if (ended || run->trainings.next_job > started)
-        write_status(run);
+        status_write(&run->status);
     return 0;
 }
 
@@ -472,8 +427,8 @@ static int schedule(Run *run, Error *err)
         if (over < 0 && !(may_pass(run, err) && wait_out(run, err)))
             return -1;
         run->recovering |= over < 0;
-        if (clock_now() - run->status_written > HEARTBEAT_SECONDS)
-            write_status(run);
+        if (clock_now() - run->status.written > HEARTBEAT_SECONDS)
+            status_write(&run->status);
     }
     return 0;
 }
@@ -483,83 +438,77 @@ static int schedule(Run *run, Error *err)
 static int open_ideas(Run *run, Error *err)
 {
     const RunOptions *options = &run->options;
-    IdeasOptions chosen = {
-        .llm = options->llm,
-        .llm_share = options->llm_share,
-        .max_dollars = options->max_dollars,
-        .seed = (uint64_t)options->protocol.seed + ((uint64_t)run->store.journal.experiment_count << 32),
-        .hardware = &options->hardware,
-        .protocol = &options->protocol,
-        .vocab = run->base.compile.vocab,
-        .no_code = !run->base.can_confine && options->sandbox != SANDBOX_OFF,
-        .dir = run->store.journal.dir,
-        .tag = run->store.name,
-        .journalled = run->store.tag < 0 ? (Spend){0} : run_tag(run)->spend,
-        .activity = &run->store.activity,
-    };
-    return ideas_open(&run->ideas, &chosen, err);
+    TagStore *store = &run->store;
+    hardware_describe(&run->hardware, &options->hardware);
+    protocol_describe(&run->protocol, &options->protocol);
+    buffer_printf(&run->protocol, ", vocabulary %d", run->base.compile.vocab);
+    Situation setting = {.hardware = run->hardware.data,
+                         .protocol = run->protocol.data,
+                         .no_code = !run->base.can_confine && options->sandbox != SANDBOX_OFF};
+    uint64_t seed = (uint64_t)options->protocol.seed + ((uint64_t)store->journal.experiment_count << 32);
+    ProposerOptions chosen = {options->llm, options->llm_share, seed, .activity = &store->activity};
+    chosen.llm.max_dollars = options->max_dollars;
+    chosen.llm.spent = store->tag < 0 ? (LlmUsage){0} : run_tag(run)->spend;
+    return ideas_open(&run->ideas, chosen, setting, tag_path(store->journal.dir, store->name, BILL_FILE), err);
 }
 
 int run_open(Run **out, const RunOptions *options, Error *err)
 {
     Run *run = *out = xcalloc(1, sizeof *run);
-    *run = (Run){.options = *options, .started_at = clock_wall(), .opened = clock_now()};
+    run->options = *options;
+    run->status = (RunStatus){&run->store, &run->slots, .started_at = clock_wall(), .opened = clock_now()};
     options = &run->options;
     TagStore *store = &run->store;
-    SlotOptions slots = {options->slots, &options->launch, &options->hardware, &options->protocol, &store->activity};
-    if (slots_open(&run->slots, slots, err) < 0 ||
+    run->slots =
+        (Slots){options->slots, &options->launch, &options->hardware, &options->protocol, .activity = &store->activity};
+    if (slots_open(&run->slots, err) < 0 ||
         store_open(store, options->protocol.dataset, options->tag, options->out, err) < 0)
         return -1;
-    run->seconds_before = store->tag < 0 ? 0 : run_tag(run)->seconds;
+    run->status.seconds_before = store->tag < 0 ? 0 : run_tag(run)->seconds;
     int first_experiment = store->journal.experiment_count;
     if (tag_prepare(&run->base, store, options, err) < 0 || open_ideas(run, err) < 0 ||
-        tag_start(store, &run->base, options, ideas_model(run->ideas), err) < 0 ||
+        tag_start(store, &run->base, options, run->ideas.model, err) < 0 ||
         experiments_catch_up(store, &run->base, err) < 0)
         return -1;
-    ideas_resume(run->ideas, run_tag(run));
+    ideas_resume(&run->ideas, run_tag(run));
     run->first_job = run_tag(run)->jobs;
-    run->referee = referee_make(&store->journal, store->tag, first_experiment);
+    run->referee = (Referee){&store->journal, store->tag, .first_experiment = first_experiment};
     run->faults = (Faults){store, .base = &run->base};
-    run->trainings = (Trainings){options, &run->base, &run->faults, store, run->slots, .referee = &run->referee};
+    run->trainings = (Trainings){options, &run->base, &run->faults, store, &run->slots, .referee = &run->referee};
     if (trainings_adopt(&run->trainings, err) < 0)
         return -1;
     if (options->final_seeds > 0 && !run->base.has_heldout)
         activity_say(&run->store.activity, "the dataset has no held-out rows, so there will be no final check");
-    if (!run->base.can_confine && options->sandbox != SANDBOX_OFF && strcmp(ideas_model(run->ideas), "none") != 0)
+    if (!run->base.can_confine && options->sandbox != SANDBOX_OFF && strcmp(run->ideas.model, "none") != 0)
         activity_say(&run->store.activity,
                      "warning: the LLM may change only the values of settings, not code, as code cannot be confined on "
                      "this machine: %s. --no-sandbox lets its code run unconfined",
                      run->base.why_unconfined.message);
-    write_status(run);
+    status_write(&run->status);
     return 0;
 }
 
-const char *run_tag_name(const Run *run)
+const TagStore *run_store(const Run *run)
 {
-    return run->store.name;
-}
-
-const char *run_results_dir(const Run *run)
-{
-    return run->store.journal.dir;
+    return &run->store;
 }
 
 static void say_results(Run *run)
 {
-    tag_say_results(&run->store, run->ending);
+    status_say_results(&run->status);
     const Tag *tag = run_tag(run);
     if (!(tag->final.seeds > 0 && tag->final.winner == tag->best) && wants_final(run) && run->final_seeds == 0)
         activity_say(&run->store.activity,
                      "the gain is unchecked; the same command with --max %d%s runs only the final check",
-                     tag->experiment_count, run->ending == ENDING_HOURS ? " and more --max-hours" : "");
+                     tag->experiment_count, run->status.ending == ENDING_HOURS ? " and more --max-hours" : "");
 }
 
 static void end_as_failed(Run *run, const Error *cause)
 {
     run->failure = *cause;
-    run->ending = run->failure.message;
-    run->end_status = "failed";
-    activity_log(&run->store.activity, run->ending);
+    run->status.ending = run->failure.message;
+    run->status.end_status = "failed";
+    activity_log(&run->store.activity, run->status.ending);
 }
 
 // The user may have left the branch since it last had to stay behind.
@@ -577,23 +526,23 @@ int run_experiments(Run *run, Error *err)
     run->store.journal.retry = wait_out;
     run->store.journal.retry_context = run;
     int status = schedule(run, err);
-    slots_abandon(run->slots);
-    run->end_status = run->stop_requested ? "stopped" : "finished";
+    slots_abandon(&run->slots);
+    run->status.end_status = run->stop_requested ? "stopped" : "finished";
     if (*run->options.interrupt)
-        run->ending = run->end_status = "interrupted";
+        run->status.ending = run->status.end_status = "interrupted";
     Error late;
     if (close_records(run, status < 0 ? &late : err) < 0)
         status = -1;
     if (status < 0)
         end_as_failed(run, err);
-    cJSON *end = record_end(run->store.name, run->ending, run->end_status);
+    cJSON *end = record_end(run->store.name, run->status.ending, run->status.end_status);
     if (journal_write(&run->store.journal, end, status < 0 ? &late : err) < 0 && status == 0) {
         end_as_failed(run, err);
         status = -1;
     }
     if (status == 0)
         say_results(run);
-    write_status(run);
+    status_write(&run->status);
     return status;
 }
 
@@ -601,8 +550,10 @@ void run_close(Run *run)
 {
     if (!run)
         return;
-    slots_close(run->slots);
-    ideas_close(run->ideas);
+    slots_abandon(&run->slots);
+    ideas_close(&run->ideas);
+    buffer_free(&run->hardware);
+    buffer_free(&run->protocol);
     history_free(&run->history);
     store_close(&run->store);
     source_free(&run->base.source);

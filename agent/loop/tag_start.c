@@ -2,8 +2,7 @@
 
 #include "base/confine.h"
 #include "plan/plan.h"
-#include "records/tag_commits.h"
-#include "records/tag_refs.h"
+#include "records/tag_git.h"
 
 #include <string.h>
 

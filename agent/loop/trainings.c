@@ -64,22 +64,18 @@ static void warn_of_repeated_text(Trainings *trainings, const Job *job)
                  job->ticket.experiment, job->summary.epoch);
 }
 
-static int check_score(const Trainings *trainings, Job *job, Error *err)
-{
-    int outcome = referee_check_score(trainings->referee, job->ticket.experiment, &job->summary, err);
-    if (outcome >= 0 && outcome != OUTCOME_OK) {
-        job->has_summary = false;
-        job_abort(job, (Outcome)outcome, err->message);
-    }
-    return outcome < 0 ? -1 : 0;
-}
-
 static int record_result(Trainings *trainings, Job *job, Error *err)
 {
     TagStore *store = trainings->store;
     int number = job->ticket.experiment;
-    if (job->has_summary && job->summary.status == TRAIN_OK && check_score(trainings, job, err) < 0)
+    bool scored = job->has_summary && job->summary.status == TRAIN_OK;
+    int outcome = scored ? referee_check_score(trainings->referee, number, &job->summary, err) : OUTCOME_OK;
+    if (outcome < 0)
         return -1;
+    if (outcome != OUTCOME_OK) {
+        job->has_summary = false;
+        job_abort(job, (Outcome)outcome, err->message);
+    }
     TrainingRecord training = job_result(job);
     if (training.outcome == OUTCOME_OK || training.outcome == OUTCOME_HOPELESS)
         training.slow = review_is_slow(&store->journal, store_experiment(store, number), &training);
@@ -127,7 +123,7 @@ static int adopt(Trainings *trainings, const char *dir, Error *err)
             return 0;
         }
     }
-    job_discard(job);
+    job_release(job, false);
     return status;
 }
 
@@ -164,7 +160,7 @@ int trainings_collect(Trainings *trainings, Error *err)
 {
     int ended = 0;
     for (int i = 0; i < trainings->options->slots; i++) {
-        Job *job = slots_job(trainings->slots, i);
+        Job *job = trainings->slots->items[i].job;
         if (!job)
             continue;
         int64_t steps = job->steps;

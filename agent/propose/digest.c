@@ -1,4 +1,5 @@
-#include "agent/propose/digest.h"
+// The history as the LLM reads it. Its size is bounded, so older trials get fewer words, but each leaves a trace.
+#include "agent/propose/prompt.h"
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -14,14 +15,14 @@ enum { MOST_RECENT = 12, FULL_LINE = 200, SHORTEST_IDEA = 32, IDEA_OVERHEAD = 14
 
 static bool failed(const Trial *trial)
 {
-    return trial->status != TRIAL_BASELINE && trial->status != TRIAL_KEPT;
+    return trial->status != STATUS_BASELINE && trial->status != STATUS_KEEP;
 }
 
 static void append_outcome(Buffer *out, const Trial *trial)
 {
-    if (trial->status == TRIAL_CRASHED)
+    if (trial->status == STATUS_CRASH)
         buffer_puts(out, "crash");
-    else if (trial->status == TRIAL_STOPPED)
+    else if (trial->status == STATUS_EARLY_STOP)
         buffer_puts(out, "stopped");
     else if (!trial->compared)
         buffer_puts(out, "earlier");
@@ -56,12 +57,8 @@ static void append_curve(Buffer *out, const Curve *curve)
 
 static void append_in_full(Buffer *out, const Trial *trial)
 {
-    static const char *const statuses[] = {[TRIAL_BASELINE] = "baseline",
-                                           [TRIAL_KEPT] = "keep",
-                                           [TRIAL_DISCARDED] = "discard",
-                                           [TRIAL_STOPPED] = "stopped early",
-                                           [TRIAL_CRASHED] = "crash"};
-    buffer_printf(out, "exp%d %s", trial->number, statuses[trial->status]);
+    const char *status = trial->status == STATUS_EARLY_STOP ? "stopped early" : experiment_status_name(trial->status);
+    buffer_printf(out, "exp%d %s", trial->number, status);
     if (trial->val_bpb > 0)
         buffer_printf(out, " %.6f", trial->val_bpb);
     if (trial->compared)
@@ -77,14 +74,14 @@ static void append_in_full(Buffer *out, const Trial *trial)
     // The judge's remark holds the figures of its time.
     if (trial->stale)
         buffer_puts(out, "; earlier");
-    else if (*trial->note && (trial->compared || trial->status != TRIAL_KEPT))
+    else if (*trial->note && (trial->compared || trial->status != STATUS_KEEP))
         buffer_printf(out, "; %s", trial->note);
     buffer_putc(out, '\n');
 }
 
 static void append_kept(Buffer *out, const Trial *trial)
 {
-    if (trial->status != TRIAL_KEPT)
+    if (trial->status != STATUS_KEEP)
         return;
     buffer_printf(out, "exp%d ", trial->number);
     append_outcome(out, trial);
@@ -115,7 +112,7 @@ static size_t append_latest(Buffer *out, const char *title, const History *histo
 
 static bool same_cause(const Trial *a, const Trial *b)
 {
-    return a->status == TRIAL_CRASHED && b->status == TRIAL_CRASHED && strncmp(a->note, b->note, CAUSE_KEY) == 0;
+    return a->status == STATUS_CRASH && b->status == STATUS_CRASH && strncmp(a->note, b->note, CAUSE_KEY) == 0;
 }
 
 static void append_crashes(Buffer *out, const History *history, size_t end, size_t budget)
@@ -124,7 +121,7 @@ static void append_crashes(Buffer *out, const History *history, size_t end, size
     bool *counted = xcalloc(end + 1, sizeof *counted);
     for (size_t i = end; i-- > 0 && out->size - start < budget;) {
         const Trial *trial = &history->trials[i];
-        if (trial->status != TRIAL_CRASHED || counted[i])
+        if (trial->status != STATUS_CRASH || counted[i])
             continue;
         int times = 0;
         for (size_t j = 0; j <= i; j++) {

@@ -1,8 +1,6 @@
-// While the thread is busy, it alone touches `request` and the proposer.
 #include "agent/propose/ideas.h"
 
 #include "agent/judge/review.h"
-#include "agent/propose/proposer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -14,45 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    Situation situation;
-    Proposal *in_flight;
-    Buffer profile;
-    Vetter vetter;
-    // What comes back.
-    int status;
-    Error error;
-    Offer offer;
-    Candidate vetted;
-    int rejected;
-} Request;
-
-struct Ideas {
-    Proposer *proposer;
-    Activity *activity;
-    Buffer hardware, protocol;
-    char *program_path, *bill_path;
-    bool no_code, computes_here;
-    double max_dollars;
-
-    LlmUsage journalled;
-    LlmUsage spent;  // more than that until the next bill, or if a kill kept some from the journal
-    bool just_asked; // the next bill is of the last request
-    int rejected;    // by that request
-
-    bool busy;
-    double asked_at;
-    pthread_t thread;
-    atomic_bool cancel, done;
-    Request request;
-    Candidate ready; // if it has a proposer
-};
-
 static int vet(void *context, const Source *source, Error *err)
 {
-    Request *request = &((Ideas *)context)->request;
-    int status = vetter_check(&request->vetted, &request->vetter, source, err);
-    request->rejected += status < 0;
+    Ideas *ideas = context;
+    int status = vetter_check(&ideas->found, &ideas->vetter, source, err);
+    ideas->rejected += status < 0;
     return status;
 }
 
@@ -75,65 +39,33 @@ static void read_spending(Ideas *ideas)
         ideas->max_dollars = LLM_DEFAULT_MAX_DOLLARS;
 }
 
-int ideas_open(Ideas **out, const IdeasOptions *chosen, Error *err)
+int ideas_open(Ideas *ideas, ProposerOptions options, Situation setting, char *bill_path, Error *err)
 {
-    Ideas *ideas = *out = xcalloc(1, sizeof *ideas);
-    ideas->activity = chosen->activity;
-    ideas->no_code = chosen->no_code;
-    ideas->max_dollars = chosen->max_dollars;
-    hardware_describe(&ideas->hardware, chosen->hardware);
-    protocol_describe(&ideas->protocol, chosen->protocol);
-    buffer_printf(&ideas->protocol, ", vocabulary %d", chosen->vocab);
-    ideas->program_path = lab_path("program.md");
-    ideas->bill_path = tag_path(chosen->dir, chosen->tag, BILL_FILE);
-    Spend spend = chosen->journalled;
-    ideas->spent = ideas->journalled =
-        (LlmUsage){spend.requests, spend.input_tokens, spend.output_tokens, spend.dollars};
-    bill_file_merge(&ideas->spent, ideas->bill_path);
-
-    ProposerOptions options = {
-        .llm = chosen->llm,
-        .llm_share = chosen->llm_share,
-        .program_path = ideas->program_path,
-        .seed = chosen->seed,
-        .vet = vet,
-        .say = say,
-        .context = ideas,
-    };
+    *ideas = (Ideas){.max_dollars = options.llm.max_dollars, .activity = options.activity, .situation = setting};
+    ideas->bill_path = bill_path;
+    ideas->journalled = options.llm.spent;
+    bill_file_merge(&options.llm.spent, bill_path);
+    ideas->spent = options.llm.spent;
+    options.vet = vet;
     options.llm.cancel = &ideas->cancel;
-    options.llm.max_dollars = chosen->max_dollars;
-    options.llm.spent = ideas->spent;
     options.llm.say = say;
     options.llm.keep_bill = keep_bill;
-    options.llm.context = ideas;
+    options.context = options.llm.context = ideas;
     if (proposer_open(&ideas->proposer, &options, err) < 0)
         return -1;
     read_spending(ideas);
     const Llm *llm = proposer_llm(ideas->proposer);
+    ideas->model = llm ? llm_model(llm) : "none";
     ideas->computes_here = llm && llm_runs_here(llm);
     return 0;
 }
 
-const char *ideas_model(const Ideas *ideas)
-{
-    return proposer_model(ideas->proposer);
-}
-
-bool ideas_compute_here(const Ideas *ideas)
-{
-    return ideas->computes_here;
-}
-
-double ideas_max_dollars(const Ideas *ideas)
-{
-    return ideas->max_dollars;
-}
-
 void ideas_resume(Ideas *ideas, const Tag *tag)
 {
-    Error ignored;
-    if (*tag->waiting && candidate_parse(&ideas->ready, tag->waiting, tag->waiting_proposer, &ignored) < 0)
-        candidate_free(&ideas->ready);
+    Error none;
+    ideas->ready.parent = -1;
+    if (proposal_from_text(&ideas->ready.proposal, tag->waiting, &none) == 0)
+        ideas->ready.proposer = xstrdup(tag->waiting_proposer);
 }
 
 static size_t list_in_flight(Proposal **out, const Journal *journal, const Tag *tag)
@@ -143,13 +75,9 @@ static size_t list_in_flight(Proposal **out, const Journal *journal, const Tag *
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
         if (experiment->status != STATUS_OPEN)
             continue;
-        Candidate candidate;
         Error ignored;
-        if (candidate_parse(&candidate, experiment->proposal, "", &ignored) == 0) {
-            *out = array_grow(*out, count, sizeof **out);
-            (*out)[count++] = proposal_copy(&candidate.proposal);
-        }
-        candidate_free(&candidate);
+        *out = array_grow(*out, count, sizeof **out);
+        count += proposal_from_text(&(*out)[count], experiment->proposal, &ignored) == 0;
     }
     return count;
 }
@@ -157,44 +85,36 @@ static size_t list_in_flight(Proposal **out, const Journal *journal, const Tag *
 static void *propose(void *context)
 {
     Ideas *ideas = context;
-    Request *request = &ideas->request;
-    request->status = proposer_next(&request->offer, ideas->proposer, &request->situation, &request->error);
+    proposer_next(&ideas->found, ideas->proposer, &ideas->situation, &ideas->why_none);
     ideas->done = true;
     return NULL;
 }
 
-static void request_free(Request *request)
+static void request_free(Ideas *ideas)
 {
-    for (size_t i = 0; i < request->situation.in_flight_count; i++)
-        proposal_free(&request->in_flight[i]);
-    free(request->in_flight);
-    buffer_free(&request->profile);
-    vetter_free(&request->vetter);
-    offer_free(&request->offer);
-    *request = (Request){0};
+    while (ideas->situation.in_flight_count > 0)
+        proposal_free(&ideas->in_flight[--ideas->situation.in_flight_count]);
+    buffer_free(&ideas->profile);
+    vetter_free(&ideas->vetter);
+    candidate_free(&ideas->found);
 }
 
 int ideas_ask(Ideas *ideas, const History *history, const Journal *journal, const Tag *tag, Vetter vetter, Error *err)
 {
-    Request *request = &ideas->request;
     char *profile = experiment_path(journal->dir, tag->best, PROFILE_FILE);
     Error absent;
-    bool profiled = file_read(&request->profile, profile, 1 << 16, &absent) == 0;
+    bool profiled = file_read(&ideas->profile, profile, 1 << 16, &absent) == 0;
     free(profile);
-    size_t in_flight_count = list_in_flight(&request->in_flight, journal, tag);
-    request->vetter = vetter;
-    request->vetter.cancel = &ideas->cancel;
-    request->vetted.parent = tag->best;
-    request->situation = (Situation){
-        .history = history,
-        .in_flight = request->in_flight,
-        .in_flight_count = in_flight_count,
-        .hardware = buffer_text(&ideas->hardware),
-        .protocol = buffer_text(&ideas->protocol),
-        .profile = profiled ? buffer_text(&request->profile) : NULL,
-        .noise = review_noise(journal, tag),
-        .no_code = ideas->no_code,
-    };
+    ideas->vetter = vetter;
+    ideas->vetter.cancel = &ideas->cancel;
+    ideas->found.parent = tag->best;
+    Situation *situation = &ideas->situation;
+    situation->history = history;
+    situation->in_flight_count = list_in_flight(&ideas->in_flight, journal, tag);
+    situation->in_flight = ideas->in_flight;
+    situation->profile = profiled ? buffer_text(&ideas->profile) : NULL;
+    situation->noise = review_noise(journal, tag);
+    ideas->rejected = 0;
     ideas->done = false;
     int code = pthread_create(&ideas->thread, NULL, propose, ideas);
     if (code != 0)
@@ -202,11 +122,6 @@ int ideas_ask(Ideas *ideas, const History *history, const Journal *journal, cons
     ideas->busy = true;
     ideas->asked_at = clock_now();
     return 0;
-}
-
-bool ideas_busy(const Ideas *ideas)
-{
-    return ideas->busy;
 }
 
 double ideas_waited_seconds(const Ideas *ideas)
@@ -227,24 +142,15 @@ bool ideas_collect(Ideas *ideas, bool cancel)
         return false;
     join(ideas, cancel);
     read_spending(ideas);
-    Request *request = &ideas->request;
-    if (request->status == 0) {
-        ideas->ready = request->vetted;
-        ideas->ready.proposal = proposal_copy(&request->offer.proposal);
-        ideas->ready.source = source_copy(&request->offer.source);
-        ideas->ready.proposer = xstrdup(request->offer.by_llm ? ideas_model(ideas) : PROPOSER_TUNER);
+    if (ideas->found.proposer) {
+        ideas->ready = ideas->found;
+        ideas->found = (Candidate){0};
     } else if (!cancel) {
-        activity_say(ideas->activity, "%s", request->error.message);
+        activity_say(ideas->activity, "%s", ideas->why_none.message);
     }
     ideas->just_asked = true;
-    ideas->rejected = request->rejected;
-    request_free(request);
+    request_free(ideas);
     return true;
-}
-
-Candidate *ideas_ready(Ideas *ideas)
-{
-    return ideas->ready.proposer ? &ideas->ready : NULL;
 }
 
 cJSON *ideas_bill(Ideas *ideas, const Tag *tag)
@@ -254,16 +160,14 @@ cJSON *ideas_bill(Ideas *ideas, const Tag *tag)
     ideas->just_asked = false;
     if (ideas->busy || (total->requests <= known->requests && !(just_asked && ideas->rejected > 0)))
         return NULL;
-    Spend spend = {total->requests - known->requests, total->input_tokens - known->input_tokens,
-                   total->output_tokens - known->output_tokens, fmax(total->dollars - known->dollars, 0)};
+    LlmUsage spend = {total->requests - known->requests, total->input_tokens - known->input_tokens,
+                      total->output_tokens - known->output_tokens, fmax(total->dollars - known->dollars, 0)};
     if (!just_asked) // the check at start-up, and what an earlier run was spending when it was killed
         return record_proposal(tag->name, spend, 0, tag->waiting, tag->waiting_proposer);
-    Buffer proposal = {0};
-    if (ideas->ready.proposer && strcmp(ideas->ready.proposer, PROPOSER_TUNER) != 0)
-        candidate_append_proposal(&proposal, &ideas->ready);
-    cJSON *record = record_proposal(tag->name, spend, ideas->rejected, buffer_text(&proposal),
-                                    proposal.size ? ideas->ready.proposer : "");
-    buffer_free(&proposal);
+    bool waits = ideas->ready.proposer && strcmp(ideas->ready.proposer, PROPOSER_TUNER) != 0;
+    char *proposal = waits ? proposal_to_text(&ideas->ready.proposal) : NULL;
+    cJSON *record = record_proposal(tag->name, spend, ideas->rejected, proposal, waits ? ideas->ready.proposer : NULL);
+    free(proposal);
     return record;
 }
 
@@ -276,17 +180,11 @@ void ideas_bill_recorded(Ideas *ideas)
 
 void ideas_close(Ideas *ideas)
 {
-    if (!ideas)
-        return;
     if (ideas->busy)
         join(ideas, true);
-    request_free(&ideas->request);
+    request_free(ideas);
     candidate_free(&ideas->ready);
-
     proposer_close(ideas->proposer);
-    free(ideas->program_path);
+    free(ideas->in_flight);
     free(ideas->bill_path);
-    buffer_free(&ideas->hardware);
-    buffer_free(&ideas->protocol);
-    free(ideas);
 }

@@ -1,45 +1,47 @@
 // The proposer on a thread of its own, so that the next experiment is ready when a training ends, and its bill.
 #pragma once
 
-#include "agent/candidate.h"
-#include "agent/history.h"
-#include "llm/llm.h"
-#include "records/activity.h"
+#include "agent/propose/proposer.h"
 
-// What it points to must outlive the Ideas.
 typedef struct {
-    LlmOptions llm;
-    double llm_share, max_dollars;
-    uint64_t seed;
-    const Hardware *hardware;
-    const Protocol *protocol;
-    int vocab;
-    bool no_code;          // code cannot be confined here, so only values may change
-    const char *dir, *tag; // the dataset's folder, and the tag's name
-    Spend journalled;
+    const char *model;  // "none" without an LLM
+    bool computes_here; // the LLM runs on this machine
+    double max_dollars; // the option's, or the default once the LLM is known to cost money
+    bool busy;
+    Candidate ready; // if it has a proposer. Whoever uses it frees it with candidate_free
+    // The rest is private.
+    Proposer *proposer;
     Activity *activity;
-} IdeasOptions;
+    Situation situation;
+    char *bill_path;
+    LlmUsage journalled;
+    LlmUsage spent;  // more than that until the next bill, or if a kill kept some from the journal
+    bool just_asked; // the next bill is of the last request
+    int rejected;    // by that request
+    double asked_at;
+    pthread_t thread;
+    atomic_bool cancel, done;
+    // The request. While the thread is busy, it alone touches these, `rejected` and the proposer.
+    Proposal *in_flight;
+    Buffer profile;
+    Vetter vetter;
+    Candidate found;
+    Error why_none;
+} Ideas;
 
-typedef struct Ideas Ideas;
-
-// Release *out with ideas_close, also on failure.
-int ideas_open(Ideas **out, const IdeasOptions *chosen, Error *err);
+// It sets the callbacks of `options`, whose llm.spent is what the journal knows of. `setting` has the hardware, the
+// protocol and `no_code`. It takes over `bill_path`. Release it with ideas_close, also on failure; all zeros is fine.
+int ideas_open(Ideas *ideas, ProposerOptions options, Situation setting, char *bill_path, Error *err);
 void ideas_close(Ideas *ideas);
-const char *ideas_model(const Ideas *ideas);  // "none" without an LLM
-bool ideas_compute_here(const Ideas *ideas);  // the LLM runs on this machine
-double ideas_max_dollars(const Ideas *ideas); // the option's, or the default once the LLM is known to cost money
 
 // Takes up a proposal that an earlier run paid for.
 void ideas_resume(Ideas *ideas, const Tag *tag);
 // Starts the proposer, which must not be busy or have a candidate ready. It takes over the vetter. Nothing may change
 // the history while it is busy; the journal is read only now.
 int ideas_ask(Ideas *ideas, const History *history, const Journal *journal, const Tag *tag, Vetter vetter, Error *err);
-bool ideas_busy(const Ideas *ideas);
 double ideas_waited_seconds(const Ideas *ideas); // since it was asked; 0 unless it is busy
 // True if the thread has just finished, with a candidate ready unless it found none. With `cancel`, makes it finish.
 bool ideas_collect(Ideas *ideas, bool cancel);
-// The candidate that is ready, or NULL. Whoever uses it frees it with candidate_free.
-Candidate *ideas_ready(Ideas *ideas);
 
 // A record of what has been spent and rejected since the last, with the proposal that now waits; or NULL for none.
 // Call ideas_bill_recorded once it is in the journal.

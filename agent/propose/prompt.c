@@ -1,6 +1,5 @@
 #include "agent/propose/prompt.h"
 
-#include "agent/propose/digest.h"
 #include "agent/tune/tuner.h"
 #include "base/text.h"
 

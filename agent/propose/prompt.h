@@ -16,3 +16,6 @@ void prompt_user(Buffer *out, const Situation *situation, size_t history_bytes, 
 
 // Adds to prompt_user's text a reply that was turned down, and why.
 void prompt_repair(Buffer *out, const char *reply, const char *reason);
+
+// Appends the history, in at most about `budget_bytes`.
+void digest_append(Buffer *out, const History *history, size_t budget_bytes);

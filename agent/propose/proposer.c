@@ -9,8 +9,6 @@
 #include "base/text.h"
 
 #include <assert.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +22,7 @@ enum {
     SMALLEST_HISTORY_BYTES = 1024,
     PROGRAM_MAX_BYTES = 128 * 1024,
 };
-static const double DEFAULT_LLM_SHARE = 0.5, FIRST_REST_SECONDS = 15, LONGEST_REST_SECONDS = 1800;
+static const double DEFAULT_LLM_SHARE = 0.5;
 
 struct Proposer {
     ProposerOptions options;
@@ -34,6 +32,7 @@ struct Proposer {
     int refusals, barren_turns;
     size_t history_bytes;
     bool warned_of_cut;
+    char *program_path;
     Buffer program;
     char *rejections[REJECTIONS_SHOWN]; // lines, the oldest first
     Buffer refused_pairs; // the titles of combinations that could not be trained on the best trial `pairs_best`
@@ -41,27 +40,14 @@ struct Proposer {
     uint64_t calls;
 };
 
-static void say(const Proposer *proposer, const char *format, ...) PRINTF_LIKE(2);
-static void say(const Proposer *proposer, const char *format, ...)
-{
-    char text[sizeof(Error) + 256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    Buffer line = {0};
-    text_append_printable(&line, text, false);
-    proposer->options.say(proposer->options.context, buffer_text(&line));
-    buffer_free(&line);
-}
-
 static bool cancelled(const Proposer *proposer)
 {
     return proposer->options.llm.cancel && atomic_load(proposer->options.llm.cancel);
 }
 
-// Moves `proposal` into the offer if it is fit to train.
-static int admit(Offer *offer, Proposal *proposal, const Proposer *proposer, const Situation *situation, Error *err)
+// Moves `proposal` into the candidate if it is fit to train.
+static int admit(Candidate *out, Proposal *proposal, const char *author, const Proposer *proposer,
+                 const Situation *situation, Error *err)
 {
     const Source *best = &situation->history->best_source;
     Source source = {0};
@@ -76,15 +62,16 @@ static int admit(Offer *offer, Proposal *proposal, const Proposer *proposer, con
         source_free(&source);
         return -1;
     }
-    offer->proposal = *proposal;
-    offer->source = source;
+    out->proposal = *proposal;
+    out->proposer = xstrdup(author);
+    out->source = source;
     *proposal = (Proposal){0};
     return 0;
 }
 
 // ---- The tuner's turn ----
 
-static int ask_tuner(Offer *offer, Proposer *proposer, const Situation *situation, Error *err)
+static int ask_tuner(Candidate *out, Proposer *proposer, const Situation *situation, Error *err)
 {
     enum { COMBINATION_TRIES = 3 };
     const History *history = situation->history;
@@ -101,7 +88,7 @@ static int ask_tuner(Offer *offer, Proposer *proposer, const Situation *situatio
         bool combined = attempt < COMBINATION_TRIES && tuner_combine(&proposal, situation, buffer_text(refused));
         if (!combined && tuner_suggest(&proposal, situation, &random, err) < 0)
             return -1;
-        int status = admit(offer, &proposal, proposer, situation, err);
+        int status = admit(out, &proposal, PROPOSER_TUNER, proposer, situation, err);
         if (status < 0 && combined)
             buffer_printf(refused, "%.*s:", (int)strcspn(proposal.description, ":"), proposal.description);
         proposal_free(&proposal);
@@ -118,28 +105,29 @@ static int ask_tuner(Offer *offer, Proposer *proposer, const Situation *situatio
 static void dismiss(Proposer *proposer, const char *reason)
 {
     proposer->dismissed = true;
-    say(proposer, "%s will not be asked again in this run, and the tuner carries on alone: %s",
-        llm_model(proposer->llm), reason);
+    activity_say(proposer->options.activity,
+                 "%s will not be asked again in this run, and the tuner carries on alone: %s", llm_model(proposer->llm),
+                 reason);
 }
 
 static void rest(Proposer *proposer, double at_least_seconds, const char *reason)
 {
-    proposer->rest_seconds = fmin(fmax(2 * proposer->rest_seconds, FIRST_REST_SECONDS), LONGEST_REST_SECONDS);
-    double seconds = fmax(proposer->rest_seconds, at_least_seconds);
+    double seconds = llm_next_rest(&proposer->rest_seconds, at_least_seconds);
     proposer->rest_until = clock_now() + seconds;
-    say(proposer, "The LLM is unavailable, so the tuner carries on, and it is tried again in %.0f s: %s", seconds,
-        reason);
+    activity_say(proposer->options.activity,
+                 "The LLM is unavailable, so the tuner carries on, and it is tried again in %.0f s: %s", seconds,
+                 reason);
 }
 
-// On failure the brief stays as it was, since an editor may be halfway through saving it.
+// The lab's program.md, before each request; the built-in brief stands in if it is missing. On failure the brief stays
+// as it was, since an editor may be halfway through saving it.
 static int read_program(Proposer *proposer, Error *err)
 {
-    const char *path = proposer->options.program_path;
-    if (!path || !path_exists(path))
+    const char *path = proposer->program_path;
+    if (!path_exists(path))
         return 0;
-    Buffer text = {0};
+    Buffer text = {0}, utf8 = {0};
     int status = file_read(&text, path, PROGRAM_MAX_BYTES, err);
-    Buffer utf8 = {0};
     if (status == 0 && charset_read(&utf8, text.data, text.size, err) < 0)
         status = fail_within(err, "%s", path);
     if (status == 0) {
@@ -158,7 +146,7 @@ static void note_rejection(Proposer *proposer, const char *description, const ch
     text_append_clipped(&line, description ? description : "an unreadable reply", DESCRIPTION_BYTES);
     buffer_puts(&line, ": ");
     text_append_clipped(&line, reason, REASON_BYTES);
-    say(proposer, "Rejected before training: %s", line.data);
+    activity_say(proposer->options.activity, "Rejected before training: %s", line.data);
     free(proposer->rejections[0]);
     memmove(proposer->rejections, proposer->rejections + 1, (REJECTIONS_SHOWN - 1) * sizeof(char *));
     proposer->rejections[REJECTIONS_SHOWN - 1] = buffer_take(&line);
@@ -183,26 +171,27 @@ static int send_prompt(LlmReply *reply, Proposer *proposer, const Conversation *
         proposer->history_bytes /= 2;
     if (reply->prompt_cut && !proposer->warned_of_cut) {
         proposer->warned_of_cut = true;
-        say(proposer,
-            "The server counted only %lld tokens, so it has probably cut the prompt; give it a context of "
-            "32768 (OLLAMA_CONTEXT_LENGTH)",
-            (long long)reply->usage.input_tokens);
+        activity_say(proposer->options.activity,
+                     "The server counted only %lld tokens, so it has probably cut the prompt; give it a context of "
+                     "32768 (OLLAMA_CONTEXT_LENGTH)",
+                     (long long)reply->usage.input_tokens);
     }
     return status;
 }
 
-static void take_reply(Offer *offer, Proposer *proposer, Conversation *turn, const Situation *situation,
+static void take_reply(Candidate *out, Proposer *proposer, Conversation *turn, const Situation *situation,
                        const char *reply)
 {
     Proposal proposal = {0};
     Error err;
+    turn->asks++;
+    proposer->refusals = 0;
     int status = proposal_parse(&proposal, reply, &err);
     if (status == 0 && *proposal.wish) {
         free(turn->wish);
         turn->wish = xstrdup(proposal.wish);
     }
-    offer->by_llm = status == 0 && admit(offer, &proposal, proposer, situation, &err) == 0;
-    if (!offer->by_llm) {
+    if (status < 0 || admit(out, &proposal, llm_model(proposer->llm), proposer, situation, &err) < 0) {
         note_rejection(proposer, proposal.description, err.message);
         prompt_repair(&turn->repairs, reply, err.message);
     }
@@ -222,8 +211,9 @@ static bool shorten_prompt(Proposer *proposer, Conversation *turn, const char *r
         return false;
     }
     proposer->history_bytes /= 2;
-    say(proposer, "The prompt does not fit the model's context; the history is now held to %zu bytes",
-        proposer->history_bytes);
+    activity_say(proposer->options.activity,
+                 "The prompt does not fit the model's context; the history is now held to %zu bytes",
+                 proposer->history_bytes);
     return true;
 }
 
@@ -239,7 +229,7 @@ static bool handle_failure(Proposer *proposer, Conversation *turn, const LlmRepl
         prompt_repair(&turn->repairs, "", "The reply ran past the limit on its length. Make it shorter.");
         return true;
     case LLM_REFUSED:
-        say(proposer, "%s %s", llm_model(proposer->llm), reason);
+        activity_say(proposer->options.activity, "%s %s", llm_model(proposer->llm), reason);
         if (++proposer->refusals >= MOST_REFUSALS)
             dismiss(proposer, "it refused several requests in a row");
         return false;
@@ -251,51 +241,47 @@ static bool handle_failure(Proposer *proposer, Conversation *turn, const LlmRepl
         return false;
     case LLM_CAPPED:
         proposer->dismissed = true;
-        say(proposer, "%s is asked no more: %s", llm_model(proposer->llm), reason);
+        activity_say(proposer->options.activity, "%s is asked no more: %s", llm_model(proposer->llm), reason);
         return false;
     default:
         return false;
     }
 }
 
-static void converse(Offer *offer, Proposer *proposer, Conversation *turn, const Situation *situation)
+static void converse(Candidate *out, Proposer *proposer, Conversation *turn, const Situation *situation)
 {
     LlmReply reply = {0};
     Error err;
-    for (bool more = true; more && turn->asks < ASKS_PER_TRIAL;) {
-        int status = send_prompt(&reply, proposer, turn, situation, &err);
-        if (status < 0) {
-            more = handle_failure(proposer, turn, &reply, err.message);
-            continue;
-        }
-        turn->asks++;
-        proposer->refusals = 0;
-        take_reply(offer, proposer, turn, situation, buffer_text(&reply.text));
-        more = !offer->by_llm;
+    while (!out->proposer && turn->asks < ASKS_PER_TRIAL) {
+        if (send_prompt(&reply, proposer, turn, situation, &err) == 0)
+            take_reply(out, proposer, turn, situation, buffer_text(&reply.text));
+        else if (!handle_failure(proposer, turn, &reply, err.message))
+            break;
     }
     llm_reply_free(&reply);
 }
 
-// Sets offer->by_llm if it got a proposal. Returns the LLM's wish for the caller to free, or NULL.
-static char *ask_llm(Offer *offer, Proposer *proposer, const Situation *situation)
+// The candidate has a proposer if it got a proposal. Returns the LLM's wish for the caller to free, or NULL.
+static char *ask_llm(Candidate *out, Proposer *proposer, const Situation *situation)
 {
     Conversation turn = {0};
     Error err;
     if (read_program(proposer, &err) < 0)
-        say(proposer, "The brief stays as it was: %s", err.message);
+        activity_say(proposer->options.activity, "The brief stays as it was: %s", err.message);
     prompt_system(&turn.system, buffer_text(&proposer->program));
     for (int i = 0; i < REJECTIONS_SHOWN; i++)
         if (proposer->rejections[i])
             buffer_printf(&turn.earlier_rejections, "%s\n", proposer->rejections[i]);
-    converse(offer, proposer, &turn, situation);
+    converse(out, proposer, &turn, situation);
 
-    if (offer->by_llm) {
+    if (out->proposer) {
         proposer->barren_turns = 0;
         proposer->rest_seconds = 0;
     } else if (turn.asks == ASKS_PER_TRIAL && ++proposer->barren_turns >= MOST_BARREN_TURNS) {
         rest(proposer, 0, "its last replies were all rejected");
     } else if (turn.asks == ASKS_PER_TRIAL) {
-        say(proposer, "The LLM gave nothing usable in %d replies, so the tuner takes this trial", ASKS_PER_TRIAL);
+        activity_say(proposer->options.activity,
+                     "The LLM gave nothing usable in %d replies, so the tuner takes this trial", ASKS_PER_TRIAL);
     }
     buffer_free(&turn.system);
     buffer_free(&turn.earlier_rejections);
@@ -312,31 +298,23 @@ static bool is_llm_turn(const Proposer *proposer, const Situation *situation)
     return trial <= OPENING_TRIALS || floor(trial * share) > floor((trial - 1) * share);
 }
 
-int proposer_next(Offer *out, Proposer *proposer, const Situation *situation, Error *err)
+int proposer_next(Candidate *out, Proposer *proposer, const Situation *situation, Error *err)
 {
     assert(situation->history->best_source.config);
-    *out = (Offer){0};
     proposer->calls++;
     bool available = proposer->llm && !proposer->dismissed && clock_now() >= proposer->rest_until;
     bool llm_first = available && is_llm_turn(proposer, situation);
 
     char *wish = llm_first ? ask_llm(out, proposer, situation) : NULL;
-    int status = out->by_llm ? 0 : ask_tuner(out, proposer, situation, err);
+    int status = out->proposer ? 0 : ask_tuner(out, proposer, situation, err);
     if (status < 0 && available && !llm_first) {
         wish = ask_llm(out, proposer, situation);
-        status = out->by_llm ? 0 : -1;
+        status = out->proposer ? 0 : -1;
     }
     if (status == 0 && wish)
         proposal_set_wish(&out->proposal, wish);
     free(wish);
     return status;
-}
-
-void offer_free(Offer *offer)
-{
-    proposal_free(&offer->proposal);
-    source_free(&offer->source);
-    *offer = (Offer){0};
 }
 
 static int greet_llm(Proposer *proposer, Error *err)
@@ -346,11 +324,12 @@ static int greet_llm(Proposer *proposer, Error *err)
     LlmReply reply = {0};
     int status = llm_check(&reply, proposer->llm, err);
     if (status == 0) {
-        say(proposer, "Proposals come from %s at %s%s", llm_model(proposer->llm), llm_host(proposer->llm),
-            proposer->options.llm_share < 1 ? ", in turn with the tuner" : "");
+        activity_say(proposer->options.activity, "Proposals come from %s at %s%s", llm_model(proposer->llm),
+                     llm_host(proposer->llm), proposer->options.llm_share < 1 ? ", in turn with the tuner" : "");
     } else if (reply.outcome == LLM_OUTAGE) {
-        say(proposer, "The LLM is unavailable, so key and model are unchecked; the tuner proposes until it answers: %s",
-            err->message);
+        activity_say(proposer->options.activity,
+                     "The LLM is unavailable, so key and model are unchecked; the tuner proposes until it answers: %s",
+                     err->message);
         status = 0;
     }
     if (status == 0)
@@ -362,16 +341,19 @@ static int greet_llm(Proposer *proposer, Error *err)
 int proposer_open(Proposer **out, const ProposerOptions *options, Error *err)
 {
     Proposer *proposer = xmalloc(sizeof *proposer);
-    *proposer = (Proposer){.options = *options, .history_bytes = PROMPT_HISTORY_BYTES};
+    *proposer =
+        (Proposer){.options = *options, .history_bytes = PROMPT_HISTORY_BYTES, .program_path = lab_path("program.md")};
     buffer_puts(&proposer->program, program_text);
     if (llm_open(&proposer->llm, &options->llm, err) < 0 || (proposer->llm && greet_llm(proposer, err) < 0)) {
         proposer_close(proposer);
         return -1;
     }
     if (!proposer->llm)
-        say(proposer, "No LLM is %s, so the tuner (TPE) searches the ranges in " SOURCE_CONFIG_PATH "%s",
-            options->llm.service ? "used" : "configured",
-            options->llm.service ? "" : ". For one, run `autoresearch key set`, or give --model and --base-url");
+        activity_say(proposer->options.activity,
+                     "No LLM is %s, so the tuner (TPE) searches the ranges in " SOURCE_CONFIG_PATH "%s",
+                     options->llm.service ? "used" : "configured",
+                     options->llm.service ? ""
+                                          : ". For one, run `autoresearch key set`, or give --model and --base-url");
     *out = proposer;
     return 0;
 }
@@ -385,12 +367,8 @@ void proposer_close(Proposer *proposer)
     buffer_free(&proposer->program);
     buffer_free(&proposer->refused_pairs);
     llm_close(proposer->llm);
+    free(proposer->program_path);
     free(proposer);
-}
-
-const char *proposer_model(const Proposer *proposer)
-{
-    return proposer->llm ? llm_model(proposer->llm) : "none";
 }
 
 const Llm *proposer_llm(const Proposer *proposer)

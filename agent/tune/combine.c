@@ -52,7 +52,7 @@ static size_t find_near_misses(const Trial *near[MOST_NEAR_MISSES + 1], const Hi
     size_t count = 0;
     for (size_t i = history->count; i-- > 0;) {
         const Trial *trial = &history->trials[i];
-        bool close = trial->status == TRIAL_DISCARDED && trial->compared && trial->margin <= limit;
+        bool close = trial->status == STATUS_DISCARD && trial->compared && trial->margin <= limit;
         if (!close || (count == MOST_NEAR_MISSES && trial->margin >= near[count - 1]->margin) ||
             !applies(&trial->proposal, history))
             continue;

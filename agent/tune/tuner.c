@@ -109,11 +109,11 @@ static size_t rank_trials(Ranked *ranked, const History *history)
     double gain_from_code = 0;
     for (size_t i = 0; i < history->count; i++) {
         const Trial *trial = &history->trials[i];
-        if ((trial->edits_code && trial->status != TRIAL_KEPT) || (trial->stale && i != history->best))
+        if ((trial->edits_code && trial->status != STATUS_KEEP) || (trial->stale && i != history->best))
             continue;
         if (trial->edits_code)
             gain_from_code -= trial->margin;
-        bool scored = (trial->val_bpb > 0 && trial->status != TRIAL_STOPPED) || i == history->best;
+        bool scored = (trial->val_bpb > 0 && trial->status != STATUS_EARLY_STOP) || i == history->best;
         ranked[count++] = (Ranked){trial, scored ? trial->val_bpb + gain_from_code : INFINITY};
     }
     qsort(ranked, count, sizeof *ranked, by_score);

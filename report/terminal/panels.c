@@ -93,7 +93,7 @@ static void draw_loop(Area area, const Watch *watch)
     line = labelled_row(&area, "kept");
     screen_print(&line, TONE_PLAIN, "%d, lost %d, crashed %d", night->kept, night->discarded, night->crashes);
     line = labelled_row(&area, "spend");
-    const Spend *spend = night->tag ? &night->tag->spend : NULL;
+    const LlmUsage *spend = night->tag ? &night->tag->spend : NULL;
     if (spend && strcmp(night->model, "none") == 0 && spend->requests == 0)
         screen_print(&line, TONE_PLAIN, "no LLM");
     else if (spend)

@@ -16,9 +16,9 @@ static void each_trial_keeps_its_values_when_the_best_moves_on(void **state)
 {
     (void)state;
     History history = history_of(config, 1);
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("RATE", "0.25")});
-    add_trial(&history, (Trial){.status = TRIAL_KEPT, .proposal = setting_to("RATE_TWO", "3"), .val_bpb = 0.9});
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = code_edit("a gate")});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", "0.25")});
+    add_trial(&history, (Trial){.status = STATUS_KEEP, .proposal = setting_to("RATE_TWO", "3"), .val_bpb = 0.9});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = code_edit("a gate")});
     const char *expected[][2] = {{"0.5", "2"}, {"0.25", "2"}, {"0.5", "3"}, {"0.5", "3"}};
     for (size_t i = 0; i < history.count; i++) {
         assert_value(&history, i, "RATE", expected[i][0]);
@@ -33,8 +33,8 @@ static void a_trial_has_only_the_settings_of_its_own_source(void **state)
     char *configs[] = {"#define RATE 0.5\n#define NEW 1\n", "#define RATE 0.5\n#define RATE_TWO 2\n#define NEW 1\n"};
     History history = history_of(config, 1);
     for (size_t i = 0; i < 2; i++)
-        history_add(&history, &(Trial){.status = TRIAL_DISCARDED}, &(Source){.config = configs[i], .model = "start\n"});
-    history_add(&history, &(Trial){.status = TRIAL_CRASHED}, &(Source){0});
+        history_add(&history, &(Trial){.status = STATUS_DISCARD}, &(Source){.config = configs[i], .model = "start\n"});
+    history_add(&history, &(Trial){.status = STATUS_CRASH}, &(Source){0});
     assert_value(&history, 0, "NEW", NULL);
     assert_value(&history, 1, "RATE", "0.5");
     assert_value(&history, 1, "RATE_TWO", NULL);

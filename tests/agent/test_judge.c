@@ -38,10 +38,11 @@ static void fold(Night *night, cJSON *record)
 
 static void train(Night *night, const Next *next)
 {
-    double seed_luck = next->purpose == PURPOSE_SCORE ? night->protocol_seed_luck : random_normal(&night->random);
+    double seed_luck = next->order.purpose == PURPOSE_SCORE ? night->protocol_seed_luck : random_normal(&night->random);
     double luck = sqrt(night->seed_share) * seed_luck + sqrt(1 - night->seed_share) * random_normal(&night->random);
-    TrainingRecord training = {.purpose = next->purpose, .val_bpb = night->truth[next->experiment] + noise * luck};
-    fold(night, record_training("night", next->experiment, &training));
+    TrainingRecord training = {.purpose = next->order.purpose,
+                               .val_bpb = night->truth[next->order.experiment] + noise * luck};
+    fold(night, record_training("night", next->order.experiment, &training));
 }
 
 // Returns the number of trainings, those of the best included.

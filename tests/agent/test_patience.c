@@ -1,6 +1,6 @@
 #include "tests/support/check.h"
 
-#include "agent/loop/patience.h"
+#include "agent/loop/faults.h"
 
 TEST(a_fault_that_stays_is_borne_for_ten_minutes)
 {

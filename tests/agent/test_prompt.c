@@ -26,11 +26,11 @@ static History long_history(int count)
     for (int i = 1; i < count; i++) {
         char text[300];
         snprintf(text, sizeof text, "%s idea %04d, which %0250d", i < 50 ? "convolution" : "gating", i, 0);
-        Trial trial = {.status = TRIAL_DISCARDED, .by_llm = true, .proposal = code_edit(text), .val_bpb = 1.01};
+        Trial trial = {.status = STATUS_DISCARD, .by_llm = true, .proposal = code_edit(text), .val_bpb = 1.01};
         if (i % 100 == 0)
-            trial = (Trial){.status = TRIAL_KEPT, .proposal = trial.proposal, .val_bpb = 1 - i * 1e-5};
+            trial = (Trial){.status = STATUS_KEEP, .proposal = trial.proposal, .val_bpb = 1 - i * 1e-5};
         if (i == 3)
-            trial = (Trial){.status = TRIAL_CRASHED, .proposal = trial.proposal, .note = "loss is NaN at step 12"};
+            trial = (Trial){.status = STATUS_CRASH, .proposal = trial.proposal, .note = "loss is NaN at step 12"};
         add_trial(&history, trial);
     }
     return history;
@@ -66,12 +66,12 @@ TEST(keeps_a_trace_of_the_oldest_when_room_runs_out)
 TEST(remembers_the_extreme_values_that_lost)
 {
     History history = history_of(config, 1);
-    add_trial(&history, (Trial){.status = TRIAL_CRASHED, .proposal = setting_to("RATE", "9.5")});
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("RATE", "0.001"), .val_bpb = 1.25});
+    add_trial(&history, (Trial){.status = STATUS_CRASH, .proposal = setting_to("RATE", "9.5")});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", "0.001"), .val_bpb = 1.25});
     for (int i = 0; i < 1000; i++) {
         char value[16];
         snprintf(value, sizeof value, "0.6%03d", i);
-        add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("RATE", value), .val_bpb = 1.1});
+        add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", value), .val_bpb = 1.1});
     }
     Buffer prompt = user_prompt(&history, 8192);
     assert_contains(prompt.data, "RATE, 1002 values: 0.001 (+0.2500)");
@@ -83,7 +83,7 @@ TEST(remembers_the_extreme_values_that_lost)
 TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
 {
     History history = history_of(config, 1);
-    Trial trial = {.status = TRIAL_KEPT, .proposal = setting_to("RATE", "0.7"), .val_bpb = 0.99};
+    Trial trial = {.status = STATUS_KEEP, .proposal = setting_to("RATE", "0.7"), .val_bpb = 0.99};
     curve_add(&trial.curve, 0.5, 3.25, 1);
     add_trial(&history, trial);
     Proposal running = setting_to("DEPTH", "7");

@@ -77,15 +77,15 @@ TEST(survives_a_trip_through_json)
     proposal_add_change(&proposal, "PATTERN", "\"L\"");
     proposal_add_edit(&proposal, SOURCE_MODEL_PATH, "a = 1;\n", "a = \"2\";\n");
     proposal_set_wish(&proposal, "a convolution");
-    cJSON *first = proposal_to_json(&proposal);
+    char *first = proposal_to_text(&proposal);
     Error err;
-    assert_ok(proposal_from_json(&back, first, &err));
+    assert_ok(proposal_from_text(&back, first, &err));
     assert_string_equal(back.wish, "a convolution");
     assert_string_equal(back.edits[0].replace, "a = \"2\";\n");
-    cJSON *second = proposal_to_json(&back);
-    assert_true(cJSON_Compare(first, second, true));
-    cJSON_Delete(first);
-    cJSON_Delete(second);
+    char *second = proposal_to_text(&back);
+    assert_string_equal(first, second);
+    free(first);
+    free(second);
     proposal_free(&proposal);
     proposal_free(&back);
 }

@@ -1,7 +1,7 @@
 // The judge's orders, from a journal in memory.
 #include "tests/support/check.h"
 
-#include "agent/judge/final_orders.h"
+#include "agent/judge/final_check.h"
 #include "agent/judge/referee.h"
 #include "records/records.h"
 
@@ -38,7 +38,7 @@ TEST(a_new_build_has_the_best_trained_again_but_not_for_ever)
 {
     Error err;
     Journal journal = short_night();
-    Referee referee = referee_make(&journal, 0, 0);
+    Referee referee = {.journal = &journal};
     TrainingOrder order;
     assert_false(referee_best_lacks_score(&order, &referee));
     train(&journal, (TrainingOrder){0, .purpose = PURPOSE_NOISE}, 1, "new");
@@ -57,7 +57,7 @@ TEST(a_score_of_another_plan_or_dataset_does_not_count)
 {
     Error err;
     Journal journal = short_night();
-    Referee referee = referee_make(&journal, 0, 0);
+    Referee referee = {.journal = &journal};
     assert_int_equal(referee_check_score(&referee, 1, &(TrainSummary){.build = "old"}, &err), OUTCOME_OK);
     assert_int_equal(referee_check_score(&referee, 1, &(TrainSummary){.build = "old", .plan_hash = {"ab"}}, &err),
                      OUTCOME_FAILED);

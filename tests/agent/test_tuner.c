@@ -50,7 +50,7 @@ static void run_trial(History *history, Random *random)
     assert_ok(proposal_apply(&source, &history->best_source, &proposal, &err));
     double score = score_of(&source);
     source_free(&source);
-    TrialStatus status = score < history->trials[history->best].val_bpb ? TRIAL_KEPT : TRIAL_DISCARDED;
+    ExperimentStatus status = score < history->trials[history->best].val_bpb ? STATUS_KEEP : STATUS_DISCARD;
     add_trial(history, (Trial){.status = status, .proposal = proposal, .val_bpb = score});
 }
 
@@ -86,7 +86,7 @@ TEST(tries_every_switch_among_many_settings_early)
         for (size_t c = 0; c < proposal.change_count; c++)
             if (proposal.changes[c].name[0] == 'S')
                 tried[strtol(proposal.changes[c].name + 1, NULL, 10)] = true;
-        add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = proposal, .val_bpb = 1.1});
+        add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = proposal, .val_bpb = 1.1});
     }
     for (int i = 0; i < SWITCHES; i++)
         if (!tried[i])
@@ -117,7 +117,7 @@ TEST(steers_away_from_crashes_and_from_what_is_running)
     History history = history_of(one_setting, 1);
     Proposal running = setting_to("X", "0.4");
     assert_true(mean_suggestion(&(Situation){.history = &history, .in_flight = &running, .in_flight_count = 1}) > 0.6);
-    add_trial(&history, (Trial){.status = TRIAL_CRASHED, .proposal = setting_to("X", "0.6")});
+    add_trial(&history, (Trial){.status = STATUS_CRASH, .proposal = setting_to("X", "0.6")});
     assert_true(mean_suggestion(&(Situation){.history = &history}) < 0.4);
     proposal_free(&running);
     history_free(&history);
@@ -126,9 +126,9 @@ TEST(steers_away_from_crashes_and_from_what_is_running)
 TEST(does_not_credit_values_with_a_gain_from_code)
 {
     History history = history_of(one_setting, 1);
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("X", "0.9"), .val_bpb = 0.999});
-    add_trial(&history, (Trial){.status = TRIAL_KEPT, .proposal = code_edit("better"), .val_bpb = 0.5});
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("X", "0.1"), .val_bpb = 0.6});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("X", "0.9"), .val_bpb = 0.999});
+    add_trial(&history, (Trial){.status = STATUS_KEEP, .proposal = code_edit("better"), .val_bpb = 0.5});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("X", "0.1"), .val_bpb = 0.6});
     assert_true(mean_suggestion(&(Situation){.history = &history}) > 0.7);
     history_free(&history);
 }
@@ -145,7 +145,7 @@ TEST(says_when_nothing_has_a_range)
 static void add_losers(History *history, int count)
 {
     for (int i = 0; i < count; i++)
-        add_trial(history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("DEPTH", "9"), .val_bpb = 1.1});
+        add_trial(history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("DEPTH", "9"), .val_bpb = 1.1});
 }
 
 TEST(combines_each_pair_of_near_misses_once_on_a_plateau)
@@ -153,8 +153,8 @@ TEST(combines_each_pair_of_near_misses_once_on_a_plateau)
     History history = history_of(config, 1);
     Situation situation = {.history = &history, .noise = 0.001};
     Proposal both;
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("DECAY", "0.8"), .val_bpb = 1.0004});
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = code_edit("a gate"), .val_bpb = 0.9995});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("DECAY", "0.8"), .val_bpb = 1.0004});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = code_edit("a gate"), .val_bpb = 0.9995});
     add_losers(&history, 5);
     assert_false(tuner_combine(&both, &situation, ""));
 
@@ -165,7 +165,7 @@ TEST(combines_each_pair_of_near_misses_once_on_a_plateau)
     assert_int_equal(both.edit_count, 1);
     assert_string_equal(both.changes[0].value, "0.8");
 
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = both, .val_bpb = 1.05});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = both, .val_bpb = 1.05});
     add_losers(&history, 3);
     assert_false(tuner_combine(&both, &situation, ""));
     history_free(&history);
@@ -180,37 +180,34 @@ static int refuse_the_rate(void *refusals, const Source *source, Error *err)
     return -1;
 }
 
-static void say_nothing(void *context, const char *line)
-{
-    (void)context, (void)line;
-}
-
 // RATE is the closest miss, so its five pairs come before any other that can be merged.
 TEST(a_refused_pair_is_compiled_once_and_blocks_no_other)
 {
     History history = history_of(config, 1);
     add_trial(&history,
-              (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("RATE", "0.123456"), .val_bpb = 1.0001});
+              (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", "0.123456"), .val_bpb = 1.0001});
     const char *decays[] = {"0.8", "0.81", "0.82", "0.83"};
     for (int i = 0; i < 4; i++)
         add_trial(&history,
-                  (Trial){.status = TRIAL_DISCARDED, .proposal = setting_to("DECAY", decays[i]), .val_bpb = 1.0002});
-    add_trial(&history, (Trial){.status = TRIAL_DISCARDED, .proposal = code_edit("a gate"), .val_bpb = 1.0003});
+                  (Trial){.status = STATUS_DISCARD, .proposal = setting_to("DECAY", decays[i]), .val_bpb = 1.0002});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = code_edit("a gate"), .val_bpb = 1.0003});
     add_losers(&history, 3);
 
     int refusals = 0;
     Error err;
+    Activity activity = {stdout, .path = "/dev/null", .lock = PTHREAD_MUTEX_INITIALIZER};
     Proposer *proposer = NULL;
-    ProposerOptions options = {.llm.service = "none", .vet = refuse_the_rate, .say = say_nothing, .context = &refusals};
+    ProposerOptions options = {
+        .llm.service = "none", .vet = refuse_the_rate, .activity = &activity, .context = &refusals};
     assert_ok(proposer_open(&proposer, &options, &err));
-    Offer offer = {0};
+    Candidate offer = {0};
     for (int turn = 0; turn < 4; turn++) {
-        offer_free(&offer);
+        candidate_free(&offer);
         assert_ok(proposer_next(&offer, proposer, &(Situation){.history = &history, .noise = 0.001}, &err));
     }
     assert_int_equal(refusals, 5);
     assert_non_null(strstr(offer.proposal.description, "DECAY + a gate"));
-    offer_free(&offer);
+    candidate_free(&offer);
     proposer_close(proposer);
     history_free(&history);
 }

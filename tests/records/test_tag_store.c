@@ -3,8 +3,7 @@
 
 #include "base/file.h"
 #include "base/process.h"
-#include "records/tag_commits.h"
-#include "records/tag_refs.h"
+#include "records/tag_git.h"
 #include "tests/support/scratch.h"
 
 static void add(TagStore *store, int parent, ExperimentStatus status)

@@ -8,7 +8,7 @@
 History history_of(const char *config, double val_bpb)
 {
     History history = {0};
-    history_add(&history, &(Trial){.status = TRIAL_BASELINE, .val_bpb = val_bpb},
+    history_add(&history, &(Trial){.status = STATUS_BASELINE, .val_bpb = val_bpb},
                 &(Source){.config = (char *)config, .model = "start\n"});
     return history;
 }

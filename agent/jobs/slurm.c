@@ -1,12 +1,13 @@
-// The trainer as a Slurm batch job, on a node that sees the same files. A job is known by a name that follows from its
-// folder and ticket, not by its id, so neither a lost reply nor a restart can lose or double it.
-#include "agent/jobs/executor.h"
+// A job runs on a node that sees the same files. It is known by a name that follows from its folder and ticket, not by
+// its id, so neither a lost reply nor a restart can lose or double it.
+#include "agent/jobs/slurm.h"
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,25 +22,23 @@ enum {
     PATIENCE_SECONDS = 3600, // with a controller that is down or a queue that is full
 };
 
-static char *job_name(const Job *job)
+static void add_name(Words *words, const char *option, const Job *job)
 {
     char *dir = realpath(job->dir, NULL), *key = xformat("%s %s", dir ? dir : job->dir, job->ticket.commit.hex);
-    char *name = xformat("autoresearch-exp%d-%.12s", job->ticket.experiment, sha256_of(key, strlen(key)).hex);
+    words_addf(words, "%s=autoresearch-exp%d-%.12s", option, job->ticket.experiment, sha256_of(key, strlen(key)).hex);
     free(key);
     free(dir);
-    return name;
+}
+
+// `list` ends with NULL, or is NULL.
+static void add_all(Words *words, char *const *list)
+{
+    while (list && *list)
+        words_add(words, *list++);
 }
 
 // Variables that would hide our job from squeue or scancel, or make sbatch wait, start several, or split the log.
-static bool misleads(const char *entry)
-{
-    static const char *const starts[] = {"SQUEUE_", "SCANCEL_", "SBATCH_WAIT=", "SBATCH_ARRAY_INX=", "SBATCH_ERROR="};
-    for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        if (text_starts_with(entry, starts[i]))
-            return true;
-    }
-    return false;
-}
+#define MISLEADING "@(SQUEUE_|SCANCEL_|SBATCH_WAIT=|SBATCH_ARRAY_INX=|SBATCH_ERROR=)*"
 
 // Runs and frees `words`. `out`, if given, gets what the command printed.
 static int call_slurm(Buffer *out, Words *words, Error *err)
@@ -47,11 +46,10 @@ static int call_slurm(Buffer *out, Words *words, Error *err)
     Words argv = {0};
     words_add(&argv, "env");
     for (char **entry = environ; *entry; entry++) {
-        if (misleads(*entry))
+        if (fnmatch(MISLEADING, *entry, FNM_EXTMATCH) == 0)
             words_addf(&argv, "--unset=%.*s", (int)strcspn(*entry, "="), *entry);
     }
-    for (size_t i = 0; i < words->count; i++)
-        words_add(&argv, words->items[i]);
+    add_all(&argv, words->items);
     Process process;
     ProcessOptions options = {.argv = argv.items, .environment = ENV_NO_KEYS, .timeout_seconds = COMMAND_SECONDS};
     int status = process_run(&process, &options, err) < 0 ? -1 : process_check(&process, words->items[0], err);
@@ -82,12 +80,10 @@ static const char *chosen_clusters(const Launch *launch)
 static Words command_for(const char *program, const Job *job)
 {
     Words words = {0};
-    char *name = job_name(job);
     words_add(&words, program);
-    words_addf(&words, "--name=%s", name);
+    add_name(&words, "--name", job);
     if (chosen_clusters(job->launch))
         words_addf(&words, "--clusters=%s", chosen_clusters(job->launch));
-    free(name);
     return words;
 }
 
@@ -97,13 +93,8 @@ typedef enum { QUEUE_UNKNOWN, QUEUE_ABSENT, QUEUE_WAITING, QUEUE_RUNNING } Queue
 // other word is a job that may yet run.
 static QueueState read_state(const char *line)
 {
-    static const char *const ends[] = {"COMPLETED", "CANCELLED", "FAILED",   "TIMEOUT",      "NODE_FAIL",
-                                       "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"};
-    for (size_t i = 0; i < COUNT_OF(ends); i++) {
-        if (strcmp(line, ends[i]) == 0)
-            return QUEUE_ABSENT;
-    }
-    if (!line[0] || text_starts_with(line, "CLUSTER:"))
+    const char *ends = "@(COMPLETED|CANCELLED|FAILED|TIMEOUT|NODE_FAIL|PREEMPTED|BOOT_FAIL|DEADLINE|OUT_OF_MEMORY)";
+    if (!line[0] || text_starts_with(line, "CLUSTER:") || fnmatch(ends, line, FNM_EXTMATCH) == 0)
         return QUEUE_ABSENT;
     return strcmp(line, "RUNNING") == 0 ? QUEUE_RUNNING : QUEUE_WAITING;
 }
@@ -112,10 +103,7 @@ static QueueState read_state(const char *line)
 static QueueState ask_queue(const Job *job)
 {
     Words words = command_for("squeue", job);
-    words_add(&words, "--noheader");
-    words_add(&words, "--states=all");
-    words_add(&words, "--all");
-    words_add(&words, "--format=%T");
+    add_all(&words, (char *[]){"--noheader", "--states=all", "--all", "--format=%T", NULL});
     Buffer states = {0};
     Error ignored;
     QueueState found = call_slurm(&states, &words, &ignored) == 0 ? QUEUE_ABSENT : QUEUE_UNKNOWN;
@@ -128,17 +116,9 @@ static QueueState ask_queue(const Job *job)
 
 static bool may_pass(const char *refusal)
 {
-    static const char *const signs[] = {"Unable to contact",   "timed out",
-                                        "temporarily",         "MaxSubmit",
-                                        "Zero Bytes",          "ran past",
-                                        "Transport endpoint",  "standby mode",
-                                        "Rate limit exceeded", "Communication connection failure",
-                                        "shutting down"};
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        if (strcasestr(refusal, signs[i]))
-            return true;
-    }
-    return false;
+    const char *signs = "*@(Unable to contact|timed out|temporarily|MaxSubmit|Zero Bytes|ran past|Transport endpoint|"
+                        "standby mode|Rate limit exceeded|Communication connection failure|shutting down)*";
+    return fnmatch(signs, refusal, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 // The user's options come after our defaults, so they win, and before what we rely on.
@@ -148,11 +128,8 @@ static int submit(Job *job, Error *err)
     words_add(&words, "sbatch");
     if (job->ticket.timeout_seconds > 0)
         words_addf(&words, "--time=%.0f", ceil(job->ticket.timeout_seconds / 60) + 1);
-    for (size_t i = 0; i < job->launch->slurm_options.count; i++)
-        words_add(&words, job->launch->slurm_options.items[i]);
-    char *name = job_name(job);
-    words_addf(&words, "--job-name=%s", name);
-    free(name);
+    add_all(&words, job->launch->slurm_options.items);
+    add_name(&words, "--job-name", job);
     words_add(&words, "--no-requeue");
     words_addf(&words, "--output=%s/%s", job->dir, JOB_LOG_FILE);
     words_addf(&words, "%s/%s", job->dir, SCRIPT_FILE);
@@ -166,7 +143,7 @@ static int submit(Job *job, Error *err)
     return may_pass(err->message) && clock_now() - job->slurm.first_refusal < PATIENCE_SECONDS ? 0 : -1;
 }
 
-static int start(Job *job, const Words *command, const Words *environment, Error *err)
+int slurm_start(Job *job, const Words *command, const Words *environment, Error *err)
 {
     Buffer script = {0};
     buffer_puts(&script, "#!/bin/sh\nenv");
@@ -220,7 +197,7 @@ static void follow_queue(Job *job)
     }
 }
 
-static void poll_batch(Job *job)
+void slurm_poll(Job *job)
 {
     enum { SHELL_SIGNAL_BASE = 128 };
     int status = 0;
@@ -234,14 +211,14 @@ static void poll_batch(Job *job)
         follow_queue(job);
 }
 
-static void cancel(Job *job)
+void slurm_cancel(const Job *job)
 {
     Words words = command_for("scancel", job);
     Error ignored; // its time limit ends it otherwise
     call_slurm(NULL, &words, &ignored);
 }
 
-static bool reattach(Job *job)
+bool slurm_reattach(Job *job)
 {
     job->slurm.submitted = true;
     int status = 0;
@@ -255,12 +232,9 @@ int launch_slurm_hardware(Hardware *out, const Launch *launch, const char *backe
         return fail_errno(err, "cannot find this program's file");
     Words words = {0};
     words_add(&words, "srun");
-    for (size_t i = 0; i < launch->slurm_options.count; i++)
-        words_add(&words, launch->slurm_options.items[i]);
-    const char *rest[] = {"--ntasks=1", "--time=5", "--job-name=autoresearch-hardware", self, "hardware", "--json",
-                          "--backend",  backend};
-    for (size_t i = 0; i < COUNT_OF(rest); i++)
-        words_add(&words, rest[i]);
+    add_all(&words, launch->slurm_options.items);
+    add_all(&words, (char *[]){"--ntasks=1", "--time=5", "--job-name=autoresearch-hardware", self, "hardware", "--json",
+                               "--backend", (char *)backend, NULL});
     free(self);
 
     Process process;
@@ -275,5 +249,3 @@ int launch_slurm_hardware(Hardware *out, const Launch *launch, const char *backe
     words_free(&words);
     return failed ? fail_within(err, "cannot learn what hardware Slurm's jobs get") : 0;
 }
-
-const Executor executor_slurm = {start, poll_batch, cancel, reattach};
