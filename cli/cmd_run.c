@@ -7,19 +7,11 @@
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
 #include "records/git.h"
-#include "records/journal.h"
-#include "records/layout.h"
 #include "report/html/report.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-
-static bool is_one_of(const char *name, const char *const *names)
-{
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
 
 static void append_option(Buffer *out, const GivenOption *given)
 {
@@ -33,15 +25,14 @@ static void append_option(Buffer *out, const GivenOption *given)
 // The record of the command leaves out what does not bear on results and what may hold a secret.
 static void describe_command(Buffer *command, Buffer *start, const Args *args)
 {
-    static const char *const unrecorded[] = {"on-finish", "detach", "json", NULL};
-    static const char *const of_source[] = {"rev", "preset", "set", NULL};
     buffer_puts(command, "autoresearch run");
     for (size_t i = 0; i < args->given_count; i++) {
         const GivenOption *given = &args->given[i];
         const char *name = given->option->name;
-        if (!is_one_of(name, unrecorded) && !(strcmp(name, "base-url") == 0 && strpbrk(given->text, "@?")))
+        if (fnmatch("!(on-finish|detach|json)", name, FNM_EXTMATCH) == 0 &&
+            !(strcmp(name, "base-url") == 0 && strpbrk(given->text, "@?")))
             append_option(command, given);
-        if (is_one_of(name, of_source))
+        if (fnmatch("@(rev|preset|set)", name, FNM_EXTMATCH) == 0)
             append_option(start, given);
     }
 }

@@ -5,30 +5,26 @@
 #include "records/layout.h"
 
 #include <glob.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 // A tag's folder, results/DATASET/tags/TAG, taken apart.
 typedef struct {
-    char *dir;
-    const char *tag;
+    const char *dir, *tag;
 } Running;
 
-static size_t find_running(Running **out, const glob_t *folders, const char *only_dir, const char *only_tag)
+// It cuts the paths in `folders`, and the result points into them.
+static size_t find_running(Running *out, glob_t *folders, const char *only_dir, const char *only_tag)
 {
     size_t count = 0;
     for (size_t i = 0; i < folders->gl_pathc; i++) {
-        char *tags = path_parent(folders->gl_pathv[i]);
-        Running found = {path_parent(tags), strrchr(folders->gl_pathv[i], '/') + 1};
-        free(tags);
-        if ((!only_dir || strcmp(found.dir, only_dir) == 0) && (!only_tag || strcmp(found.tag, only_tag) == 0) &&
-            tag_is_running(NULL, found.dir, found.tag)) {
-            *out = array_grow(*out, count, sizeof found);
-            (*out)[count++] = found;
-        } else {
-            free(found.dir);
-        }
+        const char *tag = strrchr(folders->gl_pathv[i], '/') + 1;
+        const char *dir = dirname(dirname(folders->gl_pathv[i]));
+        if ((!only_dir || strcmp(dir, only_dir) == 0) && (!only_tag || strcmp(tag, only_tag) == 0) &&
+            tag_is_running(NULL, dir, tag))
+            out[count++] = (Running){dir, tag};
     }
     return count;
 }
@@ -54,8 +50,8 @@ static int run(const Args *args, Error *err)
     char *pattern = lab_path(RESULTS_DIR "/*/tags/*");
     glob(pattern, 0, NULL, &folders);
     free(pattern);
-    Running *running = NULL;
-    size_t count = find_running(&running, &folders, only_dir, args_text(args, "tag", NULL));
+    Running *running = xcalloc(folders.gl_pathc, sizeof *running);
+    size_t count = find_running(running, &folders, only_dir, args_text(args, "tag", NULL));
     int status = count ? 0
                        : fail(err, "no %srun is going in this lab; `autoresearch status` lists its tags",
                               only_dir || args_has(args, "tag") ? "such " : "");
@@ -64,7 +60,6 @@ static int run(const Args *args, Error *err)
     for (size_t i = 0; i < count; i++) {
         while (status == 0 && args_has(args, "wait") && tag_is_running(NULL, running[i].dir, running[i].tag))
             clock_sleep(0.1);
-        free(running[i].dir);
     }
     free(running);
     globfree(&folders);

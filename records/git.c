@@ -52,16 +52,16 @@ static CommitId commit_id(const git_oid *oid)
     return id;
 }
 
-// The lab's path within the work tree: "", or one that ends in a slash.
-static char *lab_prefix(git_repository *git, const char *dir)
+// The path of one of the lab's files from the top of the work tree.
+static char *path_in_tree(git_repository *git, const char *dir, const char *file)
 {
     const char *work_tree = git_repository_workdir(git);
     char *top = work_tree ? realpath(work_tree, NULL) : NULL, *lab = realpath(dir, NULL);
     bool within = top && lab && text_starts_with(lab, top) && lab[strlen(top)] == '/';
-    char *prefix = within ? xformat("%s/", lab + strlen(top) + 1) : xstrdup("");
+    char *path = within ? xformat("%s/%s", lab + strlen(top) + 1, file) : xstrdup(file);
     free(top);
     free(lab);
-    return prefix;
+    return path;
 }
 
 static int fail_to_open(Error *err, int code, const char *dir)
@@ -94,16 +94,14 @@ int repo_open(Repo **out, const char *dir, Error *err)
     if (code < 0) {
         fail_to_open(err, code, lab);
         git_libgit2_shutdown();
-        free(lab);
-        return -1;
+    } else {
+        *out = xcalloc(1, sizeof **out);
+        (*out)->git = git;
+        (*out)->paths[0] = path_in_tree(git, lab, SOURCE_CONFIG_PATH);
+        (*out)->paths[1] = path_in_tree(git, lab, SOURCE_MODEL_PATH);
     }
-    char *prefix = lab_prefix(git, lab);
-    *out = xmalloc(sizeof **out);
-    **out =
-        (Repo){git, .paths = {xformat("%s%s", prefix, SOURCE_CONFIG_PATH), xformat("%s%s", prefix, SOURCE_MODEL_PATH)}};
     free(lab);
-    free(prefix);
-    return 0;
+    return code < 0 ? -1 : 0;
 }
 
 void repo_close(Repo *repo)

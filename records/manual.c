@@ -3,11 +3,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "records/conditions.h"
-#include "records/git.h"
 #include "records/layout.h"
-#include "records/numbering.h"
 #include "records/records.h"
-#include "records/results_table.h"
+#include "records/tag_store.h"
 
 #include <stdlib.h>
 #include <string.h>

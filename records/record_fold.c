@@ -130,11 +130,6 @@ static void add_experiments_through(Journal *journal, int number)
     }
 }
 
-static bool is_unclaimed(const Experiment *experiment)
-{
-    return experiment->tag < 0 && !experiment->protocol;
-}
-
 // Until its own line says otherwise, it changes the best so far.
 static void claim_experiment(Experiment *experiment, const FoldedLine *line)
 {
@@ -163,7 +158,7 @@ static Experiment *find_experiment(const FoldedLine *line, const char *key, doub
         return NULL;
     add_experiments_through(line->journal, (int)number);
     Experiment *experiment = &line->journal->experiments[(int)number];
-    if (is_unclaimed(experiment))
+    if (experiment->tag < 0 && !experiment->protocol) // neither a tag nor a manual run has claimed it
         claim_experiment(experiment, line);
     return experiment->tag == line->tag_index ? experiment : NULL;
 }

@@ -50,3 +50,8 @@ int store_add_training(TagStore *store, int number, const TrainingRecord *traini
 int store_add_verdict(TagStore *store, Experiment verdict, Error *err);
 // Makes refs, diffs, the best model and results.tsv agree with the journal, wherever a kill left them.
 int store_catch_up(TagStore *store, Error *err);
+
+// The number of a new experiment: one more than the highest that the journal, the folders of its experiments, or the
+// refs of `tag` ("" for none) and of the dataset's manual runs have used. The journal may have lost its last lines, and
+// other worktrees share the refs. The journal must be locked; `repo` may be NULL.
+int numbering_next(const Journal *journal, Repo *repo, const char *tag);

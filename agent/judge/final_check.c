@@ -69,23 +69,20 @@ enum { FIRST_FINAL_SEED = 1000000 }; // above those of the search, which go by t
 enum { MOST_LOST = 4 };
 
 // A check that was made under other conditions is made again.
-static bool final_is_done(const FinalCheck *check)
+bool final_is_due(const FinalCheck *check)
 {
     const Tag *tag = check->tag;
-    if (tag->final.seeds == 0 || tag->final.winner != tag->best)
+    if (tag->best == tag->baseline)
         return false;
+    if (tag->final.seeds == 0 || tag->final.winner != tag->best)
+        return true;
     const Experiment *winner = &check->journal->experiments[tag->best];
     for (int i = 0; i < winner->training_count; i++) {
         const TrainingRecord *training = &winner->trainings[i];
         if (training->purpose == PURPOSE_FINAL && training->job == tag->final.job)
-            return training->job >= check->first_job || present_includes(present_of(check->journal, tag), training);
+            return training->job < check->first_job && !present_includes(present_of(check->journal, tag), training);
     }
-    return false;
-}
-
-bool final_is_due(const FinalCheck *check)
-{
-    return check->tag->best != check->tag->baseline && !final_is_done(check);
+    return true;
 }
 
 // Each winner has seeds of its own, so that both halves of a pair are trained side by side.

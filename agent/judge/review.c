@@ -67,8 +67,9 @@ static ScoreTally tally_trainings(const Experiment *experiment, Present present)
     return tally;
 }
 
-static Noise pool_noise(const Journal *journal, const Tag *tag, Present present)
+Noise review_pooled_noise(const Journal *journal, const Tag *tag)
 {
+    Present present = present_of(journal, tag);
     Noise noise = {0};
     for (int i = 0; i < tag->experiment_count; i++) {
         const Experiment *experiment = &journal->experiments[tag->experiments[i]];
@@ -78,11 +79,6 @@ static Noise pool_noise(const Journal *journal, const Tag *tag, Present present)
         }
     }
     return noise;
-}
-
-Noise review_pooled_noise(const Journal *journal, const Tag *tag)
-{
-    return pool_noise(journal, tag, present_of(journal, tag));
 }
 
 double review_noise(const Journal *journal, const Tag *tag)
@@ -234,7 +230,7 @@ static Next review_against_best(const Journal *journal, const Experiment *experi
         .rule = rules.judge,
         .candidate = tally->scores,
         .best = of_best.scores,
-        .noise = pool_noise(journal, tag, present),
+        .noise = review_pooled_noise(journal, tag),
         .simpler = is_simpler(experiment->size, best->size),
         .can_measure_best = can_measure(&of_best),
     };

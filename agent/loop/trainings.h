@@ -1,7 +1,6 @@
 // A training's way through the parts: the judge's order becomes a job, and a job that has ended becomes a record.
 #pragma once
 
-#include "agent/jobs/slots.h"
 #include "agent/judge/referee.h"
 #include "agent/loop/faults.h"
 #include "agent/loop/run.h"
