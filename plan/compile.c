@@ -7,6 +7,7 @@
 #include "base/store/cache.h"
 #include "base/text.h"
 #include "plan/explicit_zero.h"
+#include "plan/own_names.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -31,8 +32,6 @@ static int write_text(const Workshop *shop, const char *name, const char *text, 
 
 static int write_source(const Workshop *shop, const char *name, const char *text, Error *err)
 {
-    if (strlen(text) > SOURCE_MAX_BYTES)
-        return fail(err, "%s is larger than the limit of %d bytes", name, SOURCE_MAX_BYTES);
     char *marked = explicit_zero_mark(text);
     int status = write_text(shop, name, marked, err);
     free(marked);
@@ -42,15 +41,23 @@ static int write_source(const Workshop *shop, const char *name, const char *text
 // The files have the names that the user knows, so that the compiler's messages do too.
 static int lay_out(Workshop *shop, const Source *source, Error *err)
 {
+    if (strlen(source->config) > SOURCE_MAX_BYTES || strlen(source->model) > SOURCE_MAX_BYTES)
+        return fail(err, "%s is larger than the limit of %d bytes",
+                    strlen(source->config) > SOURCE_MAX_BYTES ? SOURCE_CONFIG_PATH : SOURCE_MODEL_PATH,
+                    SOURCE_MAX_BYTES);
     int status = dir_make_temporary(&shop->dir, err);
     for (size_t i = 0; dsl_files[i][0] && status == 0; i++) {
         char *name = xformat("train/%s", dsl_files[i][0]);
         status = write_text(shop, name, dsl_files[i][1], err);
         free(name);
     }
-    if (status < 0 || write_source(shop, SOURCE_CONFIG_PATH, source->config, err) < 0)
-        return -1;
-    return write_source(shop, SOURCE_MODEL_PATH, source->model, err);
+    Source renamed = own_names_rename(source);
+    if (status == 0)
+        status = write_source(shop, SOURCE_CONFIG_PATH, renamed.config, err);
+    if (status == 0)
+        status = write_source(shop, SOURCE_MODEL_PATH, renamed.model, err);
+    source_free(&renamed);
+    return status;
 }
 
 // Errors, each with the lines that show its place; warnings and notes would crowd them out of the message.

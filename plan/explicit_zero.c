@@ -2,18 +2,12 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "plan/lexeme.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NESTING = 64, SCALE_MEMBER = 2 };
-
-typedef struct {
-    const char *at;
-    size_t length; // 0 at the end
-} Lexeme;
 
 // What stands inside a pair of brackets.
 typedef enum { INSIDE_OTHER, INSIDE_TERMS, INSIDE_TERM } Inside;
@@ -23,54 +17,6 @@ typedef struct {
     int member;    // of a Term: the one that the next value goes to
     bool wrapping; // a WRITTEN( is open at this level
 } Level;
-
-static bool is(Lexeme lexeme, const char *text)
-{
-    return lexeme.length == strlen(text) && strncmp(lexeme.at, text, lexeme.length) == 0;
-}
-
-static bool is_one_of(Lexeme lexeme, const char *characters)
-{
-    return lexeme.length == 1 && strchr(characters, *lexeme.at);
-}
-
-static const char *skip_space(const char *at)
-{
-    for (;;) {
-        if (isspace((unsigned char)*at) || *at == '\\')
-            at++;
-        else if (text_starts_with(at, "//"))
-            at += strcspn(at, "\n");
-        else if (text_starts_with(at, "/*"))
-            at = strstr(at + 2, "*/") ? strstr(at + 2, "*/") + 2 : at + strlen(at);
-        else
-            return at;
-    }
-}
-
-static Lexeme after(Lexeme last)
-{
-    const char *at = skip_space(last.at + last.length), *end = at;
-    if (*at == '"' || *at == '\'') {
-        for (end++; *end && *end != *at && *end != '\n'; end++)
-            end += *end == '\\' && end[1];
-        end += *end == *at;
-    } else if (isalnum((unsigned char)*at) || *at == '_' || (*at == '.' && isdigit((unsigned char)at[1]))) {
-        for (end++; isalnum((unsigned char)*end) || *end == '_';)
-            end++;
-    } else if (*at) {
-        end += text_starts_with(at, "==") || text_starts_with(at, "->") ? 2 : 1;
-    }
-    return (Lexeme){at, (size_t)(end - at)};
-}
-
-// The end of the #define that starts here, or of any other line that backslashes continue.
-static const char *directive_end(const char *at)
-{
-    for (at += strcspn(at, "\n"); *at && at[-1] == '\\'; at += strcspn(at, "\n"))
-        at++;
-    return at;
-}
 
 typedef struct {
     Buffer out;
@@ -98,7 +44,7 @@ static Level *level_of(ZeroMarker *marker)
 static void begin_wrap(ZeroMarker *marker, Lexeme value)
 {
     Level *level = level_of(marker);
-    if (!level || level->wrapping || !value.length || is_one_of(value, "{}.,;)]#"))
+    if (!level || level->wrapping || !value.length || lexeme_is_one_of(value, "{}.,;)]#"))
         return;
     insert(marker, value.at, "WRITTEN(");
     level->wrapping = true;
@@ -117,16 +63,17 @@ static void enter(ZeroMarker *marker, Lexeme before, Lexeme bracket)
 {
     const Level *outer = level_of(marker);
     Inside inside = INSIDE_OTHER;
-    bool follows_term = is(before, "=") ? marker->term_depth == marker->depth
-                                        : is(before, ")") && marker->is_cast && marker->term_depth == marker->depth + 1;
-    if (is(bracket, "(") && is(before, "mix"))
+    bool follows_term = lexeme_is(before, "=")
+                            ? marker->term_depth == marker->depth
+                            : lexeme_is(before, ")") && marker->is_cast && marker->term_depth == marker->depth + 1;
+    if (lexeme_is(bracket, "(") && lexeme_is(before, "mix"))
         inside = INSIDE_TERMS;
-    else if (is(bracket, "{") && follows_term)
+    else if (lexeme_is(bracket, "{") && follows_term)
         inside = marker->is_array ? INSIDE_TERMS : INSIDE_TERM;
-    else if (is(bracket, "{") && outer && outer->inside == INSIDE_TERMS)
+    else if (lexeme_is(bracket, "{") && outer && outer->inside == INSIDE_TERMS)
         inside = INSIDE_TERM;
-    marker->is_array |= is(bracket, "[") && marker->term_depth == marker->depth;
-    if (is(before, ")"))
+    marker->is_array |= lexeme_is(bracket, "[") && marker->term_depth == marker->depth;
+    if (lexeme_is(before, ")"))
         marker->term_depth = -1;
     marker->depth++;
     if (level_of(marker))
@@ -136,27 +83,27 @@ static void enter(ZeroMarker *marker, Lexeme before, Lexeme bracket)
 static void take(ZeroMarker *marker, Lexeme before, Lexeme now)
 {
     Level *level = level_of(marker);
-    Lexeme next = after(now);
-    if (is_one_of(now, ",;)]}"))
+    Lexeme next = lexeme_after(now);
+    if (lexeme_is_one_of(now, ",;)]}"))
         end_wrap(marker, before);
-    if (is_one_of(now, "([{")) {
+    if (lexeme_is_one_of(now, "([{")) {
         enter(marker, before, now);
-    } else if (is_one_of(now, ")]}")) {
+    } else if (lexeme_is_one_of(now, ")]}")) {
         marker->depth -= marker->depth > 0;
-    } else if (is(now, ";")) {
+    } else if (lexeme_is(now, ";")) {
         marker->term_depth = -1;
-    } else if (is(now, "Term")) {
+    } else if (lexeme_is(now, "Term")) {
         marker->term_depth = marker->depth;
-        marker->is_cast = is_one_of(next, ")[");
+        marker->is_cast = lexeme_is_one_of(next, ")[");
         marker->is_array = false;
-    } else if (is(now, ",") && level) {
+    } else if (lexeme_is(now, ",") && level) {
         marker->is_array &= marker->term_depth != marker->depth;
         if (level->inside == INSIDE_TERM && ++level->member == SCALE_MEMBER)
             begin_wrap(marker, next);
-    } else if ((is(before, ".") || is(before, "->")) && is(next, "=") && level) {
-        level->member = is(now, "x") ? 0 : is(now, "weight") ? 1 : SCALE_MEMBER;
-        if (is(now, "scale"))
-            begin_wrap(marker, after(next));
+    } else if ((lexeme_is(before, ".") || lexeme_is(before, "->")) && lexeme_is(next, "=") && level) {
+        level->member = lexeme_is(now, "x") ? 0 : lexeme_is(now, "weight") ? 1 : SCALE_MEMBER;
+        if (lexeme_is(now, "scale"))
+            begin_wrap(marker, lexeme_after(next));
     }
 }
 
@@ -165,12 +112,12 @@ char *explicit_zero_mark(const char *text)
     ZeroMarker marker = {.copied = text, .term_depth = -1};
     Lexeme before = {text, 0};
     const char *line_end = NULL; // of the directive that we are in
-    for (Lexeme now = after(before); now.length; before = now, now = after(now)) {
+    for (Lexeme now = lexeme_after(before); now.length; before = now, now = lexeme_after(now)) {
         if (line_end && now.at > line_end) {
             end_wrap(&marker, before);
             line_end = NULL;
         }
-        if (is(now, "#") && !line_end)
+        if (lexeme_is(now, "#") && !line_end)
             line_end = directive_end(now.at);
         take(&marker, before, now);
     }

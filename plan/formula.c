@@ -57,16 +57,9 @@ static int bind_names(Placing *p, Error *err)
         if (bindings_add(&p->bindings, own->name, p->leaves[i], err) < 0)
             return -1;
     }
-    int own_count = p->bindings.count;
-    for (int i = 0; i < p->formula->operand_count; i++) {
-        const char *name = p->formula->operands[i].name;
-        const Binding *taken = bindings_find(&p->bindings, name);
-        if (taken && taken < p->bindings.items + own_count)
-            return fail(err, "%s is a name that this place gives the formula; do not pass it, or use named() for yours",
-                        name);
-        if (bindings_add(&p->bindings, name, operand_node(p, i), err) < 0)
+    for (int i = 0; i < p->formula->operand_count; i++)
+        if (bindings_add(&p->bindings, p->formula->operands[i].name, operand_node(p, i), err) < 0)
             return -1;
-    }
     return 0;
 }
 
@@ -128,7 +121,7 @@ int formula_program(PlacedProgram *out, const Plan *plan, const PlanFormula *for
         (variant.pass == FORMULA_BACKWARD ? store_gradients : store_result)(&p, result, variant);
         status = program_build(&out->program, &p.draft, err);
     }
-    out->operations = p.draft.graph->count + (out->program ? out->program->node_count : 0);
+    out->operations = p.draft.graph->count + (out->program ? out->program->node_count + (int)strlen(formula->text) : 0);
     free(p.draft.graph);
     return status;
 }
@@ -139,6 +132,9 @@ static int check_operand(const Checker *c, const PlanOperand *operand, const For
     if ((operand->tensor != 0) + (operand->param != 0) + (operand->schedule != 0) + (operand->number != 0) > 1 ||
         (operand->tiled && !operand->param) || operand->schedule > plan->schedule_count)
         return fail(c->err, "it must be one tensor, parameter, schedule or number");
+    for (int i = 0; i < MAX_OWN_NAMES && place->own[i].name; i++)
+        if (strcmp(operand->name, place->own[i].name) == 0)
+            return fail(c->err, "this place gives the formula that name; leave it out, or rename yours with named()");
     if (operand->tensor && place->no_tensors)
         return fail(c->err, "it is a tensor; here a formula takes only parameters, schedules and numbers");
     if (operand->tensor >= c->id)
@@ -180,6 +176,7 @@ static int check_programs(const Checker *c, const PlanFormula *formula)
                                               {FORMULA_TRAINING, .adds = true},
                                               {FORMULA_BACKWARD, .so_far = UINT32_MAX},
                                               {FORMULA_BACKWARD, .so_far = 0}};
+    int most = 0;
     for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
         PlacedProgram placed;
         if (formula_program(&placed, c->plan, formula, variants[i], c->err) < 0)
@@ -188,10 +185,11 @@ static int check_programs(const Checker *c, const PlanFormula *formula)
         free(placed.program);
         if (status < 0)
             return -1;
-        c->plan->operations += placed.operations;
+        most = placed.operations > most ? placed.operations : most;
     }
-    if (c->plan->operations > 4 * PLAN_MAX_OPERATIONS)
-        return fail(c->err, "the model's formulas and their gradients have more than %d operations in all",
+    c->plan->operations += most;
+    if (c->plan->operations > PLAN_MAX_OPERATIONS)
+        return fail(c->err, "the model's formulas, with their gradients, have more than %d bytes and operations in all",
                     PLAN_MAX_OPERATIONS);
     return 0;
 }

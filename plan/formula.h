@@ -10,7 +10,7 @@ enum {
     MAX_OWN_NAMES = 4,
     MAX_FORMULA_VALUES = MAX_OWN_NAMES + MAX_FORMULA_OPERANDS,
     PLAN_MAX_FORMULAS = 4096,
-    PLAN_MAX_OPERATIONS = 1 << 17, // in all of its formulas and their gradients
+    PLAN_MAX_OPERATIONS = 1 << 18, // in all of its formulas with their gradients; a byte of text counts as one too
 };
 
 // With none of the three ids, it is the number.
@@ -71,7 +71,7 @@ typedef struct {
     int values[MAX_FORMULA_VALUES], gradients[MAX_FORMULA_VALUES], so_far[MAX_FORMULA_VALUES];
     int result, add, dresult;
     uint32_t shared; // the values whose gradient is dresult itself
-    int operations;  // that it took to make
+    int operations;  // that it took to make, and bytes of its text
 } PlacedProgram;
 
 // It cannot fail for a formula that has been checked. The caller frees out->program.

@@ -68,10 +68,14 @@ static void renumber(cJSON *item, int from) // NOLINT(misc-no-recursion): cJSON 
 cJSON *migrate_insert_node(cJSON *plan, int id, const char *name, const char *op)
 {
     cJSON *nodes = cJSON_GetObjectItemCaseSensitive(plan, "nodes"), *node = cJSON_CreateObject();
-    for (cJSON *later = cJSON_GetArrayItem(nodes, id - 1); later; later = later->next)
-        renumber(later, id);
     cJSON_AddStringToObject(node, "name", name);
     cJSON_AddStringToObject(node, "op", op);
-    cJSON_InsertItemInArray(nodes, id - 1, node);
+    // Some releases of cJSON_InsertItemInArray fail in the middle of an array, so the later nodes go round to the end.
+    cJSON_AddItemToArray(nodes, node);
+    for (cJSON *later = cJSON_GetArrayItem(nodes, id - 1), *next; later && later != node; later = next) {
+        next = later->next;
+        renumber(later, id);
+        cJSON_AddItemToArray(nodes, cJSON_DetachItemViaPointer(nodes, later));
+    }
     return node;
 }

@@ -65,6 +65,8 @@ Tensor compute_formula(Model *m, Formula formula);
 
 #else
 
+#include "own_suffix.h"
+
 FormulaOperand operand_of_tensor(Tensor tensor)
 {
     return (FormulaOperand){.tensor = tensor};
@@ -148,6 +150,8 @@ static Name operand_name(const Formula *f, int index)
                (int)(end - start), start, (int)(end - start), start);
     Name name;
     snprintf(name.text, sizeof name.text, "%.*s", (int)(last - first), first);
+    if (strstr(name.text, OWN_SUFFIX))
+        *strstr(name.text, OWN_SUFFIX) = '\0';
     return name;
 }
 

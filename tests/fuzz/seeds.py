@@ -100,8 +100,15 @@ def results_seeds(_program: str) -> Iterator[bytes]:
         yield "\n".join(rows).replace(" ", delimiter).encode()
 
 
+def formula_seeds(_program: str) -> Iterator[bytes]:
+    yield b"u = x - mean(x, 2); u *= v; u / rms(u) + prev(n * y, 2) * mask(0.1, 4) + noise()"
+    yield b"x > 0 && !(y <= s) ? clamp(x ^ 2, -1e3f, t) : softmax(lerp(h, y, 0.5), 4) ** -y"
+    yield b"logsumexp(gelu(x)) - amax(stop_gradient(y)) + position() * channel() / width() + pow(abs(x), s)"
+
+
 SEEDS: dict[str, Callable[[str], Iterator[bytes]]] = {
     "csv": csv_seeds,
+    "formula": formula_seeds,
     "jsonl": jsonl_seeds,
     "parquet": parquet_seeds,
     "plan": plan_seeds,

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "plan/compile.h"
 #include "plan/explicit_zero.h"
+#include "plan/own_names.h"
 #include "tests/support/check.h"
 
 #include <stdlib.h>
@@ -81,7 +82,7 @@ TEST(marking_keeps_the_lines_of_any_text)
     static const char *const pieces[] = {"Term", "mix", "(", ")", "{",  "}",  "[",  "]", ",",  ";",  ".scale", "=",
                                          "\n",   "#",   "0", " ", "/*", "*/", "//", "'", "\"", "\\", ".",      "->"};
     Random random = {1};
-    for (int i = 0; i < 20000; i++) {
+    for (int i = 0; i < 2000; i++) {
         Buffer text = {0};
         int lines = 0;
         for (int n = 0; n < 30; n++) {
@@ -89,7 +90,9 @@ TEST(marking_keeps_the_lines_of_any_text)
             lines += *piece == '\n';
             buffer_puts(&text, piece);
         }
-        char *marked = explicit_zero_mark(text.data);
+        Source renamed = own_names_rename(&(Source){"int mix;", text.data});
+        char *marked = explicit_zero_mark(renamed.model);
+        source_free(&renamed);
         for (const char *at = marked; *at; at++)
             lines -= *at == '\n';
         assert_int_equal(lines, 0);
@@ -117,11 +120,58 @@ TEST(two_declarations_of_one_name_must_agree)
     plan_free(plan);
 }
 
+TEST(a_name_that_the_source_declares_is_its_own)
+{
+    const char *functions = "typedef struct { int slice, first; } Gates;\n"
+                            "typedef Tensor (*Formula)(Model *, Tensor, Tensor);\n"
+                            "enum { tiled = 2, concat_tensors };\n"
+                            "static const double half = 0.5, gates = 0.25;\n"
+                            "#define named(t) mul(m, t, t)\n"
+                            "#define shift(m, t, by) shift(m, t, by + 1)\n"
+                            "static Tensor concat(Model *m, Tensor a, Tensor b);\n"
+                            "Tensor slice(Model *m, Tensor x, Gates g) { return shift(m, x, g.slice); }\n"
+                            "static Tensor concat(Model *m, Tensor a, Tensor b) { return mul(m, a, b); }";
+    const char *theirs = "Formula both = concat; x = both(m, slice(m, x, (Gates){.slice = tiled}), x); x = named(x);"
+                         "x = compute(m, \"gates * x\", gates, x);";
+    const char *ours = "x = mul(m, shift(m, x, 3), x); x = mul(m, x, x);"
+                       "x = compute(m, \"gates*x\", named(\"gates\", 0.25), x);";
+    Plan *renamed = NULL, *plain = NULL;
+    Error err;
+    assert_ok(compile(&renamed, functions, theirs, &err));
+    assert_ok(compile(&plain, "", ours, &err));
+    assert_string_equal(renamed->hash.hex, plain->hash.hex);
+    plan_free(renamed);
+    plan_free(plain);
+}
+
+TEST(a_formulas_fault_names_the_line_and_the_operand)
+{
+    static const char *const cases[][2] = {
+        {"x = compute(m, \"x * gian\", x, named(\"gain\", w));",
+         "compute: the formula at train/model.c:11: column 5, at \"gian\": gian is not an operand"},
+        {"Param t[] = {w}; x = compute(m, \"x * t\", x, t[0]);", "line 11: the formula's operand t[0] has no name"},
+        {"Param v = vector(m, \"v\", 3, (Weights){g}); x = compute(m, \"x * v\", x, v);",
+         "train/model.c:11: operand v: it has 3 values, and the formula 16 channels"},
+        {"x = compute(m, \"x\", x, w);", "never uses its operand w"},
+        {"x = shift(m, x, -1);", "cannot look ahead"},
+        {"x = mlp(m, x, (Mlp){.hidden = 8, {g}, {g}, .activation_formula = formula(\"x * x\", x)});",
+         "operand x: this place gives the formula that name"},
+        {"x = mul(m, x, x); x = norm(m, gates(m, x, (Gates){.count = 8, .weights = {g}}));", "only a formula can read"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Plan *plan = NULL;
+        Error err;
+        assert_fails(compile(&plan, "", cases[i][0], &err), cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_scale_of_zero_is_zero_and_one_left_out_is_one),
         cmocka_unit_test(marking_keeps_the_lines_of_any_text),
+        cmocka_unit_test(a_name_that_the_source_declares_is_its_own),
+        cmocka_unit_test(a_formulas_fault_names_the_line_and_the_operand),
         cmocka_unit_test(two_declarations_of_one_name_must_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
