@@ -57,7 +57,11 @@ int check_weight(const Checker *c, const char *role, int id, int rows, int cols)
 
 int check_table(const Checker *c, const char *role, int id, int cols)
 {
-    return check_shape(c, role, id, is_ngram_table(c->plan, id) ? ANY : c->plan->vocab, cols);
+    const PlanParam *table = &c->plan->params[id <= c->plan->param_count ? id : 0];
+    int hashes = table->by.more_hashes + 1;
+    if (hashes > 1 && cols != ANY && table->cols * hashes != cols)
+        return fail(c->err, "its %s, %s, has width %d; it must have %d", role, table->name, table->cols * hashes, cols);
+    return check_shape(c, role, id, table->ngram || table->by.index ? ANY : c->plan->vocab, hashes > 1 ? ANY : cols);
 }
 
 void check_join(const Checker *c, int first, int count)
@@ -94,18 +98,18 @@ static int check_node(const Checker *c, const PlanNode *node)
     const Op *op = node->op;
     if ((node->x && !op->reads_x) || (node->add_to && !op->can_add))
         return fail(c->err, "it has an input that its op does not take");
-    if (c->id < c->plan->node_count && !op->narrow && (node->width < 8 || node->width % 8))
-        return fail(c->err,
-                    node->width ? "width %d is not supported; use a multiple of 8, best of 128"
-                                : "width %d is not supported: a model has one head_loss, as its last op",
-                    node->width);
+    if (op->is_loss && node->width)
+        return fail(c->err, "it has width %d, but a loss makes no tensor", node->width);
+    if (!op->is_loss && !op->narrow && (node->width < 8 || node->width % 8))
+        return fail(c->err, "width %d is not supported; use a multiple of 8, best of 128", node->width);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] < c->id && c->plan->nodes[node->inputs[i]].op->is_loss)
+            return fail(c->err, "it reads %s, but a loss makes no tensor", c->plan->nodes[node->inputs[i]].name);
     if ((op->reads_x && check_input(c, "input", node->x, op->keeps_width ? node->width : ANY) < 0) ||
         (node->add_to && check_input(c, "add_to", node->add_to, node->width) < 0) ||
         (op->check && op->check(c, node) < 0))
         return -1;
-    return (c->plan->head != 0) == (c->id == c->plan->node_count)
-               ? 0
-               : fail(c->err, "a model has one head_loss, as its last op");
+    return 0;
 }
 
 // Unused parts would cost time, and make equal experiments look different.
@@ -118,12 +122,17 @@ static int check_nodes(Plan *plan, bool *used_nodes, Error *err)
         for (int i = 0; i < node->input_count; i++)
             used_nodes[node->inputs[i]] = true;
     }
-    for (int id = 1; id < plan->node_count; id++)
-        if (!used_nodes[id])
+    if (!plan->head)
+        return fail(err, "nothing is scored: a model has one head_loss");
+    for (int id = 1; id <= plan->node_count; id++)
+        if (!used_nodes[id] && !plan->nodes[id].op->is_loss)
             return fail(err, "%s: its result is never used; use it or remove it", plan->nodes[id].name);
-    for (int id = 1; id <= plan->param_count; id++)
-        if (!plan->params[id].first_node)
-            return fail(err, "%s: this parameter is never used; use it or remove it", plan->params[id].name);
+    for (const PlanParam *param = plan->params + 1; param <= plan->params + plan->param_count; param++) {
+        if (!param->first_node)
+            return fail(err, "%s: this parameter is never used; use it or remove it", param->name);
+        if (param->is_head && param->joined) // a head is stored with padding
+            return fail(err, "the head cannot be tied to %s; tie it to a table()", param->name);
+    }
     return 0;
 }
 
@@ -154,9 +163,13 @@ int plan_check(Plan *plan, Error *err)
     if (check_range(plan, "batch_schedule", plan->batch_schedule, 1, most, err) < 0 ||
         check_range(plan, "average", plan->average_schedule, 0, 0.99999, err) < 0)
         return -1;
-    for (int id = 1; id <= plan->param_count; id++)
-        if (plan_find_param(plan, plan->params[id].name) != id)
-            return fail(err, "%s: two parameters have this name", plan->params[id].name);
+    for (int id = 1; id <= plan->param_count; id++) {
+        const PlanParam *param = &plan->params[id];
+        if (plan_find_param(plan, param->name) != id)
+            return fail(err, "%s: two parameters have this name", param->name);
+        if (table_index_check(&param->by, param->ngram, param->rows, param->cols, plan->vocab, err) < 0)
+            return fail_within(err, "%s", param->name);
+    }
     if (check_groups(plan, err) < 0)
         return -1;
     bool *used_nodes = xcalloc((size_t)plan->node_count + 1, sizeof(bool));

@@ -68,7 +68,8 @@ struct Op {
     const Member *members; // of its attributes, ending with {0}; or NULL
     size_t attribute_bytes;
     bool reads_x, keeps_width, can_add; // it needs the node's x; as wide as its result; add_to
-    bool narrow; // its result and gradient are fp32, of any width, and only formulas can read them
+    bool narrow;  // its result and gradient are fp32, of any width, and only formulas can read them
+    bool is_loss; // it makes no tensor, and its width is 0
     int (*check)(const Checker *c, const PlanNode *node);     // or NULL
     int64_t (*flops)(const Plan *plan, const PlanNode *node); // a token, as MFU counts them; or NULL
     void (*forward)(Walk *w, const PlanNode *node, NodeState *state);

@@ -26,9 +26,10 @@ static const Member schedule_members[] = {
 
 static const Member param_members[] = {
     NAME(PlanParam),
-    INT(PlanParam, rows, 1, 1 << 26),
+    INT(PlanParam, rows, 1, MAX_TABLE_ROWS),
     INT(PlanParam, cols, 1, 1 << 16),
     INT(PlanParam, ngram, 0, MAX_NGRAM),
+    TABLE_INDEX_MEMBERS(PlanParam),
     ID(PlanParam, group),
     WORD(PlanParam, init, inits),
     NUMBER(PlanParam, init_value, -1e4, 1e4),

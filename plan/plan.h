@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "plan/table_index.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,11 +38,13 @@ typedef struct {
     char name[PLAN_NAME_SIZE];
     int rows, cols, group;
     int ngram; // the order of a hashed table; else 0
+    TableIndex by;
     ParamInit init;
     double init_value;
     // Found by the checks:
     int first_node; // the first that uses it
     bool joined;    // a matmul reads it and its neighbours as one matrix
+    bool is_head;   // it makes logits, and so is stored with padding
 } PlanParam;
 
 typedef struct Op Op; // plan/op.h
@@ -66,9 +69,12 @@ typedef struct Plan {
     PlanSchedule *schedules;
     PlanGroup *groups;
     PlanParam *params;
-    PlanNode *nodes; // the last is the only head_loss
+    PlanNode *nodes; // exactly one is a scored head_loss
     int head;        // its parameter and its soft cap, which the checks copy here
     double softcap;
+    // What the ops need among a micro-batch's inputs, as their checks note:
+    bool reads_documents;
+    int later_targets;             // how many tokens after the next
     int formula_count, operations; // the second is counted by the checks
     PlanFormula **formulas;        // from 0: all that its members point to
     char *text;                    // the JSON that it came from

@@ -18,8 +18,9 @@ static int check(const Checker *c, const PlanNode *node)
     const HeadLossNode *a = node->attributes;
     if (check_weight(c, "matrix", a->weight, c->plan->vocab, c->plan->nodes[node->x].width) < 0)
         return -1;
-    if (c->plan->params[a->weight].joined) // the head is stored with padding
-        return fail(c->err, "the head cannot be tied to %s; tie it to a table()", c->plan->params[a->weight].name);
+    if (c->plan->head)
+        return fail(c->err, "a model has one head_loss");
+    c->plan->params[a->weight].is_head = true;
     c->plan->head = a->weight;
     c->plan->softcap = a->softcap;
     return 0;
@@ -136,5 +137,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     run(w, node, next_gradient(w, node->x));
 }
 
-const Op op_head_loss = {"head_loss",    members,        sizeof(HeadLossNode), .reads_x = true,
+const Op op_head_loss = {"head_loss",    members,        sizeof(HeadLossNode), .reads_x = true,     .is_loss = true,
                          .check = check, .flops = flops, .forward = forward,   .backward = backward};

@@ -22,6 +22,8 @@ typedef struct {
 
 typedef struct {
     int rows, cols, ngram;
+    int more_hashes; // a lookup gives this many rows more than one, side by side
+    char index[128]; // more members for its JSON, from tables.h
 } ParamShape;
 
 struct Model {
@@ -163,6 +165,7 @@ static void describe_param(const Model *m, const char *which, ParamShape shape, 
     fprintf(stderr, "%s as [%d, %d]", which, shape.rows, shape.cols);
     if (shape.ngram)
         fprintf(stderr, " of n-gram order %d", shape.ngram);
+    fputs(shape.index, stderr);
     fprintf(stderr, ", %s(%.12g), in group %d (%s)", inits[weights.init.kind], weights.init.value, group,
             group ? m->group_names[group].text : "none");
 }
@@ -172,6 +175,7 @@ static void check_same_param(const Model *m, int id, ParamShape shape, Weights w
     ParamShape first = m->known[id].shape;
     Weights given = m->known[id].weights;
     if (first.rows == shape.rows && first.cols == shape.cols && first.ngram == shape.ngram &&
+        first.more_hashes == shape.more_hashes && strcmp(first.index, shape.index) == 0 &&
         given.group.id == weights.group.id && given.init.kind == weights.init.kind &&
         given.init.value == weights.init.value)
         return;
@@ -198,6 +202,8 @@ static int shaped_param(Model *m, const char *prefix, const char *leaf, ParamSha
     number(&m->params, "rows", shape.rows);
     number(&m->params, "cols", shape.cols);
     number(&m->params, "ngram", shape.ngram);
+    number(&m->params, "more_hashes", shape.more_hashes);
+    fputs(shape.index, m->params.stream);
     number(&m->params, "group", weights.group.id);
     word(&m->params, "init", inits[weights.init.kind]);
     number(&m->params, "init_value", weights.init.value);
@@ -210,7 +216,7 @@ static int shaped_param(Model *m, const char *prefix, const char *leaf, ParamSha
 
 static int param(Model *m, const char *prefix, const char *leaf, int rows, int cols, Weights weights)
 {
-    return shaped_param(m, prefix, leaf, (ParamShape){rows, cols, 0}, weights);
+    return shaped_param(m, prefix, leaf, (ParamShape){.rows = rows, .cols = cols}, weights);
 }
 
 Param scalar(Model *m, const char *name, Weights weights)

@@ -21,7 +21,7 @@ Param ngram_table(Model *m, const char *name, Ngrams options)
     if (options.order < 2)
         refuse("%s: its order is %d; use 2 for bigrams or 3 for trigrams, or table() for single tokens",
                join(m->scope.text, name).text, options.order);
-    ParamShape shape = {options.rows, options.width, options.order};
+    ParamShape shape = {options.rows, options.width, .ngram = options.order};
     return (Param){shaped_param(m, m->scope.text, name, shape, options.weights)};
 }
 
