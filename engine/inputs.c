@@ -21,8 +21,10 @@ void inputs_lay_out(Inputs *inputs, const Plan *plan, int rows, Carver *carver)
     size_t arrays = 3;
     for (int id = 1; id <= plan->param_count; id++)
         arrays += plan->params[id].ngram ? 2 : 0;
-    inputs->upload_bytes = arrays * (size_t)inputs->tokens * sizeof(int32_t);
+    inputs->upload_bytes = (arrays + plan->reads_documents) * (size_t)inputs->tokens * sizeof(int32_t);
     inputs->targets = carve(carver, 1, inputs->upload_bytes);
+    if (plan->reads_documents)
+        inputs->document_starts = advance(inputs->targets, (int64_t)arrays * inputs->tokens, sizeof(int32_t));
     inputs->lookups = xcalloc((size_t)plan->param_count + 1, sizeof(Lookup));
     for (int id = 1, tables = 0; id <= plan->param_count; id++)
         inputs->lookups[id] = lookup_number(inputs->targets, inputs->tokens, plan->params[id].ngram ? ++tables : 0);
@@ -81,6 +83,9 @@ int inputs_stage(const Inputs *inputs, const Plan *plan, int32_t *staging, const
         }
     }
     sort_positions(own, count, plan->vocab);
+    int32_t *starts = staging + inputs->upload_bytes / sizeof *staging - count;
+    for (int64_t t = 0; plan->reads_documents && t < count; t++)
+        starts[t] = t % seq == 0 || own.ids[t] == bos ? (int32_t)(t % seq) : starts[t - 1];
     for (int id = 1, tables = 0; id <= plan->param_count; id++) {
         if (!plan->params[id].ngram)
             continue;

@@ -16,6 +16,9 @@ typedef struct {
     // n-gram table.
     int32_t *targets;
     Lookup *lookups; // by parameter
+    // With plan->reads_documents, else NULL: the place in its row at which each token's document starts, which is that
+    // of the latest BOS up to the token itself, or 0.
+    int32_t *document_starts;
     size_t upload_bytes;
     float *losses;
 } Inputs;
