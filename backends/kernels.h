@@ -6,6 +6,7 @@
 // of their own. It adds to parameter gradients, which are fp32.
 #pragma once
 
+#include "backends/lookup.h"
 #include "formula/program.h"
 
 #include <stdbool.h>
@@ -138,23 +139,6 @@ typedef struct {
     float *dweight;
     void *dx; // added to in place, in its first `inputs` channels
 } GateArgs;
-
-// y[t,:] = gates[t, group of the channel] * table[ids[t],:], plus y's old value if `accumulate`.
-typedef struct {
-    int64_t tokens;
-    int width, groups;  // groups counts only with gates; width / groups is a multiple of 8
-    int64_t stride;     // of y and dy, in elements
-    const int32_t *ids; // [tokens]
-    const void *table;  // [rows, width]
-    const float *gates; // [tokens, groups], or NULL for 1
-    void *y;
-    bool accumulate;
-    const int32_t *order; // backward: the positions, stably sorted by id
-    const void *dy;
-    float *dtable;
-    float *dgates;  // written, with gates
-    float *touched; // [rows], or NULL: set to 1 for each id
-} LookupArgs;
 
 // y[t,c] = gates[t, group of c] * gain[c] * f(x[t - shift])[c] + add[t,c], where f is the norm or nothing.
 // Before the start of a row of `seq` tokens, x is 0. Each of gates, gain and add may be NULL.

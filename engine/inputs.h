@@ -7,19 +7,23 @@
 // The row of a table that each position reads, and the positions sorted by that, which lets the table's gradient be
 // summed with no contention and in a fixed order.
 typedef struct {
-    int32_t *ids, *order;
+    int32_t *ids, *order; // [hashes, tokens]
+    int32_t *signs;       // [tokens], or NULL
+    int64_t staged;       // where `ids` is in a staging buffer
 } Lookup;
 
 typedef struct {
     int64_t tokens;
-    // Device arrays of [tokens], adjacent so that one copy fills them: targets, the tokens' Lookup, and one for each
-    // n-gram table.
+    // Device arrays of [tokens], adjacent so that one copy fills them, from `targets` on.
+    // targets + k * tokens, for k up to plan->later_targets, has the token k places after the next; or -1 where that is
+    // past the end of the row, or past the BOS that ends the document.
     int32_t *targets;
-    Lookup *lookups; // by parameter
     // With plan->reads_documents, else NULL: the place in its row at which each token's document starts, which is that
     // of the latest BOS up to the token itself, or 0.
     int32_t *document_starts;
+    Lookup *lookups; // by parameter; 0 has the tokens' own, which plain tables share
     size_t upload_bytes;
+    int threads; // that stage them
     float *losses;
 } Inputs;
 

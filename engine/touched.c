@@ -21,8 +21,8 @@ int touched_open(Touched *out, Backend *backend, const Plan *plan, Error *err)
         if (!param->ngram)
             continue;
         TouchedRows *table = &out->tables[id];
-        table->capacity =
-            plan->batch_schedule || param->rows < plan->tokens_per_step ? param->rows : plan->tokens_per_step;
+        int64_t reads = (int64_t)plan->tokens_per_step * (param->by.more_hashes + 1);
+        table->capacity = plan->batch_schedule || param->rows < reads ? param->rows : reads;
         table->bits = xcalloc(word_count(param), sizeof *table->bits);
         table->rows = backend->allocate(backend, (size_t)table->capacity * sizeof(int32_t));
         table->staging = backend->allocate_staging(backend, ENGINE_QUEUE * (size_t)table->capacity * sizeof(int32_t));
@@ -50,8 +50,9 @@ void touched_add(Touched *touched, const Inputs *inputs, const int32_t *staged)
 {
     for (int id = 1; touched->tables && id <= touched->plan->param_count; id++) {
         uint64_t *bits = touched->tables[id].bits;
-        const int32_t *rows = staged + (inputs->lookups[id].ids - inputs->targets);
-        for (int64_t t = 0; bits && t < inputs->tokens; t++)
+        const int32_t *rows = staged + inputs->lookups[id].staged;
+        int64_t reads = inputs->tokens * (touched->plan->params[id].by.more_hashes + 1);
+        for (int64_t t = 0; bits && t < reads; t++)
             bits[rows[t] / 64] |= (uint64_t)1 << rows[t] % 64;
     }
 }

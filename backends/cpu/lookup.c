@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 void cpu_gate_forward(Backend *self, const GateArgs *args)
 {
@@ -29,30 +30,62 @@ void cpu_gate_backward(Backend *self, const GateArgs *args)
         }
 }
 
+// A run of channels that share a hash, a gate and a draw of signs.
+typedef struct {
+    int first, count, group;
+    int64_t entry; // where it starts in the table
+    float gate;
+} Span;
+
+static Span span_at(const LookupArgs *args, int64_t t, int first)
+{
+    int share = args->width / (args->more_hashes + 1), group_width = args->width / (args->gates ? args->groups : 1);
+    Span span = {first, .group = first / group_width};
+    span.count = args->signs ? 8 : MIN(share - first % share, group_width - first % group_width);
+    span.entry = (int64_t)args->ids[first / share * args->tokens + t] * share + first % share;
+    span.gate = args->gates ? args->gates[t * args->groups + span.group] : 1;
+    return span;
+}
+
+// Gives `values`, or a copy of them in `room` with their signs.
+static const float *with_signs(float room[8], const LookupArgs *args, int64_t t, Span span, const float *values)
+{
+    if (!args->signs)
+        return values;
+    uint32_t negated = lookup_signs(args->signs[t], span.first);
+    for (int i = 0; i < 8; i++)
+        room[i] = negated >> i & 1 ? -values[i] : values[i];
+    return room;
+}
+
 void cpu_lookup_forward(Backend *self, const LookupArgs *args)
 {
     (void)self;
-    int groups = args->gates ? args->groups : 1, n = args->width / groups;
 #pragma omp parallel for
     for (int64_t t = 0; t < args->tokens; t++)
-        for (int g = 0; g < groups; g++) {
-            float gate = args->gates ? args->gates[t * groups + g] : 1;
-            float *y = row_of(args->y, t, args->stride) + g * n;
-            const float *entry = row_of(args->table, args->ids[t], args->width) + g * n;
-            vector_scale_add(n, y, gate, entry, args->accumulate ? y : NULL);
+        for (int first = 0; first < args->width;) {
+            Span span = span_at(args, t, first);
+            float room[8], *y = row_of(args->y, t, args->stride) + first;
+            const float *entry = with_signs(room, args, t, span, (const float *)args->table + span.entry);
+            vector_scale_add(span.count, y, span.gate, entry, args->accumulate ? y : NULL);
+            first += span.count;
         }
 }
 
-static void lookup_backward_token(const LookupArgs *args, int64_t t)
+static void lookup_backward_token(const LookupArgs *args, int hash, int64_t t)
 {
-    int groups = args->gates ? args->groups : 1, n = args->width / groups;
-    for (int g = 0; g < groups; g++) {
-        int64_t entry = (int64_t)args->ids[t] * args->width + g * n;
-        const float *dy = row_of(args->dy, t, args->stride) + g * n;
-        float gate = args->gates ? args->gates[t * groups + g] : 1;
-        vector_scale_add(n, args->dtable + entry, gate, dy, args->dtable + entry);
-        if (args->gates)
-            args->dgates[t * groups + g] = vector_dot(n, dy, (const float *)args->table + entry);
+    int share = args->width / (args->more_hashes + 1);
+    for (int first = hash * share; first < (hash + 1) * share;) {
+        Span span = span_at(args, t, first);
+        float room[8], *dentry = args->dtable + span.entry;
+        const float *dy = with_signs(room, args, t, span, row_of(args->dy, t, args->stride) + first);
+        vector_scale_add(span.count, dentry, span.gate, dy, dentry);
+        if (args->gates) {
+            float *dgate = &args->dgates[t * args->groups + span.group];
+            float so_far = first % (args->width / args->groups) ? *dgate : 0;
+            *dgate = so_far + vector_dot(span.count, dy, (const float *)args->table + span.entry);
+        }
+        first += span.count;
     }
 }
 
@@ -60,14 +93,17 @@ static void lookup_backward_token(const LookupArgs *args, int64_t t)
 void cpu_lookup_backward(Backend *self, const LookupArgs *args)
 {
     (void)self;
+    for (int hash = 0; hash <= args->more_hashes; hash++) {
+        const int32_t *ids = args->ids + hash * args->tokens, *order = args->order + hash * args->tokens;
 #pragma omp parallel for
-    for (int64_t first = 0; first < args->tokens; first++) {
-        int32_t id = args->ids[args->order[first]];
-        if (first > 0 && args->ids[args->order[first - 1]] == id)
-            continue;
-        if (args->touched)
-            args->touched[id] = 1;
-        for (int64_t i = first; i < args->tokens && args->ids[args->order[i]] == id; i++)
-            lookup_backward_token(args, args->order[i]);
+        for (int64_t first = 0; first < args->tokens; first++) {
+            int32_t id = ids[order[first]];
+            if (first > 0 && ids[order[first - 1]] == id)
+                continue;
+            if (args->touched)
+                args->touched[id] = 1;
+            for (int64_t i = first; i < args->tokens && ids[order[i]] == id; i++)
+                lookup_backward_token(args, hash, order[i]);
+        }
     }
 }

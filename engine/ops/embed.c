@@ -1,10 +1,11 @@
-// y = the table's row for each token, or for a hash of the last few.
+// y = the table's row for each token, or the one that its index chooses.
 #include "engine/ops/lookup.h"
 
 extern const Op op_embed;
 
 typedef struct {
     int weight;
+    bool is_plain; // found by the check: its result is one row as it is stored
 } EmbedNode;
 
 static const Member members[] = {
@@ -14,21 +15,29 @@ static const Member members[] = {
 
 static int check(const Checker *c, const PlanNode *node)
 {
-    const EmbedNode *a = node->attributes;
-    return check_table(c, "table", a->weight, node->width);
+    EmbedNode *a = node->attributes;
+    if (check_table(c, "table", a->weight, node->width) < 0)
+        return -1;
+    const TableIndex *by = &c->plan->params[a->weight].by;
+    a->is_plain = !by->more_hashes && !by->signs;
+    return 0;
 }
 
 int embed_table(const PlanNode *node)
 {
-    return node->op == &op_embed ? ((const EmbedNode *)node->attributes)->weight : 0;
+    const EmbedNode *a = node->attributes;
+    return node->op == &op_embed && a->is_plain ? a->weight : 0;
 }
 
 LookupArgs lookup_in(const Walk *w, int table)
 {
-    int width = w->plan->params[table].cols;
+    const PlanParam *param = &w->plan->params[table];
+    int width = param->cols * (param->by.more_hashes + 1);
     return (LookupArgs){.tokens = w->tokens,
                         .width = width,
+                        .more_hashes = param->by.more_hashes,
                         .stride = width,
+                        .signs = w->inputs->lookups[table].signs,
                         .ids = w->inputs->lookups[table].ids,
                         .order = w->inputs->lookups[table].order,
                         .table = w->params->states[table].working,

@@ -4,5 +4,5 @@
 
 // The arguments that every use of a table shares. The caller adds y or dy, and any gates.
 LookupArgs lookup_in(const Walk *w, int table);
-// The table that an embed node reads; 0 for any other node.
+// The table of an embed node whose result is one row as it is stored; 0 for any other node.
 int embed_table(const PlanNode *node);

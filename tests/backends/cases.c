@@ -147,6 +147,10 @@ const Case cases[] = {
     BOTH_WAYS(lookup, "values 128",  2050, 640, .vocab = 999, .skewed = true, .groups = 5, .stride = 1920, .add = ADD_IN_PLACE),
     BOTH_WAYS(lookup, "values 96",   262, 384, .vocab = 50, .groups = 4, .stride = 1152, .add = ADD_IN_PLACE),
     BOTH_WAYS(lookup, "values 16",   66, 16, .vocab = 40, .groups = 1, .stride = 64, .add = ADD_IN_PLACE),
+    BOTH_WAYS(lookup, "two hashes",  1031, 768, .vocab = 301, .more_hashes = 1, .skewed = true),
+    BOTH_WAYS(lookup, "split gates", 2050, 640, .vocab = 99, .more_hashes = 1, .groups = 5, .stride = 1920, .add = ADD_IN_PLACE),
+    BOTH_WAYS(lookup, "eight hashes", 66, 64, .vocab = 40, .more_hashes = 7, .groups = 1, .signs = true),
+    BOTH_WAYS(lookup, "signs",       700, 384, .vocab = 50, .signs = true),
     BOTH_WAYS(lookup, "one gate",    130, 768, .vocab = 64, .groups = 1),
     BOTH_WAYS(lookup, "widest",      40, 4096, .vocab = 9, .groups = 64),
 
@@ -173,6 +177,7 @@ const Case cases[] = {
     ROWS(loss, "large vocabulary",   9, 0, .vocab = 50257, .stride = 50264, .softcap = 15),
     ROWS(loss, "largest vocabulary", 5, 0, .vocab = 65536),
     ROWS(loss, "no cap, huge logits", 40, 0, .vocab = 2048, .scale = 60),
+    ROWS(loss, "equal huge logits",  3, 0, .vocab = 2048, .level = 0x3p40F, .no_gradient = true),
     ROWS(loss, "fp8",                64, 0, .vocab = 8192, .softcap = 15, .format = FP8_E5M2),
     ROWS(loss, "fp8 padded",         32, 0, .vocab = 1003, .stride = 1152, .softcap = 15, .format = FP8_E5M2),
     ROWS(loss, "high cap",           40, 0, .vocab = 2048, .softcap = 200),

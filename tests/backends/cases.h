@@ -33,7 +33,9 @@ typedef struct Case {
 
     // gate, lookup, loss
     int inputs, groups, stride, vocab;
-    bool skewed, no_gradient;
+    int more_hashes; // each has `vocab` rows
+    bool skewed, no_gradient, signs;
+    float level; // if not 0, every logit
     float softcap;
 
     // scale, activate, adjust

@@ -134,12 +134,22 @@ static LookupArgs lookup_inputs(Trial *trial, const Case *shape)
 {
     LookupArgs a = {.tokens = shape->tokens, .width = shape->width, .groups = shape->groups};
     a.stride = shape->stride ? shape->stride : shape->width;
-    int32_t *ids = random_ids(trial, shape), *order = xcalloc(a.tokens, sizeof *order);
-    for (int t = 0; t < a.tokens; t++)
-        order[t] = t;
-    qsort_r(order, a.tokens, sizeof *order, by_id_then_position, ids);
-    a.ids = input_bytes(trial, "ids", ids, a.tokens * sizeof *ids);
-    a.order = input_bytes(trial, "order", order, a.tokens * sizeof *order);
+    a.more_hashes = shape->more_hashes;
+    int64_t count = a.tokens * (a.more_hashes + 1);
+    int32_t *ids = xcalloc(count, sizeof *ids), *order = xcalloc(count, sizeof *order);
+    for (int64_t hash = 0, first = 0; first < count; hash++, first += a.tokens) {
+        int32_t *own = random_ids(trial, shape);
+        for (int t = 0; t < a.tokens; t++) {
+            ids[first + t] = hash * shape->vocab + own[t];
+            order[first + t] = t;
+        }
+        qsort_r(order + first, a.tokens, sizeof *order, by_id_then_position, own);
+        free(own);
+    }
+    a.ids = input_bytes(trial, "ids", ids, count * sizeof *ids);
+    a.order = input_bytes(trial, "order", order, count * sizeof *order);
+    if (shape->signs)
+        a.signs = input_bytes(trial, "signs", order, a.tokens * sizeof *order);
     free(ids);
     free(order);
     a.table = activations(trial, "table", (int64_t)shape->vocab * a.width, 1);
@@ -171,8 +181,9 @@ void drive_lookup_backward(Trial *trial, const Case *shape)
     a.dtable = gradient(trial, "dtable", (int64_t)shape->vocab * a.width, FP32);
     if (a.gates)
         a.dgates = output(trial, "dgates", FLOATS, a.tokens * a.groups, FP32);
+    int rows = shape->vocab * (a.more_hashes + 1);
     if (shape->skewed)
-        a.touched = updated(trial, "touched", FLOATS, shape->vocab, filled(shape->vocab, 0), 0);
+        a.touched = updated(trial, "touched", FLOATS, rows, filled(rows, 0), 0);
     trial->backend->lookup_backward(trial->backend, &a);
 }
 
@@ -184,7 +195,7 @@ void drive_loss(Trial *trial, const Case *shape)
 
     // Spread wide, so that the likeliest tokens weigh as much in the gradient as the target does.
     int64_t count = a.tokens * a.stride;
-    float *logits = bell(trial, count, shape->scale != 0 ? shape->scale : 5);
+    float *logits = shape->level != 0 ? filled(count, shape->level) : bell(trial, count, shape->scale != 0 ? shape->scale : 5);
     for (int64_t i = 0; i < count; i++)
         logits[i] = i % a.stride < a.vocab ? logits[i] : 96;
     if (shape->format) {

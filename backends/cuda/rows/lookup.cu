@@ -3,9 +3,17 @@
 // Backward goes through the positions in order of id, so each run of one id is summed in registers and added to
 // its row once: no contention on frequent tokens, and the same bits every time. A block takes one chunk of that
 // order. A run that began in an earlier chunk is left in `carries`, and a second kernel adds those up.
+// Several hashes go backward one after the other, as a gate may span two of them.
 #include "backends/cuda/common/vector.cuh"
 
-static __global__ void __launch_bounds__(512) forward_kernel(LookupArgs a)
+static __device__ uint4 with_signs(uint4 raw, uint32_t negated)
+{
+    auto flip = [&](uint32_t pair, int i) { return pair ^ (negated >> i & 1) << 15 ^ (negated >> (i + 1) & 1) << 31; };
+    return {flip(raw.x, 0), flip(raw.y, 2), flip(raw.z, 4), flip(raw.w, 6)};
+}
+
+// PLAIN is one hash and no signs.
+template <bool PLAIN> static __global__ void __launch_bounds__(512) forward_kernel(LookupArgs a)
 {
     int64_t token = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
     int column = 8 * threadIdx.x;
@@ -13,7 +21,11 @@ static __global__ void __launch_bounds__(512) forward_kernel(LookupArgs a)
         return;
     uint4 old = load_raw_if(a.accumulate, a.y, token * a.stride + column);
     float gate = a.gates ? a.gates[token * a.groups + column / (a.width / a.groups)] : 1;
-    store(a.y, token * a.stride + column, gate * load(a.table, int64_t{a.ids[token]} * a.width + column) + widen(old));
+    int share = PLAIN ? a.width : a.width / (a.more_hashes + 1), hash = PLAIN ? 0 : column / share;
+    uint4 row = load_raw(a.table, int64_t{a.ids[hash * a.tokens + token]} * share + column - hash * share);
+    if (!PLAIN && a.signs)
+        row = with_signs(row, lookup_signs(a.signs[token], column));
+    store(a.y, token * a.stride + column, gate * widen(row) + widen(old));
 }
 
 struct Carries {
@@ -38,8 +50,14 @@ template <bool HOPPER> static __device__ void add_to_row(const LookupArgs &a, in
 
 constexpr int BATCH = 8; // positions whose loads are in flight together
 
-template <bool HOPPER>
-static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carries carries, int chunk)
+// Where one hash's channels lie among those of dy, counted in threads of 8.
+struct Share {
+    int first, group_threads;
+};
+
+// `a` has the width, the ids and the order of one hash.
+template <bool HOPPER, bool SIGNS>
+static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Share share, Carries carries, int chunk)
 {
     extern __shared__ int2 entries[];                         // [chunk], each a token and its id
     float *dots = reinterpret_cast<float *>(entries + chunk); // [BATCH, blockDim.x]
@@ -51,7 +69,9 @@ static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carr
     }
     __syncthreads();
     int column = 8 * threadIdx.x, id = entries[0].y;
-    int group_threads = a.gates ? a.width / a.groups / 8 : 1, own_group = threadIdx.x / group_threads;
+    int group_threads = share.group_threads, own_group = (share.first + threadIdx.x) / group_threads;
+    int first_group = share.first / group_threads;
+    int groups = (share.first + a.width / 8 - 1) / group_threads + 1 - first_group;
     bool active = column < a.width;
     bool carried = id == id_before;
     if (threadIdx.x == 0)
@@ -72,7 +92,9 @@ static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carr
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             int64_t token = entries[first + i].x, row = entries[first + i].y;
-            dy[i] = load_raw_if(active && first + i < count, a.dy, token * a.stride + column);
+            dy[i] = load_raw_if(active && first + i < count, a.dy, token * a.stride + 8 * share.first + column);
+            if (SIGNS)
+                dy[i] = with_signs(dy[i], lookup_signs(a.signs[token], 8 * share.first + column));
             rows[i] = load_raw_if(active && a.gates, a.table, row * a.width + column);
             gates[i] = active && a.gates ? a.gates[token * a.groups + own_group] : 1;
         }
@@ -87,15 +109,18 @@ static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Carr
         if (!a.gates)
             continue;
         __syncthreads();
-        for (int job = threadIdx.x; job < BATCH * a.groups && first + job / a.groups < count; job += blockDim.x) {
-            int i = job / a.groups, group = job % a.groups;
-            float total = 0;
+        for (int job = threadIdx.x; job < BATCH * groups && first + job / groups < count; job += blockDim.x) {
+            int i = job / groups, group = first_group + job % groups;
+            int start = group * group_threads - share.first; // negative if an earlier hash began the group
+            int low = max(start, 0), threads = min(start + group_threads, a.width / 8) - low;
+            float *dgate = &a.dgates[int64_t{entries[first + i].x} * a.groups + group];
+            float total = start < 0 ? *dgate : 0;
             // Neighbours start at different places, and so in different banks.
-            int thread = job % group_threads;
+            int thread = job % threads;
 #pragma unroll 4
-            for (int n = 0; n < group_threads; n++, thread = thread + 1 == group_threads ? 0 : thread + 1)
-                total += dots[i * blockDim.x + group * group_threads + thread];
-            a.dgates[int64_t{entries[first + i].x} * a.groups + group] = total;
+            for (int n = 0; n < threads; n++, thread = thread + 1 == threads ? 0 : thread + 1)
+                total += dots[i * blockDim.x + low + thread];
+            *dgate = total;
         }
         __syncthreads();
     }
@@ -125,23 +150,31 @@ template <bool HOPPER> static __global__ void __launch_bounds__(512) carries_ker
 void cuda_lookup_forward(Backend *self, const LookupArgs *args)
 {
     dim3 block = row_block(args->width);
-    forward_kernel<<<divide_up(args->tokens, block.y), block, 0, cuda_of(self)->stream>>>(*args);
+    auto kernel = args->more_hashes || args->signs ? forward_kernel<false> : forward_kernel<true>;
+    kernel<<<divide_up(args->tokens, block.y), block, 0, cuda_of(self)->stream>>>(*args);
     CUDA_LAUNCHED(cuda_of(self));
 }
 
-void cuda_lookup_backward(Backend *self, const LookupArgs *args)
+template <bool HOPPER> static void launch_backward(Cuda *cuda, const LookupArgs *args, Share share)
 {
-    Cuda *cuda = cuda_of(self);
     int chunk = 64, threads = row_block(args->width).x;
     while (divide_up(args->tokens, chunk) * (args->width + 1) * sizeof(float) > WORKSPACE_BYTES)
         chunk *= 2;
     int chunks = divide_up(args->tokens, chunk);
     float *sums = static_cast<float *>(cuda->workspace);
     Carries carries = {reinterpret_cast<int32_t *>(sums + int64_t{chunks} * args->width), sums};
-    auto sum_runs = cuda->hopper ? backward_kernel<true> : backward_kernel<false>;
-    auto sum_carries = cuda->hopper ? carries_kernel<true> : carries_kernel<false>;
+    auto sum_runs = args->signs ? backward_kernel<HOPPER, true> : backward_kernel<HOPPER, false>;
     size_t shared_bytes = chunk * sizeof(int2) + BATCH * threads * sizeof(float);
-    sum_runs<<<chunks, threads, shared_bytes, cuda->stream>>>(*args, carries, chunk);
-    sum_carries<<<chunks, threads, 0, cuda->stream>>>(*args, carries);
+    sum_runs<<<chunks, threads, shared_bytes, cuda->stream>>>(*args, share, carries, chunk);
+    carries_kernel<HOPPER><<<chunks, threads, 0, cuda->stream>>>(*args, carries);
     CUDA_LAUNCHED(cuda);
+}
+
+void cuda_lookup_backward(Backend *self, const LookupArgs *args)
+{
+    auto launch = cuda_of(self)->hopper ? launch_backward<true> : launch_backward<false>;
+    LookupArgs one = *args;
+    one.width /= args->more_hashes + 1;
+    for (int hash = 0; hash <= args->more_hashes; hash++, one.ids += one.tokens, one.order += one.tokens)
+        launch(cuda_of(self), &one, {hash * one.width / 8, args->width / (args->gates ? args->groups : 1) / 8});
 }

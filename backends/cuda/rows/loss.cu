@@ -56,7 +56,7 @@ static __global__ void __launch_bounds__(1024, 1) loss_kernel(LossArgs a, Fp8Sca
         FOR_8(i)
         {
             Capped z = cap<GRADIENT>(x[v][i], a.softcap, inverse);
-            weights[i] = fast_exp2(z.value * LOG2_E - peak * LOG2_E);
+            weights[i] = fast_exp2(GRADIENT ? z.value * LOG2_E - peak * LOG2_E : (z.value - peak) * LOG2_E);
             x[v][i] = z.slope;
         }
         if (column_of(v) + 8 > a.vocab)
@@ -68,7 +68,8 @@ static __global__ void __launch_bounds__(1024, 1) loss_kernel(LossArgs a, Fp8Sca
         }
     }
     total = row_sum(total);
-    float loss = peak + logf(total) - wanted.value;
+    // In this order, as a huge peak would swallow the logarithm and make equal logits score 0.
+    float loss = logf(total) + (peak - wanted.value);
     if (threadIdx.x == 0)
         a.losses[blockIdx.x] = loss;
     if (!GRADIENT)

@@ -1,0 +1,41 @@
+// The kernels that read tables. backends/kernels.h has the conventions.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// y[t,:] = gates[t, group of the channel] * signs * table[ids[t],:], plus y's old value if `accumulate`.
+// With several hashes, each fills an equal share of the channels from a row of its own. No row serves two hashes.
+typedef struct {
+    int64_t tokens;
+    int width, groups;    // groups counts only with gates; width / groups is a multiple of 8
+    int more_hashes;      // beyond the first; width / hashes is a multiple of 8
+    int64_t stride;       // of y and dy, in elements
+    const int32_t *ids;   // [hashes, tokens]
+    const int32_t *signs; // [tokens], keys for lookup_signs; or NULL for 1
+    const void *table;    // [rows, width / hashes]
+    const float *gates;   // [tokens, groups], or NULL for 1
+    void *y;
+    bool accumulate;
+    const int32_t *order; // backward: [hashes, tokens], the positions, stably sorted by id
+    const void *dy;
+    float *dtable;
+    float *dgates;  // written, with gates
+    float *touched; // [rows], or NULL: set to 1 for each id
+} LookupArgs;
+
+#ifdef __CUDACC__
+#define ON_DEVICE __device__
+#else
+#define ON_DEVICE
+#endif
+
+// Bit i is set if channel `first` + i is negated, for i below 8; `first` is a multiple of 8.
+// Saved tables depend on this, so it can never change.
+ON_DEVICE static inline uint32_t lookup_signs(int32_t key, int first)
+{
+    uint32_t x = (uint32_t)key + (uint32_t)first * 0x9e3779b9U;
+    x = (x ^ x >> 16) * 0x21f0aaadU;
+    x = (x ^ x >> 15) * 0x735a2d97U;
+    return x >> 24;
+}
