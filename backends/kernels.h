@@ -14,13 +14,24 @@
 
 #define RMS_EPSILON 1.1920929e-7F
 
-// A row of qkv is [heads] queries, [kv_heads] keys and [kv_heads] values, each of head_dim channels.
+// A row of qkv is [heads] queries and [kv_heads] keys of head_dim channels, and then [kv_heads] values.
 // Queries and keys are rotated, then normalised:  (a, b) = (x[j], x[j + head_dim/2]) -> (a cos + b sin, b cos - a sin).
 typedef struct {
     int seq, heads, kv_heads, head_dim; // head_dim: a multiple of 16, at most 128
     const float *rope;                  // [seq, head_dim/2, (cos, sin)], of at most 1 radian times the position
     float *rstd;                        // [tokens, heads + kv_heads], 1/rms of each head; NULL for no QK norm
+    int value_dim;                      // the channels of a value, within head_dim's limits; 0 is head_dim
 } HeadLayout;
+
+static inline int value_dim_of(const HeadLayout *layout)
+{
+    return layout->value_dim ? layout->value_dim : layout->head_dim;
+}
+
+static inline int qkv_width(const HeadLayout *layout)
+{
+    return (layout->heads + layout->kv_heads) * layout->head_dim + layout->kv_heads * value_dim_of(layout);
+}
 
 // A tensor with an Fp8 whose format is not FP8_NONE holds bytes, and its sizes are multiples of 16.
 // The kernel that writes the tensor writes its scale too, as backends/fp8.h says.
@@ -84,13 +95,52 @@ typedef struct {
     int window;      // a query sees itself and this many keys before it; at most seq - 1
     float scale;     // of the scores
     const void *qkv; // after EPILOGUE_HEADS
-    void *out;       // [tokens, heads * head_dim]
+    void *out;       // [tokens, heads * value_dim]
     float *lse;      // [tokens / seq, heads, seq], log-sum-exp of the scaled scores
     // Backward reads all of the above, and carries on through the QK norm and the rope.
     const void *dout;
     void *dqkv;
-    void *scratch; // Backend.attention_scratch_bytes of it
+    void *scratch; // Backend.attention_scratch_bytes of it; forward needs it only with `documents`
+    // With `documents`, a query sees no key before document_starts[its token]. That is a position within the row: the
+    // token's own, or the same as the token's before it.
+    bool documents;
+    const int32_t *document_starts;
+    const float *sinks; // [heads], or NULL: one more scaled score for each query, whose value is 0. lse counts it.
+    float *dsinks;
 } AttentionArgs;
+
+// Rope and QK norm, as in HeadLayout, of `heads` neighbouring heads. Forward makes y from x, and backward dx from y and
+// dy. Either may work in place.
+typedef struct {
+    int64_t tokens;
+    int seq, heads, head_dim;
+    const float *rope;
+    float *rstd;                             // or NULL
+    int64_t rstd_stride, x_stride, y_stride; // dy and dx have x's stride
+    const void *x, *dy;
+    void *y, *dx;
+} HeadsArgs;
+
+// In place, for the queries and keys of rows of qkv. Forward needs no dqkv, and backward does not change qkv.
+static inline HeadsArgs heads_in_place(const HeadLayout *layout, int64_t tokens, const void *qkv, void *dqkv)
+{
+    int heads = layout->heads + layout->kv_heads, stride = qkv_width(layout);
+    HeadsArgs args = {tokens, layout->seq, heads, layout->head_dim, layout->rope, layout->rstd, heads, stride,
+                      stride, qkv,         dqkv,  (void *)qkv,      dqkv};
+    return args;
+}
+
+// h[t] = a[t] h[t - 1] + b[t] for each channel, where h[t - 1] counts as 0 at the start of a row of `seq` tokens and at
+// each of document_starts, which may be NULL. da is written before db_add is read, so the two may be one tensor.
+typedef struct {
+    int64_t tokens;
+    int seq, width;
+    const int32_t *document_starts;
+    const void *a, *b; // b is forward only
+    void *h;
+    const void *dh, *da_add, *db_add;
+    void *da, *db;
+} ScanArgs;
 
 // y = x * rstd, with rstd = 1 / sqrt(mean(x^2) + eps) over each row.
 typedef struct {
@@ -140,37 +190,6 @@ typedef struct {
     void *dx; // added to in place, in its first `inputs` channels
 } GateArgs;
 
-// y[t,c] = gates[t, group of c] * gain[c] * f(x[t - shift])[c] + add[t,c], where f is the norm or nothing.
-// Before the start of a row of `seq` tokens, x is 0. Each of gates, gain and add may be NULL.
-typedef struct {
-    int64_t tokens;
-    int seq, shift;
-    int width, groups; // groups counts only with gates; width / groups is a multiple of 8
-    int64_t stride;    // of x; backward, it is the width
-    bool normalise;
-    const void *x, *add;
-    const float *gates, *gain;
-    void *y;
-    const void *dy, *dx_add;
-    void *dx;
-    float *dgates, *dgain; // the first is written
-} ScaleArgs;
-
-// Changes qkv in place, after EPILOGUE_HEADS. Query head h is multiplied by exp(sharpness[h]). The last offset / 2
-// channels of each half of a key become those of the key before it, or 0 at the start of a row.
-// Backward changes dqkv in place, and carries on through the QK norm and the rope, so attention_backward must not.
-typedef struct {
-    int64_t tokens;
-    HeadLayout layout;
-    const float *sharpness; // [heads], or NULL
-    int offset;             // a multiple of 16
-    void *qkv, *dqkv;
-    const void *keys,
-        *dkeys; // with an offset: copies of qkv's keys before the forward pass, and dqkv's before backward
-    float *dsharpness;
-    float *scratch; // [tokens, heads], with sharpness
-} AdjustArgs;
-
 // losses[t] = cross_entropy(softcap * tanh(logits[t, :vocab] / softcap), targets[t]); a softcap of 0 is none.
 // If gradient_scale is not 0, logits are overwritten with gradient_scale * dloss/dlogits, and 0 past `vocab`.
 // With `gradient`, that goes there instead, in E5M2, and the logits are spoilt.
@@ -218,6 +237,10 @@ typedef struct {
     X(quantise, QuantiseArgs)            \
     X(attention_forward, AttentionArgs)  \
     X(attention_backward, AttentionArgs) \
+    X(heads_forward, HeadsArgs)          \
+    X(heads_backward, HeadsArgs)         \
+    X(scan_forward, ScanArgs)            \
+    X(scan_backward, ScanArgs)           \
     X(norm_forward, NormArgs)            \
     X(norm_backward, NormArgs)           \
     X(mix_forward, MixArgs)              \
@@ -226,10 +249,6 @@ typedef struct {
     X(gate_backward, GateArgs)           \
     X(lookup_forward, LookupArgs)        \
     X(lookup_backward, LookupArgs)       \
-    X(scale_forward, ScaleArgs)          \
-    X(scale_backward, ScaleArgs)         \
-    X(adjust_forward, AdjustArgs)        \
-    X(adjust_backward, AdjustArgs)       \
     X(loss, LossArgs)                    \
     X(squares, ClipArgs)                 \
     X(clip, ClipArgs)                    \

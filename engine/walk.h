@@ -18,7 +18,7 @@ typedef int Buf; // an arena id; 0 is none
 struct NodeState {
     Buf value, gradient;
     bool owns_gradient; // no other node shares the buffer
-    Buf kept[12];       // what the op's forward pass leaves for its backward
+    Buf kept[16];       // what the op's forward pass leaves for its backward
     int readers;        // how many inputs name this node
     int normed;         // of a mix: the norm node that it computes too
 };

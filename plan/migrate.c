@@ -8,7 +8,8 @@
 // clang-format off
 #define STEPS(X) \
     X(groups) \
-    X(channels)
+    X(channels) \
+    X(attention)
 // clang-format on
 
 #define DECLARE(name) void migrate_##name(cJSON *plan);

@@ -14,45 +14,57 @@ typedef struct {
     const AttentionArgs *args;
     int first_query, queries, first_key, keys; // positions within the row
     int64_t q, k, v, out, lse;                 // offsets of the first query's and first key's data
-    int size, stride, out_stride;
+    int head, size, value_size, stride, out_stride;
+    const int32_t *document_starts; // of the row, or NULL
 } Block;
+
+static int first_key_seen(const Block *b, int query)
+{
+    return MAX(b->document_starts ? b->document_starts[query] : 0, query - b->args->window);
+}
 
 static Block block_at(const AttentionArgs *args, int64_t row, int head, int first_query)
 {
     const HeadLayout *layout = &args->layout;
-    Block b = {args, first_query, .size = layout->head_dim, .stride = qkv_width(layout)};
+    Block b = {args,
+               first_query,
+               .head = head,
+               .size = layout->head_dim,
+               .value_size = value_dim_of(layout),
+               .stride = qkv_width(layout)};
     int kv_head = head / (layout->heads / layout->kv_heads);
     b.queries = MIN(QUERY_BLOCK, layout->seq - first_query);
-    b.first_key = MAX(0, first_query - args->window);
+    b.document_starts = args->documents ? args->document_starts + row * layout->seq : NULL;
+    b.first_key = first_key_seen(&b, first_query);
     b.keys = first_query + b.queries - b.first_key;
-    b.out_stride = layout->heads * b.size;
+    b.out_stride = layout->heads * b.value_size;
     b.q = (row * layout->seq + first_query) * b.stride + head * b.size;
     b.k = (row * layout->seq + b.first_key) * b.stride + (layout->heads + kv_head) * b.size;
-    b.v = b.k + layout->kv_heads * b.size;
-    b.out = (row * layout->seq + first_query) * b.out_stride + head * b.size;
+    b.v = b.k + (layout->kv_heads - kv_head) * b.size + kv_head * b.value_size;
+    b.out = (row * layout->seq + first_query) * b.out_stride + head * b.value_size;
     b.lse = (row * layout->heads + head) * layout->seq + first_query;
     return b;
 }
 
 // scores[queries, keys] = scale * x[queries, size] y[keys, size]^T, where y lies in qkv
-static void score(const Block *b, float *scores, float scale, const float *x, int x_stride, const float *y)
+static void score(const Block *b, int size, float *scores, float scale, const float *x, int x_stride, const float *y)
 {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, b->queries, b->keys, b->size, scale, x, x_stride, y, b->stride,
-                0, scores, b->keys);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, b->queries, b->keys, size, scale, x, x_stride, y, b->stride, 0,
+                scores, b->keys);
 }
 
 // x[queries, size] = weights[queries, keys] y[keys, size], where y lies in qkv
-static void gather(const Block *b, float *x, int x_stride, const float *weights, const float *y)
+static void gather(const Block *b, int size, float *x, int x_stride, const float *weights, const float *y)
 {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, b->queries, b->size, b->keys, 1, weights, b->keys, y,
-                b->stride, 0, x, x_stride);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, b->queries, size, b->keys, 1, weights, b->keys, y, b->stride,
+                0, x, x_stride);
 }
 
 // y[keys, size] += weights[queries, keys]^T x[queries, size], where y lies in dqkv
-static void scatter(const Block *b, float *y, const float *weights, const float *x, int x_stride)
+static void scatter(const Block *b, int size, float *y, const float *weights, const float *x, int x_stride)
 {
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, b->keys, b->size, b->queries, 1, weights, b->keys, x, x_stride,
-                1, y, b->stride);
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, b->keys, size, b->queries, 1, weights, b->keys, x, x_stride, 1,
+                y, b->stride);
 }
 
 // Zeroes the scores of the keys that query i does not see, and returns the `*count` others.
@@ -60,7 +72,7 @@ static float *visible(const Block *b, float *scores, int i, int *count)
 {
     float *row = row_of(scores, i, b->keys);
     int query = b->first_query + i;
-    int from = MAX(0, query - b->args->window) - b->first_key, to = query + 1 - b->first_key;
+    int from = first_key_seen(b, query) - b->first_key, to = query + 1 - b->first_key;
     memset(row, 0, sizeof(float) * from);
     memset(row + to, 0, sizeof(float) * (b->keys - to));
     *count = to - from;
@@ -70,14 +82,15 @@ static float *visible(const Block *b, float *scores, int i, int *count)
 static void forward_block(const Block *b, float *weights)
 {
     const float *qkv = b->args->qkv;
-    score(b, weights, b->args->scale, qkv + b->q, b->stride, qkv + b->k);
+    score(b, b->size, weights, b->args->scale, qkv + b->q, b->stride, qkv + b->k);
     for (int i = 0, count; i < b->queries; i++) {
         float *row = visible(b, weights, i, &count);
-        float most = vector_max(count, row), sum = vector_exp(count, row, row, most);
+        float sink = b->args->sinks ? b->args->sinks[b->head] : -INFINITY, most = MAX(sink, vector_max(count, row));
+        float sum = vector_exp(count, row, row, most) + expf(sink - most);
         vector_scale_add(count, row, 1 / sum, row, NULL);
         b->args->lse[b->lse + i] = most + logf(sum);
     }
-    gather(b, (float *)b->args->out + b->out, b->out_stride, weights, qkv + b->v);
+    gather(b, b->value_size, (float *)b->args->out + b->out, b->out_stride, weights, qkv + b->v);
 }
 
 VECTORISED static void softmax_backward(int n, float *dweights, const float *weights, float mean, float scale)
@@ -92,17 +105,17 @@ static void backward_block(const Block *b, float *weights, float *dweights)
     const AttentionArgs *args = b->args;
     const float *qkv = args->qkv, *out = (const float *)args->out + b->out, *dout = (const float *)args->dout + b->out;
     float *dqkv = args->dqkv;
-    score(b, weights, args->scale, qkv + b->q, b->stride, qkv + b->k);
-    score(b, dweights, 1, dout, b->out_stride, qkv + b->v);
+    score(b, b->size, weights, args->scale, qkv + b->q, b->stride, qkv + b->k);
+    score(b, b->value_size, dweights, 1, dout, b->out_stride, qkv + b->v);
     for (int i = 0, count; i < b->queries; i++) {
         float *row = visible(b, weights, i, &count);
         vector_exp(count, row, row, args->lse[b->lse + i]);
-        float mean = vector_dot(b->size, row_of(dout, i, b->out_stride), row_of(out, i, b->out_stride));
+        float mean = vector_dot(b->value_size, row_of(dout, i, b->out_stride), row_of(out, i, b->out_stride));
         softmax_backward(b->keys, row_of(dweights, i, b->keys), row_of(weights, i, b->keys), mean, args->scale);
     }
-    gather(b, dqkv + b->q, b->stride, dweights, qkv + b->k);
-    scatter(b, dqkv + b->k, dweights, qkv + b->q, b->stride);
-    scatter(b, dqkv + b->v, weights, dout, b->out_stride);
+    gather(b, b->size, dqkv + b->q, b->stride, dweights, qkv + b->k);
+    scatter(b, b->size, dqkv + b->k, dweights, qkv + b->q, b->stride);
+    scatter(b, b->value_size, dqkv + b->v, weights, dout, b->out_stride);
 }
 
 void cpu_attention_forward(Backend *self, const AttentionArgs *args)
@@ -123,9 +136,22 @@ void cpu_attention_forward(Backend *self, const AttentionArgs *args)
     }
 }
 
+static void sinks_backward(const AttentionArgs *args)
+{
+    int seq = args->layout.seq, heads = args->layout.heads, size = value_dim_of(&args->layout);
+#pragma omp parallel for
+    for (int head = 0; head < heads; head++) {
+        double sum = 0;
+        for (int64_t t = 0; t < args->tokens; t++)
+            sum +=
+                expf(args->sinks[head] - args->lse[(t / seq * heads + head) * seq + t % seq]) *
+                vector_dot(size, row_of(args->dout, t * heads + head, size), row_of(args->out, t * heads + head, size));
+        args->dsinks[head] -= (float)sum;
+    }
+}
+
 void cpu_attention_backward(Backend *self, const AttentionArgs *args)
 {
-    (void)self;
     const HeadLayout *layout = &args->layout;
     int group = layout->heads / layout->kv_heads;
     memset(args->dqkv, 0, sizeof(float) * args->tokens * qkv_width(layout));
@@ -145,5 +171,8 @@ void cpu_attention_backward(Backend *self, const AttentionArgs *args)
         free(weights);
         free(dweights);
     }
-    cpu_heads_backward(layout, args->tokens, args->qkv, args->dqkv);
+    HeadsArgs heads = heads_in_place(layout, args->tokens, args->qkv, args->dqkv);
+    cpu_heads_backward(self, &heads);
+    if (args->sinks)
+        sinks_backward(args);
 }

@@ -72,8 +72,10 @@ static void multiply(const MatmulArgs *args)
                 }
         free(sums);
     }
-    if (args->epilogue == EPILOGUE_HEADS)
-        cpu_heads_forward(&args->heads, args->m, args->c);
+    if (args->epilogue == EPILOGUE_HEADS) {
+        HeadsArgs heads = heads_in_place(&args->heads, args->m, args->c, NULL);
+        cpu_heads_forward(NULL, &heads);
+    }
 }
 
 void cpu_matmul(Backend *self, const MatmulArgs *args)

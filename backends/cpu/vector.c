@@ -36,13 +36,6 @@ VECTORISED void vector_scale_add(int n, float *y, float a, const float *x, const
         y[i] = add ? a * x[i] + add[i] : a * x[i];
 }
 
-VECTORISED void vector_multiply(int n, float *y, const float *a, const float *x)
-{
-#pragma omp simd
-    for (int i = 0; i < n; i++)
-        y[i] = a[i] * x[i];
-}
-
 VECTORISED float vector_exp(int n, float *y, const float *x, float shift)
 {
     float sum = 0;

@@ -12,8 +12,6 @@ float vector_max(int n, const float *x);
 
 // y = a x + add, where add may be NULL
 void vector_scale_add(int n, float *y, float a, const float *x, const float *add);
-// y = a x, channel by channel
-void vector_multiply(int n, float *y, const float *a, const float *x);
 // y = exp(x - shift); returns the sum of y
 float vector_exp(int n, float *y, const float *x, float shift);
 // y = cap tanh(x / cap)

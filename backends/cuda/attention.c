@@ -1,8 +1,9 @@
 // Attention by our own kernels on Hopper, and otherwise through cuDNN. That finds its fused kernels by matching the
 // graph's structure, so the order and the form of these operations matter, down to a multiplication by 1.
-#include "backends/cuda/hopper/attention.h"
-#include "backends/cuda/common/context.h"
+#include "backends/cuda/attention.h"
+
 #include "backends/cuda/cudnn_graph.h"
+#include "backends/cuda/hopper/attention.h"
 #include "backends/cuda/libraries.h"
 #include "base/memory.h"
 
@@ -10,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { Q, K, V, OUT, LSE, DOUT, DQ, DK, DV, ROW_DOT, DQ_SUM };
+enum { Q, K, V, OUT, LSE, DOUT, DQ, DK, DV, ROW_DOT, DQ_SUM, BIAS };
 
 typedef struct {
-    int rows, seq, heads, kv_heads, head_dim, window, backward;
+    int rows, seq, heads, kv_heads, head_dim, value_dim, window, documents, backward;
     float scale;
 } AttentionShape;
 
@@ -33,17 +34,19 @@ typedef struct Attentions {
 typedef struct {
     Graph *g;
     AttentionShape s;
-    Extent q, kv, out, scores, per_query; // axes are (row, head, token, channel)
+    Extent q, k, v, out, scores, per_query; // axes are (row, head, token, channel)
 } Builder;
 
 static Builder builder_of(Graph *g, AttentionShape s)
 {
-    int64_t d = s.head_dim, packed = (s.heads + 2 * s.kv_heads) * d, joined = s.heads * d;
+    int64_t d = s.head_dim, dv = s.value_dim, packed = (s.heads + s.kv_heads) * d + s.kv_heads * dv,
+            joined = s.heads * dv;
     return (Builder){g,
                      s,
                      .q = {{s.rows, s.heads, s.seq, d}, {s.seq * packed, d, packed, 1}},
-                     .kv = {{s.rows, s.kv_heads, s.seq, d}, {s.seq * packed, d, packed, 1}},
-                     .out = {{s.rows, s.heads, s.seq, d}, {s.seq * joined, d, joined, 1}},
+                     .k = {{s.rows, s.kv_heads, s.seq, d}, {s.seq * packed, d, packed, 1}},
+                     .v = {{s.rows, s.kv_heads, s.seq, dv}, {s.seq * packed, dv, packed, 1}},
+                     .out = {{s.rows, s.heads, s.seq, dv}, {s.seq * joined, dv, joined, 1}},
                      .scores = extent_dense(s.rows, s.heads, s.seq, s.seq),
                      .per_query = extent_dense(s.rows, s.heads, s.seq, 1)};
 }
@@ -79,6 +82,19 @@ static GraphTensor keep_where(const Builder *b, GraphTensor scores, GraphTensor 
     return graph_pointwise(b->g, CUDNN_POINTWISE_BINARY_SELECT, operands);
 }
 
+static int bias_stride(int seq)
+{
+    return (seq + 7) / 8 * 8;
+}
+
+// The document mask is a bias in memory, which cuDNN's fused kernels take both ways.
+static GraphTensor within_documents(const Builder *b, GraphTensor scores)
+{
+    int64_t seq = b->s.seq, stride = bias_stride(b->s.seq);
+    Extent bias = {{b->s.rows, 1, seq, seq}, {seq * stride, seq * stride, stride, 1}};
+    return b->s.documents ? apply(b, scores, CUDNN_POINTWISE_ADD, bf16_at(b, BIAS, bias)) : scores;
+}
+
 // Keeps key <= query, and key + window + 1 > query.
 static GraphTensor masked(const Builder *b, GraphTensor scores)
 {
@@ -96,8 +112,8 @@ static void describe_forward(const Builder *b)
 {
     Graph *g = b->g;
     GraphTensor scores =
-        graph_matmul(g, fp32(b, b->scores), bf16_at(b, Q, b->q), bf16_at(b, K, extent_transposed(b->kv)));
-    scores = masked(b, apply(b, scores, CUDNN_POINTWISE_MUL, graph_constant(g, b->s.scale)));
+        graph_matmul(g, fp32(b, b->scores), bf16_at(b, Q, b->q), bf16_at(b, K, extent_transposed(b->k)));
+    scores = masked(b, within_documents(b, apply(b, scores, CUDNN_POINTWISE_MUL, graph_constant(g, b->s.scale))));
     GraphTensor peak = graph_reduce(g, fp32(b, b->per_query), CUDNN_REDUCE_TENSOR_MAX, scores);
     GraphTensor shifted = apply(b, scores, CUDNN_POINTWISE_SUB, peak);
     GraphTensor weights = graph_pointwise(g, CUDNN_POINTWISE_EXP, (Operands){.x = shifted});
@@ -106,7 +122,7 @@ static void describe_forward(const Builder *b)
     graph_pointwise(g, CUDNN_POINTWISE_ADD, (Operands){peak, log_total, .out = fp32_at(b, LSE, b->per_query)});
     GraphTensor shares = graph_virtual(g, b->scores, CUDNN_DATA_BFLOAT16);
     graph_pointwise(g, CUDNN_POINTWISE_DIV, (Operands){weights, total, .out = shares});
-    graph_matmul(g, bf16_at(b, OUT, b->out), shares, bf16_at(b, V, b->kv));
+    graph_matmul(g, bf16_at(b, OUT, b->out), shares, bf16_at(b, V, b->v));
 }
 
 // slot = by_score^T by_query, summed over the query heads of each group.
@@ -115,21 +131,20 @@ static void describe_kv_gradient(const Builder *b, int slot, GraphTensor by_scor
     Graph *g = b->g;
     GraphTensor flipped =
         graph_reshape(g, graph_virtual(g, extent_transposed(b->scores), CUDNN_DATA_BFLOAT16), by_score);
-    GraphTensor result = bf16_at(b, slot, b->kv);
+    GraphTensor result = bf16_at(b, slot, slot == DV ? b->v : b->k);
     if (b->s.heads == b->s.kv_heads) {
         graph_matmul(g, result, flipped, by_query);
         return;
     }
     GraphTensor by_head =
-        graph_virtual(g, extent_dense(b->s.rows, b->s.heads, b->s.seq, b->s.head_dim), CUDNN_DATA_BFLOAT16);
+        graph_virtual(g, extent_dense(b->s.rows, b->s.heads, b->s.seq, result.extent.size[3]), CUDNN_DATA_BFLOAT16);
     graph_reduce(g, result, CUDNN_REDUCE_TENSOR_ADD, graph_matmul(g, by_head, flipped, by_query));
 }
 
 static void describe_backward(const Builder *b, bool deterministic)
 {
     Graph *g = b->g;
-    GraphTensor q = bf16_at(b, Q, b->q), keys = bf16_at(b, K, extent_transposed(b->kv)),
-                dout = bf16_at(b, DOUT, b->out);
+    GraphTensor q = bf16_at(b, Q, b->q), keys = bf16_at(b, K, extent_transposed(b->k)), dout = bf16_at(b, DOUT, b->out);
     GraphTensor scale = graph_constant(g, b->s.scale);
 
     GraphTensor matmuls = apply(b, dout, CUDNN_POINTWISE_MUL, bf16_at(b, OUT, b->out));
@@ -138,17 +153,17 @@ static void describe_backward(const Builder *b, bool deterministic)
                               (Operands){row_dot, graph_constant(g, 1), .out = fp32_at(b, ROW_DOT, b->per_query)});
 
     GraphTensor scores = apply(b, graph_matmul(g, fp32(b, b->scores), q, keys), CUDNN_POINTWISE_MUL, scale);
-    scores = masked(b, apply(b, scores, CUDNN_POINTWISE_SUB, fp32_at(b, LSE, b->per_query)));
+    scores = masked(b, apply(b, within_documents(b, scores), CUDNN_POINTWISE_SUB, fp32_at(b, LSE, b->per_query)));
     GraphTensor shares = graph_pointwise(g, CUDNN_POINTWISE_EXP, (Operands){.x = scores});
     describe_kv_gradient(b, DV, shares, dout);
 
-    GraphTensor dscores = graph_matmul(g, fp32(b, b->scores), dout, bf16_at(b, V, extent_transposed(b->kv)));
+    GraphTensor dscores = graph_matmul(g, fp32(b, b->scores), dout, bf16_at(b, V, extent_transposed(b->v)));
     dscores = apply(b, dscores, CUDNN_POINTWISE_SUB, row_dot);
     dscores = apply(b, apply(b, dscores, CUDNN_POINTWISE_MUL, shares), CUDNN_POINTWISE_MUL, scale);
     describe_kv_gradient(b, DK, dscores, q);
 
     // Summing dq in fp32 memory selects the faster kernel, whose atomic additions come in any order.
-    GraphTensor k = graph_reshape(g, graph_virtual(g, b->kv, CUDNN_DATA_BFLOAT16), keys), dq = bf16_at(b, DQ, b->q);
+    GraphTensor k = graph_reshape(g, graph_virtual(g, b->k, CUDNN_DATA_BFLOAT16), keys), dq = bf16_at(b, DQ, b->q);
     if (deterministic) {
         graph_matmul(g, dq, dscores, k);
         return;
@@ -157,9 +172,9 @@ static void describe_backward(const Builder *b, bool deterministic)
     graph_pointwise(g, CUDNN_POINTWISE_IDENTITY, (Operands){graph_matmul(g, sum, dscores, k), .out = dq});
 }
 
-// Backward's scratch is the row dots, the fp32 dq, and then cuDNN's workspace.
+// The scratch is the documents' bias, and for backward also the row dots, the fp32 dq, and then cuDNN's workspace.
 typedef struct {
-    size_t dq_sum, workspace, end;
+    size_t row_dots, dq_sum, workspace, end;
 } ScratchLayout;
 
 static size_t aligned(size_t bytes)
@@ -171,10 +186,13 @@ static ScratchLayout scratch_layout(const AttentionArgs *args, BackendOptions op
 {
     const HeadLayout *h = &args->layout;
     size_t queries = (size_t)args->tokens * (size_t)h->heads, elements = queries * (size_t)h->head_dim;
-    ScratchLayout at = {.dq_sum = aligned(queries * sizeof(float))};
+    ScratchLayout at = {.row_dots =
+                            args->documents ? aligned(2 * (size_t)args->tokens * (size_t)bias_stride(h->seq)) : 0};
+    at.dq_sum = at.row_dots + aligned(queries * sizeof(float));
     at.workspace = at.dq_sum + (options.deterministic ? 0 : aligned(elements * sizeof(float)));
     // Grouped heads keep dk and dv by query head, and the deterministic kernel keeps every score's gradient.
-    at.end = at.workspace + (1 << 20) + (h->heads > h->kv_heads ? 4 * elements : 0) +
+    at.end = at.workspace + (1 << 20) +
+             (h->heads > h->kv_heads ? 2 * (elements + queries * (size_t)value_dim_of(h)) : 0) +
              (options.deterministic ? 2 * queries * (size_t)h->seq : 0);
     return at;
 }
@@ -199,8 +217,16 @@ static Compiled *prepare(Cuda *cuda, const AttentionArgs *args, bool backward)
         return NULL;
     Attentions *all = cuda->attentions;
     const HeadLayout *h = &args->layout;
-    AttentionShape s = {
-        (int)(args->tokens / h->seq), h->seq, h->heads, h->kv_heads, h->head_dim, args->window, backward, args->scale};
+    AttentionShape s = {(int)(args->tokens / h->seq),
+                        h->seq,
+                        h->heads,
+                        h->kv_heads,
+                        h->head_dim,
+                        value_dim_of(h),
+                        args->window,
+                        args->documents,
+                        backward,
+                        args->scale};
     for (size_t i = 0; i < all->count; i++)
         if (memcmp(&all->compiled[i].shape, &s, offsetof(AttentionShape, scale)) == 0 &&
             all->compiled[i].shape.scale == s.scale)
@@ -229,7 +255,9 @@ static void run(Cuda *cuda, const AttentionArgs *args, bool backward)
     size_t k = head_bytes * (size_t)args->layout.heads, v = k + head_bytes * (size_t)args->layout.kv_heads;
     const char *qkv = args->qkv;
     const void *pointers[MAX_GRAPH_SLOTS] = {
-        [Q] = qkv, [K] = qkv + k, [V] = qkv + v, [OUT] = args->out, [LSE] = args->lse};
+        [Q] = qkv, [K] = qkv + k, [V] = qkv + v, [OUT] = args->out, [LSE] = args->lse, [BIAS] = args->scratch};
+    if (args->documents)
+        cuda_document_bias(cuda, args, args->scratch, bias_stride(args->layout.seq));
     void *workspace = cuda->workspace;
     if (backward) {
         ScratchLayout at = scratch_layout(args, cuda->backend.options);
@@ -238,7 +266,7 @@ static void run(Cuda *cuda, const AttentionArgs *args, bool backward)
         pointers[DQ] = dqkv;
         pointers[DK] = dqkv + k;
         pointers[DV] = dqkv + v;
-        pointers[ROW_DOT] = scratch;
+        pointers[ROW_DOT] = scratch + at.row_dots;
         pointers[DQ_SUM] = scratch + at.dq_sum;
         if (compiled->workspace_bytes > room) {
             workspace = scratch + at.workspace;
@@ -259,7 +287,8 @@ static void run(Cuda *cuda, const AttentionArgs *args, bool backward)
 static bool choose_own_kernel(Cuda *cuda, const AttentionArgs *args)
 {
     if (cuda->hopper && !hopper_attention_supports(args))
-        cuda->backend.slow_path = "cuDNN, as Hopper's kernels take heads of 64 or 128 and a multiple of 128 tokens";
+        cuda->backend.slow_path =
+            "cuDNN, as Hopper's kernels take heads of 64 or 128, values no narrower, and a multiple of 128 tokens";
     bool own = cuda->hopper && hopper_attention_supports(args);
     cuda->backend.launches[own ? ROUTE_HOPPER_ATTENTION : ROUTE_LIBRARY]++;
     return own;
@@ -272,17 +301,22 @@ void cuda_attention_forward(Backend *self, const AttentionArgs *args)
         CUDA_TRY(cuda, hopper_attention_forward(args, cuda->stream));
     else
         run(cuda, args, false);
+    if (args->sinks)
+        cuda_sinks_forward(cuda, args);
 }
 
 void cuda_attention_backward(Backend *self, const AttentionArgs *args)
 {
     Cuda *cuda = cuda_of(self);
+    if (args->sinks)
+        cuda_sinks_backward(cuda, args);
     if (choose_own_kernel(cuda, args)) {
         CUDA_TRY(cuda, hopper_attention_backward(args, cuda->stream));
         return;
     }
     run(cuda, args, true);
-    cuda_heads_backward(cuda, args);
+    HeadsArgs heads = heads_in_place(&args->layout, args->tokens, args->qkv, args->dqkv);
+    cuda_heads_backward(self, &heads);
 }
 
 void cuda_attentions_close(Cuda *cuda)

@@ -8,6 +8,9 @@
     X(linear)    \
     X(mlp)       \
     X(attention) \
+    X(attention_values) \
+    X(attend)    \
+    X(scan)      \
     X(head_loss) \
     X(compute)   \
     X(gates)     \

@@ -58,7 +58,8 @@ static void watch_attention(Backend *backend, const AttentionArgs *a)
     char name[128];
     snprintf(name, sizeof name, "attention:%lldx%dx%dx%d:w%d", (long long)(a->tokens / a->layout.seq), a->layout.heads,
              a->layout.seq, a->layout.head_dim, a->window);
-    if (a->layout.heads == a->layout.kv_heads)
+    if (a->layout.heads == a->layout.kv_heads && value_dim_of(&a->layout) == a->layout.head_dim && !a->documents &&
+        !a->sinks)
         count_call(name, seconds);
 }
 

@@ -6,6 +6,7 @@
 typedef struct {
     int seq, heads, kv_heads, head_dim;
     bool no_norm;
+    int value_dim;
 } HeadShape;
 
 // Members that a driver has no use for are 0.
@@ -26,6 +27,8 @@ typedef struct Case {
     // attention
     HeadShape heads;
     int rows, window;
+    int documents; // their mean length, also for a scan
+    bool sinks;
 
     // mix: a letter for each term's x, in upper case if the term has a weight; t is a table of `vocab` rows
     const char *terms;
@@ -37,10 +40,6 @@ typedef struct Case {
     bool skewed, no_gradient, signs;
     float level; // if not 0, every logit
     float softcap;
-
-    // scale, activate, adjust
-    int shift, offset;
-    bool gain, factor; // adjust's gain is the sharpness
 } Case;
 
 extern const Case cases[];
@@ -52,8 +51,7 @@ Driver drive_formula, drive_random_formula;
 Driver drive_quantise, drive_fp8_matmul, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
-Driver drive_scale_forward, drive_scale_backward;
-Driver drive_adjust_forward, drive_adjust_backward;
+Driver drive_heads_forward, drive_heads_backward, drive_scan_forward, drive_scan_backward;
 Driver drive_clip, drive_average, drive_convert;
 
 // Random activations that must not change.

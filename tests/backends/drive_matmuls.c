@@ -1,12 +1,18 @@
-// Drivers for matmuls, attention, and the adjustments between them.
+// Drivers for matmuls, and for what mixes tokens: attention and the scan.
 #include "tests/backends/cases.h"
 
+#include "base/memory.h"
+
+#include <stdlib.h>
 #include <sys/param.h>
 
 static HeadLayout head_layout(Trial *trial, HeadShape shape)
 {
-    HeadLayout layout = {
-        .seq = shape.seq, .heads = shape.heads, .kv_heads = shape.kv_heads, .head_dim = shape.head_dim};
+    HeadLayout layout = {.seq = shape.seq,
+                         .heads = shape.heads,
+                         .kv_heads = shape.kv_heads,
+                         .head_dim = shape.head_dim,
+                         .value_dim = shape.value_dim};
     float *rope = filled(shape.seq * shape.head_dim, 0);
     for (int t = 0; t < shape.seq; t++)
         for (int j = 0; j < shape.head_dim / 2; j++) {
@@ -16,11 +22,6 @@ static HeadLayout head_layout(Trial *trial, HeadShape shape)
         }
     layout.rope = input(trial, "rope", FLOATS, shape.seq * shape.head_dim, rope);
     return layout;
-}
-
-static int qkv_width(HeadShape shape)
-{
-    return (shape.heads + 2 * shape.kv_heads) * shape.head_dim;
 }
 
 void drive_matmul(Trial *trial, const Case *shape)
@@ -33,8 +34,8 @@ void drive_matmul(Trial *trial, const Case *shape)
     p.c_fp32 = shape->fp32;
     p.epilogue = shape->epilogue;
     if (p.epilogue == EPILOGUE_HEADS) {
-        p.n = qkv_width(shape->heads);
         p.heads = head_layout(trial, shape->heads);
+        p.n = qkv_width(&p.heads);
         if (!shape->heads.no_norm)
             p.heads.rstd = output(trial, "rstd", FLOATS, p.m * (p.heads.heads + p.heads.kv_heads), ROUNDED_ONCE);
     }
@@ -57,6 +58,29 @@ void drive_matmul(Trial *trial, const Case *shape)
     trial->backend->matmul(trial->backend, &p);
 }
 
+// Documents of about the case's length, the same at each call. Those of the first row start at multiples of 64, where
+// tiles do. The caller frees the result.
+static int32_t *document_starts(const Case *shape, int seq)
+{
+    int32_t *starts = xcalloc((size_t)shape->rows * seq, sizeof *starts);
+    Random random = {1};
+    for (int t = 1; shape->documents && t < shape->rows * seq; t++) {
+        int position = t % seq, step = t < seq && shape->documents > 64 ? 64 : 1;
+        bool begins = position % step == 0 && (int)(random_next(&random) % shape->documents) < step;
+        starts[t] = begins || position == 0 ? position : starts[t - 1];
+    }
+    return starts;
+}
+
+static const int32_t *documents_input(Trial *trial, const Case *shape, int seq)
+{
+    int32_t *starts = document_starts(shape, seq);
+    const int32_t *device =
+        shape->documents ? input_bytes(trial, "starts", starts, sizeof *starts * shape->rows * seq) : NULL;
+    free(starts);
+    return device;
+}
+
 static AttentionArgs attention_shape(Trial *trial, const Case *shape)
 {
     AttentionArgs a = {.tokens = shape->rows * shape->heads.seq, .layout = head_layout(trial, shape->heads)};
@@ -65,90 +89,126 @@ static AttentionArgs attention_shape(Trial *trial, const Case *shape)
     int64_t count = a.tokens * (a.layout.heads + a.layout.kv_heads);
     if (!shape->heads.no_norm)
         a.layout.rstd = input(trial, "rstd", FLOATS, count, between(trial, count, 0.5F, 2));
+    a.documents = shape->documents;
+    a.document_starts = documents_input(trial, shape, a.layout.seq);
+    if (shape->sinks) {
+        a.sinks = floats(trial, "sinks", a.layout.heads, -1, 4);
+        a.dsinks = gradient(trial, "dsinks", a.layout.heads, ROUNDED_OFTEN);
+    }
     return a;
 }
 
 // Backward follows the same backend's forward, as it does in training.
-static void attend(Trial *trial, AttentionArgs *a, HeadShape shape, float *qkv, float *dout)
+static void attend(Trial *trial, AttentionArgs *a, float *qkv, float *dout)
 {
     Backend *backend = trial->backend;
-    int64_t qkv_count = a->tokens * qkv_width(shape), out_count = a->tokens * shape.heads * shape.head_dim;
+    int64_t qkv_count = a->tokens * qkv_width(&a->layout),
+            out_count = a->tokens * a->layout.heads * value_dim_of(&a->layout);
     a->qkv = input(trial, "qkv", ACTIVATIONS, qkv_count, qkv);
     a->out = output(trial, "out", ACTIVATIONS, out_count, ROUNDED_TWICE);
-    a->lse = output(trial, "lse", FLOATS, a->tokens * shape.heads, FP32);
+    a->lse = output(trial, "lse", FLOATS, a->tokens * a->layout.heads, FP32);
+    size_t scratch_bytes = backend->traits.attention_scratch_bytes(a, backend->options);
+    a->scratch = a->documents ? scratch(trial, scratch_bytes) : NULL;
     backend->attention_forward(backend, a);
 
     a->dout = input(trial, "dout", ACTIVATIONS, out_count, dout);
     a->dqkv = output(trial, "dqkv", ACTIVATIONS, qkv_count, ROUNDED_OFTEN);
-    a->scratch = scratch(trial, backend->traits.attention_scratch_bytes(a, backend->options));
+    a->scratch = scratch(trial, scratch_bytes);
     backend->attention_backward(backend, a);
 }
 
 void drive_attention(Trial *trial, const Case *shape)
 {
     AttentionArgs a = attention_shape(trial, shape);
-    float *qkv = bell(trial, a.tokens * qkv_width(shape->heads), 1);
-    attend(trial, &a, shape->heads, qkv, bell(trial, a.tokens * a.layout.heads * a.layout.head_dim, 1));
+    float *qkv = bell(trial, a.tokens * qkv_width(&a.layout), 1);
+    attend(trial, &a, qkv, bell(trial, a.tokens * a.layout.heads * value_dim_of(&a.layout), 1));
 }
 
 // With all scores 0, a query takes the mean of the values that it sees. Each channel of v and of dout is 1 at one
-// position and 0 elsewhere, so out and dv are known, and are 0 exactly where the window does not reach.
+// position and 0 elsewhere, so out and dv are known, and are 0 exactly where the window or the document does not reach.
 void drive_window_edge(Trial *trial, const Case *shape)
 {
     AttentionArgs a = attention_shape(trial, shape);
     int seq = a.layout.seq, size = a.layout.head_dim, group = a.layout.heads / a.layout.kv_heads;
-    int width = qkv_width(shape->heads), out_width = a.layout.heads * size, values = width - a.layout.kv_heads * size;
+    int width = qkv_width(&a.layout), out_width = a.layout.heads * size, values = width - a.layout.kv_heads * size;
     float *qkv = filled(a.tokens * width, 0), *dqkv = filled(a.tokens * width, 0);
     float *out = filled(a.tokens * out_width, 0), *dout = filled(a.tokens * out_width, 0);
+    int32_t *first_seen = document_starts(shape, seq);
+    for (int64_t t = 0; t < a.tokens; t++)
+        first_seen[t] = MAX(first_seen[t], t % seq - a.window);
 
     for (int64_t start = 0; start < a.tokens; start += seq)
         for (int c = 0; c < a.layout.kv_heads * size; c++) {
             int spike = (c * 37 + start / seq) % seq;
             qkv[(start + spike) * width + values + c] = 1;
-            for (int key = MAX(0, spike - a.window); key <= spike; key++)
-                dqkv[(start + key) * width + values + c] = (float)group / (MIN(spike, a.window) + 1);
+            for (int key = first_seen[start + spike]; key <= spike; key++)
+                dqkv[(start + key) * width + values + c] = (float)group / (spike + 1 - first_seen[start + spike]);
             for (int member = 0; member < group; member++) {
                 int channel = (c / size * group + member) * size + c % size;
                 dout[(start + spike) * out_width + channel] = 1;
-                for (int query = spike; query <= MIN(spike + a.window, seq - 1); query++)
-                    out[(start + query) * out_width + channel] = 1.0F / (MIN(query, a.window) + 1);
+                for (int query = spike; query < seq && first_seen[start + query] <= spike; query++)
+                    out[(start + query) * out_width + channel] = 1.0F / (query + 1 - first_seen[start + query]);
             }
         }
-    attend(trial, &a, shape->heads, qkv, dout);
+    attend(trial, &a, qkv, dout);
+    free(first_seen);
     expect(trial, a.out, out);
     expect(trial, a.dqkv, dqkv);
 }
 
-static AdjustArgs adjust_inputs(Trial *trial, const Case *shape)
+// The queries alone, with rstd's rows as long as if there were keys too. Forward writes the part that is theirs.
+static HeadsArgs queries_of(Trial *trial, const Case *shape)
 {
-    AttentionArgs attention = attention_shape(trial, shape);
-    AdjustArgs a = {attention.tokens, attention.layout, .offset = shape->offset};
-    if (shape->gain)
-        a.sharpness = floats(trial, "sharpness", a.layout.heads, -1, 1);
-    if (a.offset)
-        a.keys = activations(trial, "keys", a.tokens * a.layout.kv_heads * a.layout.head_dim, 1);
+    HeadLayout h = head_layout(trial, shape->heads);
+    HeadsArgs a = {shape->rows * h.seq, h.seq, h.heads, h.head_dim, h.rope, .rstd_stride = h.heads + h.kv_heads};
+    a.x_stride = h.heads * h.head_dim;
+    a.y_stride = qkv_width(&h);
+    int64_t count = a.tokens * a.rstd_stride;
+    if (!shape->heads.no_norm)
+        a.rstd = updated(trial, "rstd", FLOATS, count, between(trial, count, 0.5F, 2), FP32);
     return a;
 }
 
-void drive_adjust_forward(Trial *trial, const Case *shape)
+void drive_heads_forward(Trial *trial, const Case *shape)
 {
-    AdjustArgs a = adjust_inputs(trial, shape);
-    int64_t count = a.tokens * qkv_width(shape->heads);
-    a.qkv = updated(trial, "qkv", ACTIVATIONS, count, bell(trial, count, 1), ROUNDED_ONCE);
-    trial->backend->adjust_forward(trial->backend, &a);
+    HeadsArgs a = queries_of(trial, shape);
+    a.x = activations(trial, "x", a.tokens * a.x_stride, 2);
+    a.y = updated(trial, "y", ACTIVATIONS, a.tokens * a.y_stride, bell(trial, a.tokens * a.y_stride, 1), ROUNDED_ONCE);
+    trial->backend->heads_forward(trial->backend, &a);
 }
 
-void drive_adjust_backward(Trial *trial, const Case *shape)
+void drive_heads_backward(Trial *trial, const Case *shape)
 {
-    AdjustArgs a = adjust_inputs(trial, shape);
-    int64_t count = a.tokens * qkv_width(shape->heads);
-    a.qkv = activations(trial, "qkv", count, 1);
-    a.dqkv = updated(trial, "dqkv", ACTIVATIONS, count, bell(trial, count, 1), ROUNDED_ONCE);
-    if (a.offset)
-        a.dkeys = activations(trial, "dkeys", a.tokens * a.layout.kv_heads * a.layout.head_dim, 1);
-    if (a.sharpness) {
-        a.dsharpness = gradient(trial, "dsharpness", a.layout.heads, FP32);
-        a.scratch = scratch(trial, sizeof(float) * a.tokens * a.layout.heads);
-    }
-    trial->backend->adjust_backward(trial->backend, &a);
+    HeadsArgs a = queries_of(trial, shape);
+    a.y = activations(trial, "y", a.tokens * a.y_stride, 1);
+    a.dy = activations(trial, "dy", a.tokens * a.x_stride, 1);
+    a.dx = output(trial, "dx", ACTIVATIONS, a.tokens * a.x_stride, ROUNDED_ONCE);
+    trial->backend->heads_backward(trial->backend, &a);
+}
+
+// a is so near 1 that what is carried between a card's chunks of a row counts.
+static ScanArgs scan_inputs(Trial *trial, const Case *shape)
+{
+    ScanArgs s = {shape->tokens, shape->tokens / shape->rows, .width = shape->width};
+    s.document_starts = documents_input(trial, shape, s.seq);
+    s.a = input(trial, "a", ACTIVATIONS, elements(shape), between(trial, elements(shape), 0.96F, 1.02F));
+    return s;
+}
+
+void drive_scan_forward(Trial *trial, const Case *shape)
+{
+    ScanArgs s = scan_inputs(trial, shape);
+    s.b = activations(trial, "b", elements(shape), 1);
+    s.h = output(trial, "h", ACTIVATIONS, elements(shape), ROUNDED_ONCE);
+    trial->backend->scan_forward(trial->backend, &s);
+}
+
+void drive_scan_backward(Trial *trial, const Case *shape)
+{
+    ScanArgs s = scan_inputs(trial, shape);
+    s.h = activations(trial, "h", elements(shape), 1);
+    s.dh = activations(trial, "dh", elements(shape), 1);
+    s.da = result_with_add(trial, shape, "da", elements(shape), &s.da_add);
+    s.db = result_with_add(trial, shape, "db", elements(shape), &s.db_add);
+    trial->backend->scan_backward(trial->backend, &s);
 }

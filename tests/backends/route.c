@@ -7,8 +7,10 @@ enum { DEEPEST_FP8_SUM = 4096, ATTENTION_TOKENS = 128 };
 Route case_route(const Case *shape)
 {
     bool usual_head = shape->heads.head_dim == 64 || shape->heads.head_dim == 128;
+    bool usual_values = !shape->heads.value_dim || shape->heads.value_dim == 128;
     if (shape->drive == drive_attention || shape->drive == drive_window_edge)
-        return usual_head && shape->heads.seq % ATTENTION_TOKENS == 0 ? ROUTE_HOPPER_ATTENTION : ROUTE_LIBRARY;
+        return usual_head && usual_values && shape->heads.seq % ATTENTION_TOKENS == 0 ? ROUTE_HOPPER_ATTENTION
+                                                                                      : ROUTE_LIBRARY;
     if (shape->drive == drive_fp8_weight_gradient)
         return ROUTE_HOPPER_FP8;
     if (shape->drive == drive_fp8_matmul)

@@ -48,7 +48,9 @@ static const Fault faults[] = {
     {"attention", "attn", "kv_heads", "3", "attn: it has 4 heads and 3 kv_heads"},
     {"attention", "attn", "rope_base", "0.5", "attn: rope_base is 0.5"},
     {"attention", "attn", "rope_channels", "18", "attn: rope_channels is 18; use an even number up to head_dim, 16"},
-    {"attention", "attn", "key_offset", "8", "attn: key_offset is 8 channels; use a multiple of 16"},
+    {"attention", "attn", "value_dim", "144", "attn: value_dim 144 is not supported"},
+    {"given qkv", "attend_to", "width", "32", "attend_to: its width is 32; its heads give 96"},
+    {"attention formulas", "attn.give_v", "x", "1", "attn.give_v: it must follow an attention"},
     {"attention", "attn.gate", "cols", "40", "attn: a gate has 40 inputs; use a multiple of 8 up to 128"},
     {"ngrams", "bigrams", "group", "3", "bigrams: an n-gram table needs a row_rmsprop() or adamw() group"},
     {"ngrams", "bigrams", "ngram", "9", "bigrams: ngram is 9; use a whole number from 0 to 8"},
@@ -124,7 +126,7 @@ static bool keeps_hash(const char *item, const char *member, const char *value)
 TEST(the_hash_counts_what_is_computed_and_no_more)
 {
     assert_true(keeps_hash("attn", "heads", "4.0"));
-    assert_true(keeps_hash("attn", "key_offset", "0"));
+    assert_true(keeps_hash("attn", "value_dim", "0"));
     assert_true(keeps_hash("attn", "name", "\"other\""));
     assert_false(keeps_hash("attn.q", "name", "\"other\""));
     assert_false(keeps_hash("attn", "qk_scale", "1.5"));

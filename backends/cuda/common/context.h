@@ -55,8 +55,6 @@ BACKEND_KERNELS(CUDA_KERNEL)
 
 // A matmul's epilogue as a pass of its own over c.
 void cuda_epilogue(Cuda *cuda, const MatmulArgs *args);
-// Takes dq and dk, in place, back through the QK norm and the rope.
-void cuda_heads_backward(Cuda *cuda, const AttentionArgs *args);
 // Copies the listed rows of a gradient into packed[count, width], or back.
 void cuda_pack_rows(Cuda *cuda, const TableRows *table, float *packed, bool unpack, cudaStream_t stream);
 // out[i] += the sum over p of partials[p * stride + i], in a fixed order.

@@ -11,7 +11,8 @@
 extern "C" {
 #endif
 
-// Heads of 64 or 128 channels, in rows of a multiple of 128 tokens. Only shapes are read, here and in the next call.
+// Heads of 64 or 128 channels, with values as wide or of 128, in rows of a multiple of 128 tokens. Only shapes are
+// read, here and in the next call. No call here knows of sinks.
 bool hopper_attention_supports(const AttentionArgs *args);
 
 // args->scratch must be aligned to 128 bytes. What it holds before and after a call does not matter.

@@ -8,6 +8,7 @@
 // A head's jobs are handed out from its last keys to its first, and add to each sum in that order, so the result is
 // deterministic. The first term is stored, so nothing is zeroed; the job with the last term reads the sum back and
 // finishes dq. A job waits only for jobs that were handed out before it, so blocks cannot deadlock.
+// With documents, a job ends with the last tile of queries that shares one with its keys.
 #include "backends/cuda/hopper/attention.h"
 #include "backends/cuda/hopper/backward_keys.cuh"
 #include "backends/cuda/hopper/backward_loader.cuh"
@@ -20,9 +21,9 @@ using namespace backward;
 namespace
 {
 
-template <int D> DEVICE void init_barriers()
+template <class S> DEVICE void init_barriers()
 {
-    Shared<D> &s = shared<D>();
+    Shared<S> &s = shared<S>();
     init_ring(s.job_ring, 1, 4 * WARPS - 1);
     init_ring(s.k_ring, 1, 2 * WARPS);
     init_ring(s.v_ring, 1, WARPS);
@@ -38,39 +39,39 @@ template <int D> DEVICE void init_barriers()
     fence_shared_for_async();
 }
 
-template <int D>
+template <class S>
 __global__ void __launch_bounds__(4 * WARPGROUP, 1) attention_backward(const __grid_constant__ Problem p)
 {
     check_shared_base();
     if (threadIdx.x == 0)
-        init_barriers<D>();
+        init_barriers<S>();
     __syncthreads();
     int warp = warp_uniform(threadIdx.x / 32);
     if (warp < 2 * WARPS) {
         registers_grow<208>();
-        run_keys<D>(p, warp / WARPS);
+        run_keys<S>(p, warp / WARPS);
     } else if (warp < 3 * WARPS) {
         registers_shrink<72>();
-        run_queries<D>(p);
+        run_queries<S>(p);
     } else {
         registers_shrink<24>();
         if (warp % WARPS < 2)
-            move_dq<D>(p, warp % WARPS);
+            move_dq<S>(p, warp % WARPS);
         else if (warp % WARPS == 2)
-            load_jobs<D>(p);
+            load_jobs<S>(p);
         else
-            announce_stats<D>(p);
+            announce_stats<S>(p);
     }
 }
 
-template <int D> cudaError_t launch(const Problem &p, int blocks, cudaStream_t stream)
+template <class S> cudaError_t launch(const Problem &p, int blocks, cudaStream_t stream)
 {
     cudaError_t status =
-        cudaFuncSetAttribute(attention_backward<D>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared<D>));
+        cudaFuncSetAttribute(attention_backward<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared<S>));
     if (status != cudaSuccess)
         return status;
-    prepare<D><<<p.jobs_ahead, 2 * WARPGROUP, 0, stream>>>(p);
-    attention_backward<D><<<blocks, 4 * WARPGROUP, sizeof(Shared<D>), stream>>>(p);
+    prepare<S><<<p.jobs_ahead, 2 * WARPGROUP, 0, stream>>>(p);
+    attention_backward<S><<<blocks, 4 * WARPGROUP, sizeof(Shared<S>), stream>>>(p);
     return cudaGetLastError();
 }
 
@@ -79,20 +80,26 @@ template <int D> cudaError_t launch(const Problem &p, int blocks, cudaStream_t s
 bool hopper_attention_supports(const AttentionArgs *args)
 {
     const HeadLayout &layout = args->layout;
-    return (layout.head_dim == 64 || layout.head_dim == 128) && layout.seq % (2 * TILE) == 0 &&
+    int qk = layout.head_dim, v = value_dim_of(&layout);
+    return (qk == 64 || qk == 128) && (v == qk || v == 128) && layout.seq % (2 * TILE) == 0 &&
            args->tokens * layout.heads <= INT32_MAX;
+}
+
+static size_t stats_bytes(const AttentionArgs *args)
+{
+    return args->documents ? sizeof(QueryStats<true>) + sizeof(Span) : sizeof(QueryStats<false>);
 }
 
 size_t hopper_attention_scratch_bytes(const AttentionArgs *args)
 {
     size_t head_tiles = args->tokens / TILE * args->layout.heads;
-    return head_tiles * (TILE * args->layout.head_dim * sizeof(float) + sizeof(Stats) + 2 * sizeof(int));
+    return head_tiles * (TILE * args->layout.head_dim * sizeof(float) + stats_bytes(args) + 2 * sizeof(int));
 }
 
 cudaError_t hopper_attention_backward(const AttentionArgs *args, cudaStream_t stream)
 {
     const HeadLayout &layout = args->layout;
-    int device, processors, out_width = layout.heads * layout.head_dim;
+    int device, processors, out_width = layout.heads * value_dim_of(&layout);
     Problem p;
     p.out = (const bf16 *)args->out;
     p.dout = (const bf16 *)args->dout;
@@ -105,17 +112,19 @@ cudaError_t hopper_attention_backward(const AttentionArgs *args, cudaStream_t st
     p.heads = layout.heads;
     p.kv_heads = layout.kv_heads;
     p.group = layout.heads / layout.kv_heads;
-    p.width = (layout.heads + 2 * layout.kv_heads) * layout.head_dim;
+    p.width = qkv_width(&layout);
     p.window = args->window;
     p.reach = (args->window + TILE - 1) / TILE;
     p.jobs = p.tiles / 2 * p.kv_heads;
     p.jobs_ahead = std::min(p.jobs, JOBS_AHEAD);
     p.scale = args->scale;
     p.scale_log2 = args->scale * LOG2_E;
+    p.document_starts = args->document_starts;
     size_t head_tiles = (size_t)p.tiles * p.heads;
     p.dq_sums = (float *)args->scratch;
-    p.stats = (Stats *)(p.dq_sums + head_tiles * TILE * layout.head_dim);
-    p.dq_terms = (int *)(p.stats + head_tiles);
+    p.stats = p.dq_sums + head_tiles * TILE * layout.head_dim;
+    p.spans = (Span *)((QueryStats<true> *)p.stats + head_tiles);
+    p.dq_terms = (int *)((char *)p.stats + head_tiles * stats_bytes(args));
     p.has_stats = p.dq_terms + head_tiles;
     p.next_job = p.has_stats + p.jobs;
 
@@ -127,5 +136,5 @@ cudaError_t hopper_attention_backward(const AttentionArgs *args, cudaStream_t st
         (status = encode_panel_map(&p.out_map, args->out, args->tokens, out_width, out_width, TILE)))
         return status;
     int blocks = std::min(p.jobs, processors);
-    return layout.head_dim == 128 ? launch<128>(p, blocks, stream) : launch<64>(p, blocks, stream);
+    return with_variant(args, [&](auto variant) { return launch<decltype(variant)>(p, blocks, stream); });
 }

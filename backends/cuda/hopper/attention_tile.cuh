@@ -3,12 +3,33 @@
 #pragma once
 
 #include "backends/cuda/hopper/ring.cuh"
+#include "backends/kernels.h"
 
 constexpr int TILE = 64;
 constexpr int PANEL_BYTES = TILE * PANEL_ROW_BYTES;
 constexpr float LOG2_E = 1.4426950408889634F;
 
 using bf16 = __nv_bfloat16;
+
+// What a kernel is compiled for: the channels of a query or key, those of a value, and whether documents are masked.
+template <int QK_CHANNELS, int V_CHANNELS, bool MASKS> struct Variant {
+    static constexpr int D = QK_CHANNELS, DV = V_CHANNELS;
+    static constexpr bool DOCUMENTS = MASKS;
+    static_assert(DV % D == 0); // so that places in a row of qkv can be counted in heads of D
+};
+
+// Gives call(variant) for the variant that runs these arguments.
+template <bool MASKS, class Call> cudaError_t with_widths(const HeadLayout &layout, Call call)
+{
+    return layout.head_dim == 128        ? call(Variant<128, 128, MASKS>{})
+           : value_dim_of(&layout) == 64 ? call(Variant<64, 64, MASKS>{})
+                                         : call(Variant<64, 128, MASKS>{});
+}
+
+template <class Call> cudaError_t with_variant(const AttentionArgs *args, Call call)
+{
+    return args->documents ? with_widths<true>(args->layout, call) : with_widths<false>(args->layout, call);
+}
 
 DEVICE int lane_index()
 {
@@ -28,12 +49,13 @@ DEVICE uint32_t fragment_address(uint32_t tile, int k)
     return (first ^ (k % 4 * 32)) + k / 4 * PANEL_BYTES;
 }
 
-// `tile` counts over all tokens, and `head` over all the heads in a row of the matrix.
-template <int D> DEVICE void load_tile(uint32_t to, const CUtensorMap &map, int tile, int head, uint32_t barrier)
+// `tile` counts over all tokens, and `head` over all the heads of UNIT channels in a row of the matrix.
+template <int D, int UNIT = D>
+DEVICE void load_tile(uint32_t to, const CUtensorMap &map, int tile, int head, uint32_t barrier)
 {
 #pragma unroll
     for (int i = 0; i < D / PANEL_COLS; i++)
-        load_panel(to + i * PANEL_BYTES, &map, tile * TILE, head * D + i * PANEL_COLS, barrier);
+        load_panel(to + i * PANEL_BYTES, &map, tile * TILE, head * UNIT + i * PANEL_COLS, barrier);
 }
 
 DEVICE float fast_exp2(float x)

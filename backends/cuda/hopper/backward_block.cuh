@@ -9,9 +9,13 @@ namespace backward
 constexpr int JOB_SLOTS = 4, K_SLOTS = 3, Q_SLOTS = 3, DOUT_SLOTS = 2, DS_SLOTS = 2;
 
 // For each query of a tile of one head: lse in base 2, and delta = dout . out.
-struct Stats {
+template <bool DOCUMENTS> struct QueryStats {
     float lse[TILE], delta[TILE];
 };
+template <> struct QueryStats<true> : QueryStats<false> {
+    int window[TILE]; // how many earlier keys it sees
+};
+template <class S> using Stats = QueryStats<S::DOCUMENTS>;
 
 // 128 keys of one key-value head, and the tiles of queries that see them.
 struct alignas(16) Job {
@@ -21,13 +25,20 @@ struct alignas(16) Job {
     int steps; // tiles of queries, from `tile` on; 0 for no job
 };
 
+// Where a job's work ends, in steps. Without documents, the window alone decides.
+struct alignas(16) Span {
+    int steps;
+    int reach;     // the last step that sees the first tile of keys
+    int completes; // the first step that sees no keys before the job's
+};
+
 struct Problem {
     CUtensorMap qkv_map, dout_map, out_map;
     const bf16 *out, *dout;
     const float *lse, *rope, *rstd;
     bf16 *dqkv;
     float *dq_sums; // [heads, tiles, 64 D], each tile in the order of its fragment
-    Stats *stats;   // [heads, tiles]
+    void *stats;    // [heads, tiles]
     int *dq_terms;  // [heads, tiles], how many jobs have added to dq_sums
     int *has_stats; // [kv_heads, tiles / 2]
     int *next_job;
@@ -35,13 +46,15 @@ struct Problem {
     int reach; // how many tiles after its own see a tile of keys
     int jobs, jobs_ahead;
     float scale, scale_log2;
+    const int32_t *document_starts;
+    Span *spans; // [tiles / 2], with documents
 };
 
-template <int D> struct Shared {
-    bf16 k[K_SLOTS][TILE * D], v[2][TILE * D], q[Q_SLOTS][TILE * D], dout[DOUT_SLOTS][TILE * D];
+template <class S> struct Shared {
+    bf16 k[K_SLOTS][TILE * S::D], v[2][TILE * S::DV], q[Q_SLOTS][TILE * S::D], dout[DOUT_SLOTS][TILE * S::DV];
     bf16 ds[2][DS_SLOTS][TILE * TILE];
-    float4 dq[D / 8][WARPGROUP];
-    Stats stats[Q_SLOTS];
+    float4 dq[S::D / 8][WARPGROUP];
+    Stats<S> stats[Q_SLOTS];
     Job jobs[JOB_SLOTS], later_jobs[JOB_SLOTS];
     Barriers<JOB_SLOTS> job_ring;
     Barriers<K_SLOTS> k_ring;
@@ -51,15 +64,16 @@ template <int D> struct Shared {
     Barriers<DS_SLOTS> ds_ring[2];
     uint64_t stats_written[JOB_SLOTS];
     uint64_t dq_ready, dq_done, dq_free;
+    Span spans[JOB_SLOTS];
 };
-static_assert(sizeof(Shared<128>) <= MAX_SHARED_BYTES);
+static_assert(sizeof(Shared<Variant<128, 128, true>>) <= MAX_SHARED_BYTES);
 
-template <int D> DEVICE Shared<D> &shared()
+template <class S> DEVICE Shared<S> &shared()
 {
-    return *(Shared<D> *)__cvta_shared_to_generic(SHARED_BASE);
+    return *(Shared<S> *)__cvta_shared_to_generic(SHARED_BASE);
 }
 
-#define AT(member) SHARED_ADDRESS(Shared<D>, member)
+#define AT(member) SHARED_ADDRESS(Shared<S>, member)
 
 DEVICE Job job_at(const Problem &p, int index)
 {
@@ -76,22 +90,34 @@ DEVICE Job uniform_job(const Job &job)
     return {warp_uniform(job.tile), warp_uniform(job.position), warp_uniform(job.kv_head), warp_uniform(job.steps)};
 }
 
-template <int D> DEVICE Job await_job(Cursor<JOB_SLOTS> at)
+template <class S> DEVICE Job await_job(Cursor<JOB_SLOTS> at)
 {
     barrier_wait(AT(job_ring.full[at.slot()]), at.parity());
-    return uniform_job(shared<D>().jobs[at.slot()]);
+    return uniform_job(shared<S>().jobs[at.slot()]);
 }
 
-template <int D> DEVICE void leave_job(Cursor<JOB_SLOTS> &at)
+// Of a job that await_job has given. It is read only with documents.
+template <class S> DEVICE Span span_of(const Job &job, int slot)
+{
+    const Span &span = shared<S>().spans[slot];
+    return S::DOCUMENTS ? Span{job.steps, warp_uniform(span.reach), warp_uniform(span.completes)} : Span{};
+}
+
+template <class S> DEVICE int reach_of(const Problem &p, const Span &span)
+{
+    return S::DOCUMENTS ? span.reach : p.reach;
+}
+
+template <class S> DEVICE void leave_job(Cursor<JOB_SLOTS> &at)
 {
     warp_arrive(AT(job_ring.empty[at.slot()]));
     at.advance();
 }
 
 // No job after this one has keys that the queries of this step see.
-DEVICE bool completes_dq(const Problem &p, const Job &job, int step)
+template <class S> DEVICE bool completes_dq(const Problem &p, const Job &job, const Span &span, int step)
 {
-    return job.position == 0 || step >= p.reach;
+    return job.position == 0 || step >= (S::DOCUMENTS ? span.completes : p.reach);
 }
 
 DEVICE int *stats_flag(const Problem &p, const Job &job)

@@ -7,8 +7,8 @@
 namespace backward
 {
 
-template <int D> struct Keys {
-    float dk[D / 2], dv[D / 2];
+template <class S> struct Keys {
+    float dk[S::D / 2], dv[S::DV / 2];
     int half;
     Cursor<K_SLOTS> k_at;
     Cursor<2> v_at;
@@ -17,14 +17,24 @@ template <int D> struct Keys {
     Cursor<DS_SLOTS> ds_at;
 };
 
-// `distance` is from the tile of keys to the tile of queries, in tiles.
-DEVICE void to_probabilities(float (&scores)[32], const Problem &p, const Stats &stats, int distance)
+template <bool DOCUMENTS> DEVICE int window_of(const Problem &p, const QueryStats<DOCUMENTS> &stats, int query)
 {
-    if (distance == 0 || distance * TILE + TILE - 1 > p.window) {
+    if constexpr (DOCUMENTS)
+        return stats.window[query];
+    else
+        return p.window;
+}
+
+// `distance` is from the tile of keys to the tile of queries, in tiles.
+template <bool DOCUMENTS>
+DEVICE void to_probabilities(float (&scores)[32], const Problem &p, const QueryStats<DOCUMENTS> &stats, int distance)
+{
+    if (distance == 0 || distance * TILE + TILE - 1 > window_of(p, stats, TILE - 1)) {
         int first = distance * TILE + threadIdx.x % 4 * 2 - fragment_row();
 #pragma unroll
         for (int i = 0; i < 32; i++)
-            if ((unsigned)(first + i / 4 * 8 + i % 2 - i / 2 % 2 * 8) > (unsigned)p.window)
+            if ((unsigned)(first + i / 4 * 8 + i % 2 - i / 2 % 2 * 8) >
+                (unsigned)window_of(p, stats, i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2))
                 scores[i] = -INFINITY;
     }
 #pragma unroll
@@ -36,7 +46,7 @@ DEVICE void to_probabilities(float (&scores)[32], const Problem &p, const Stats 
 }
 
 DEVICE void to_score_gradients(uint32_t (&ds)[16], const uint32_t (&probabilities)[16], const float (&dp)[32],
-                               const Stats &stats)
+                               const QueryStats<false> &stats)
 {
 #pragma unroll
     for (int i = 0; i < 16; i++) {
@@ -47,17 +57,17 @@ DEVICE void to_score_gradients(uint32_t (&ds)[16], const uint32_t (&probabilitie
 }
 
 // Adds a step to dv, and leaves its ds both in registers and with the query warpgroup.
-template <int D> DEVICE void value_phase(Keys<D> &w, uint32_t (&ds)[16], uint32_t (&probabilities)[16])
+template <class S> DEVICE void value_phase(Keys<S> &w, uint32_t (&ds)[16], uint32_t (&probabilities)[16])
 {
     float dp[32];
     barrier_wait(AT(dout_ring.full[w.dout_at.slot()]), w.dout_at.parity());
     pin(probabilities);
     wgmma_fence();
-    start_dots<D>(dp, AT(v[w.half]), AT(dout[w.dout_at.slot()]));
+    start_dots<S::DV>(dp, AT(v[w.half]), AT(dout[w.dout_at.slot()]));
     start_weighted_sum(w.dv, probabilities, AT(dout[w.dout_at.slot()]));
     wgmma_wait<1>();
     pin(dp);
-    to_score_gradients(ds, probabilities, dp, shared<D>().stats[w.q_at.slot()]);
+    to_score_gradients(ds, probabilities, dp, shared<S>().stats[w.q_at.slot()]);
     pin(ds);
     wgmma_wait<0>();
     warp_arrive(AT(dout_ring.empty[w.dout_at.slot()]));
@@ -74,7 +84,7 @@ template <int D> DEVICE void value_phase(Keys<D> &w, uint32_t (&ds)[16], uint32_
 
 // Goes through one head's tiles of queries, from the keys' own to `last` tiles after it. Each run of arithmetic has a
 // matmul in flight beside it: ds has dv's, and the next step's exponentials have dk's.
-template <int D> DEVICE void sweep(const Problem &p, Keys<D> &w, int last, bool frees_v)
+template <class S> DEVICE void sweep(const Problem &p, Keys<S> &w, int last, bool frees_v)
 {
     uint32_t probabilities[16], ds[16];
     {
@@ -82,10 +92,10 @@ template <int D> DEVICE void sweep(const Problem &p, Keys<D> &w, int last, bool 
         barrier_wait(AT(k_ring.full[w.k_at.slot()]), w.k_at.parity());
         barrier_wait(AT(q_ring.full[w.q_at.slot()]), w.q_at.parity());
         wgmma_fence();
-        start_dots<D>(scores, AT(k[w.k_at.slot()]), AT(q[w.q_at.slot()]));
+        start_dots<S::D>(scores, AT(k[w.k_at.slot()]), AT(q[w.q_at.slot()]));
         wgmma_wait<0>();
         pin(scores);
-        to_probabilities(scores, p, shared<D>().stats[w.q_at.slot()], 0);
+        to_probabilities(scores, p, shared<S>().stats[w.q_at.slot()], 0);
         to_pairs(probabilities, scores);
         barrier_wait(AT(v_ring.full[w.half]), w.v_at.parity());
     }
@@ -99,11 +109,11 @@ template <int D> DEVICE void sweep(const Problem &p, Keys<D> &w, int last, bool 
         w.q_at.advance();
         barrier_wait(AT(q_ring.full[w.q_at.slot()]), w.q_at.parity());
         wgmma_fence();
-        start_dots<D>(scores, AT(k[w.k_at.slot()]), AT(q[w.q_at.slot()]));
+        start_dots<S::D>(scores, AT(k[w.k_at.slot()]), AT(q[w.q_at.slot()]));
         start_weighted_sum(w.dk, ds, AT(q[q_slot]));
         wgmma_wait<1>();
         pin(scores);
-        to_probabilities(scores, p, shared<D>().stats[w.q_at.slot()], distance);
+        to_probabilities(scores, p, shared<S>().stats[w.q_at.slot()], distance);
         pin(scores);
         wgmma_wait<0>();
         warp_arrive(AT(q_ring.empty[q_slot]));
@@ -119,7 +129,7 @@ template <int D> DEVICE void sweep(const Problem &p, Keys<D> &w, int last, bool 
 }
 
 // Lets a step go by whose queries see none of this warpgroup's keys.
-template <int D> DEVICE void skip_step(Keys<D> &w)
+template <class S> DEVICE void skip_step(Keys<S> &w)
 {
     barrier_wait(AT(q_ring.full[w.q_at.slot()]), w.q_at.parity());
     warp_arrive(AT(q_ring.empty[w.q_at.slot()]));
@@ -129,64 +139,72 @@ template <int D> DEVICE void skip_step(Keys<D> &w)
     w.dout_at.advance();
 }
 
-template <int D> DEVICE void store_keys(const Problem &p, Keys<D> &w, const Job &job)
+template <class S> DEVICE void store_keys(const Problem &p, Keys<S> &w, const Job &job)
 {
     int tile = job.tile + w.half, head = p.heads + job.kv_head;
-    uint32_t dk[D / 4];
+    uint32_t dk[S::D / 4];
     pin(w.dk);
     pin(w.dv);
     float dot[2] = {};
 #pragma unroll
-    for (int k = 0; k < D / 16; k++)
+    for (int k = 0; k < S::D / 16; k++)
         pack_and_dot(dk, dot, w.dk + 8 * k, AT(k[w.k_at.slot()]), k);
     if (p.rstd)
-        norm_backward<D>(dk, dot, AT(k[w.k_at.slot()]));
+        norm_backward<S::D>(dk, dot, AT(k[w.k_at.slot()]));
     pin(dk);
     warp_arrive(AT(k_ring.empty[w.k_at.slot()]));
     float rstd[] = {load_rstd(p, tile, head, 0), load_rstd(p, tile, head, 1)};
-    Angles angles[D / 32];
+    Angles angles[S::D / 32];
 #pragma unroll
-    for (int i = 0; i < D / 32; i++)
-        angles[i] = load_angles<D>(rope_row<D>(p, job.position + w.half), i);
+    for (int i = 0; i < S::D / 32; i++)
+        angles[i] = load_angles<S::D>(rope_row<S::D>(p, job.position + w.half), i);
 #pragma unroll
     for (int h = 0; h < 2; h++)
-        store_row(gradient_row<D>(p, tile, head + p.kv_heads, h), w.dv, h, 1.0F);
+        store_row(gradient_row<S::D>(p, tile, head + p.kv_heads + job.kv_head * (S::DV / S::D - 1), h), w.dv, h, 1.0F);
 #pragma unroll
-    for (int i = 0; i < D / 32; i++) {
-        int h = i / (D / 64);
+    for (int i = 0; i < S::D / 32; i++) {
+        int h = i / (S::D / 64);
         uint32_t part[8];
-        take_part<D>(part, dk, i);
-        store_unrotated<D>(gradient_row<D>(p, tile, head, h) + i % (D / 64) * 32, part, angles[i], p.scale * rstd[h]);
+        take_part<S::D>(part, dk, i);
+        store_unrotated<S::D>(gradient_row<S::D>(p, tile, head, h) + i % (S::D / 64) * 32, part, angles[i],
+                              p.scale * rstd[h]);
     }
 }
 
-template <int D> DEVICE void run_keys(const Problem &p, int half)
+template <class S> DEVICE void run_keys(const Problem &p, int half)
 {
-    Keys<D> w;
+    Keys<S> w;
     w.half = half;
     w.k_at.count = half;
-    for (Cursor<JOB_SLOTS> at;; leave_job<D>(at)) {
-        int steps = await_job<D>(at).steps;
+    for (Cursor<JOB_SLOTS> at;; leave_job<S>(at)) {
+        int steps = await_job<S>(at).steps;
         if (!steps)
             return;
-        Job later = uniform_job(shared<D>().later_jobs[at.slot()]);
+        Job later = uniform_job(shared<S>().later_jobs[at.slot()]);
         if (later.steps)
-            write_stats<D>(p, later, half);
+            write_stats<S>(p, later, half);
         warp_arrive(AT(stats_written[at.slot()]));
 #pragma unroll
-        for (int i = 0; i < D / 2; i++)
-            w.dk[i] = w.dv[i] = 0;
+        for (int i = 0; i < S::DV / 2; i++)
+            w.dk[i % (S::D / 2)] = w.dv[i] = 0;
         pin(w.dk);
         pin(w.dv);
 #pragma unroll 1
         for (int members = p.group; members > 0; members--) {
             if (half == 1)
                 skip_step(w);
-            sweep(p, w, min(p.reach, steps - 1 - half), members == 1);
-            if (half == 0 && steps == p.reach + 2)
-                skip_step(w);
+            if (S::DOCUMENTS) {
+                const Span &span = shared<S>().spans[at.slot()];
+                sweep(p, w, half ? steps - 2 : warp_uniform(span.reach), members == 1);
+                for (int left = half ? 0 : warp_uniform(span.steps - 1 - span.reach); left > 0; left--)
+                    skip_step(w);
+            } else {
+                sweep(p, w, min(p.reach, steps - 1 - half), members == 1);
+                if (half == 0 && steps == p.reach + 2)
+                    skip_step(w);
+            }
         }
-        store_keys(p, w, uniform_job(shared<D>().jobs[at.slot()]));
+        store_keys(p, w, uniform_job(shared<S>().jobs[at.slot()]));
         w.k_at.advance();
         w.k_at.advance();
         w.v_at.count ^= 2;

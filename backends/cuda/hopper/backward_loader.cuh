@@ -15,7 +15,7 @@ template <int D> DEVICE void prefetch_tile(const CUtensorMap &map, int tile, int
 }
 
 // Waits until a slot is empty, then fills it with a tile.
-template <int D, int SLOTS>
+template <int D, int UNIT = D, int SLOTS>
 DEVICE void fill(bf16 (&tiles)[SLOTS][TILE * D], Barriers<SLOTS> &ring, Cursor<SLOTS> &at, const CUtensorMap &map,
                  int tile, int head)
 {
@@ -23,26 +23,30 @@ DEVICE void fill(bf16 (&tiles)[SLOTS][TILE * D], Barriers<SLOTS> &ring, Cursor<S
     barrier_wait(shared_address(&ring.empty[at.slot()]), at.parity() ^ 1);
     if (elect_one()) {
         barrier_expect(full, sizeof tiles[0]);
-        load_tile<D>(shared_address(tiles[at.slot()]), map, tile, head, full);
+        load_tile<D, UNIT>(shared_address(tiles[at.slot()]), map, tile, head, full);
     }
     at.advance();
 }
 
 // Takes the next job and hands it to the block's other warps.
-template <int D> DEVICE Job take_job(const Problem &p, Cursor<JOB_SLOTS> &at)
+template <class S> DEVICE Job take_job(const Problem &p, Cursor<JOB_SLOTS> &at)
 {
     barrier_wait(AT(job_ring.empty[at.slot()]), at.parity() ^ 1);
     int index = warp_uniform(lane_index() == 0 ? atomicAdd(p.next_job, 1) : 0);
     Job job = job_at(p, index + lane_index() % 2 * p.jobs_ahead);
+    if (S::DOCUMENTS && lane_index() == 0 && job.steps) {
+        Span span = shared<S>().spans[at.slot()] = p.spans[job.tile / 2];
+        job.steps = span.steps;
+    }
     if (lane_index() < 2)
-        (lane_index() ? shared<D>().later_jobs : shared<D>().jobs)[at.slot()] = job;
+        (lane_index() ? shared<S>().later_jobs : shared<S>().jobs)[at.slot()] = job;
     warp_arrive(AT(job_ring.full[at.slot()]));
     at.advance();
     return uniform_job(job);
 }
 
 // Brings into L2 what the other warps will read with ordinary loads.
-template <int D> DEVICE void prefetch_for(const Problem &p, const Job &job, const Job &later)
+template <class S> DEVICE void prefetch_for(const Problem &p, const Job &job, const Job &later)
 {
     if (!elect_one())
         return;
@@ -50,8 +54,8 @@ template <int D> DEVICE void prefetch_for(const Problem &p, const Job &job, cons
     if (later.steps) {
 #pragma unroll 1
         for (int i = 0; i < 2 * p.group; i++) {
-            prefetch_tile<D>(p.out_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
-            prefetch_tile<D>(p.dout_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
+            prefetch_tile<S::DV>(p.out_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
+            prefetch_tile<S::DV>(p.dout_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
             if (i % 2 == 0)
                 asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
                                  p.lse + ((int64_t)(later.tile - later.position) * p.heads +
@@ -65,9 +69,9 @@ template <int D> DEVICE void prefetch_for(const Problem &p, const Job &job, cons
                      "r"(2 * TILE * norms * 4));
 }
 
-template <int D> DEVICE void load_jobs(const Problem &p)
+template <class S> DEVICE void load_jobs(const Problem &p)
 {
-    Shared<D> &s = shared<D>();
+    Shared<S> &s = shared<S>();
     Cursor<JOB_SLOTS> job_at;
     Cursor<K_SLOTS> k_at;
     Cursor<2> v_at;
@@ -75,34 +79,36 @@ template <int D> DEVICE void load_jobs(const Problem &p)
     Cursor<DOUT_SLOTS> dout_at;
     for (;;) {
         int job_slot = job_at.slot();
-        Job job = take_job<D>(p, job_at);
+        Job job = take_job<S>(p, job_at);
         if (!job.steps)
             return;
+        Span span = span_of<S>(job, job_slot);
         for (int member = 0; member < p.group; member++) {
             int head = job.kv_head * p.group + member;
 #pragma unroll 1
             for (int step = 0; step < job.steps; step++) {
                 int tile = job.tile + step, q_slot = q_at.slot();
                 bool opens = member == 0 && step < 2;
-                fill<D>(s.q, s.q_ring, q_at, p.qkv_map, tile, head);
+                fill<S::D>(s.q, s.q_ring, q_at, p.qkv_map, tile, head);
                 if (opens)
-                    fill<D>(s.k, s.k_ring, k_at, p.qkv_map, tile, p.heads + job.kv_head);
+                    fill<S::D>(s.k, s.k_ring, k_at, p.qkv_map, tile, p.heads + job.kv_head);
                 if (opens && step == 0) {
-                    prefetch_for<D>(p, job, s.later_jobs[job_slot]);
+                    prefetch_for<S>(p, job, s.later_jobs[job_slot]);
 #pragma unroll 1
                     for (int i = 0; 2 * i < job.steps; i += 32)
                         await_count<true>(stats_flag(p, job) + min(i + lane_index(), (job.steps - 1) / 2), 1);
                 }
                 if (elect_one()) {
-                    barrier_expect(AT(q_ring.full[q_slot]), sizeof(Stats));
-                    load_bytes(AT(stats[q_slot]), &p.stats[head * p.tiles + tile], sizeof(Stats),
+                    barrier_expect(AT(q_ring.full[q_slot]), sizeof(Stats<S>));
+                    load_bytes(AT(stats[q_slot]), (Stats<S> *)p.stats + (head * p.tiles + tile), sizeof(Stats<S>),
                                AT(q_ring.full[q_slot]));
-                    if (!completes_dq(p, job, step)) // the query warpgroup will not read this tile
+                    if (!completes_dq<S>(p, job, span, step)) // the query warpgroup will not read this tile
                         barrier_arrive(AT(q_ring.empty[q_slot]), WARPS);
                 }
                 if (opens)
-                    fill<D>(s.v, s.v_ring, v_at, p.qkv_map, tile, p.heads + p.kv_heads + job.kv_head);
-                fill<D>(s.dout, s.dout_ring, dout_at, p.dout_map, tile, head);
+                    fill<S::DV, S::D>(s.v, s.v_ring, v_at, p.qkv_map, tile,
+                                      p.heads + p.kv_heads + job.kv_head * (S::DV / S::D));
+                fill<S::DV>(s.dout, s.dout_ring, dout_at, p.dout_map, tile, head);
             }
         }
     }

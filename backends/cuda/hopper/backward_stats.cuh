@@ -16,19 +16,19 @@ DEVICE float dot_pairs(uint32_t a, uint32_t b)
 }
 
 // A warpgroup writes the stats of the tokens of one of a job's two tiles.
-template <int D> DEVICE void write_stats(const Problem &p, const Job &job, int half)
+template <class S> DEVICE void write_stats(const Problem &p, const Job &job, int half)
 {
     int tile = job.tile + half, row = fragment_row(), quarter = threadIdx.x % 4;
 #pragma unroll 1
     for (int head = job.kv_head * p.group; head < (job.kv_head + 1) * p.group; head++) {
-        uint4 out[2][D / 32], dout[2][D / 32];
+        uint4 out[2][S::DV / 32], dout[2][S::DV / 32];
         int64_t lse_tile = (int64_t)(job.tile - job.position) * p.heads + head * p.row_tiles + job.position + half;
         float lse = __ldg(p.lse + lse_tile * TILE + row + quarter % 2 * 8), delta[2] = {};
 #pragma unroll
         for (int h = 0; h < 2; h++) {
-            int64_t start = (((int64_t)tile * TILE + row + 8 * h) * p.heads + head) * D;
+            int64_t start = (((int64_t)tile * TILE + row + 8 * h) * p.heads + head) * S::DV;
 #pragma unroll
-            for (int i = 0; i < D / 32; i++) {
+            for (int i = 0; i < S::DV / 32; i++) {
                 out[h][i] = __ldg((const uint4 *)(p.out + start) + 4 * i + quarter);
                 dout[h][i] = __ldg((const uint4 *)(p.dout + start) + 4 * i + quarter);
             }
@@ -36,22 +36,43 @@ template <int D> DEVICE void write_stats(const Problem &p, const Job &job, int h
 #pragma unroll
         for (int h = 0; h < 2; h++) {
 #pragma unroll
-            for (int i = 0; i < D / 32; i++) {
+            for (int i = 0; i < S::DV / 32; i++) {
                 uint4 a = out[h][i], b = dout[h][i];
                 delta[h] += dot_pairs(a.x, b.x) + dot_pairs(a.y, b.y) + dot_pairs(a.z, b.z) + dot_pairs(a.w, b.w);
             }
             delta[h] = row_sum(delta[h]);
         }
-        Stats &stats = p.stats[head * p.tiles + tile];
+        Stats<S> &stats = ((Stats<S> *)p.stats)[head * p.tiles + tile];
         if (quarter < 2) {
             stats.lse[row + 8 * quarter] = lse * LOG2_E;
             stats.delta[row + 8 * quarter] = quarter ? delta[1] : delta[0];
+            if constexpr (S::DOCUMENTS) {
+                int query = row + 8 * quarter, start = __ldg(p.document_starts + (int64_t)tile * TILE + query);
+                stats.window[query] = min(p.window, (job.position + half) * TILE + query - start);
+            }
         }
     }
 }
 
+// A warp finds the span of the keys that start at a tile. Later queries never see further back than earlier ones.
+DEVICE Span find_span(const Problem &p, int tile)
+{
+    int position = tile % p.row_tiles, most = min(p.reach + 2, p.row_tiles - position);
+    Span span = {0, -1, 0};
+    for (int step = lane_index(); step - lane_index() < most; step += 32) {
+        int first_seen = INT32_MAX; // tile of keys, counted from the job's
+        if (step < most)
+            first_seen =
+                max(step - p.reach, __ldg(p.document_starts + (int64_t)(tile + step) * TILE) / TILE - position);
+        span.steps += __popc(__ballot_sync(~0U, first_seen <= 1));
+        span.reach += __popc(__ballot_sync(~0U, first_seen <= 0));
+        span.completes += __popc(__ballot_sync(~0U, first_seen < 0));
+    }
+    return span;
+}
+
 // Resets the counters, and writes the stats of the first jobs, as no job comes far enough before them.
-template <int D> __global__ void __launch_bounds__(2 * WARPGROUP) prepare(const __grid_constant__ Problem p)
+template <class S> __global__ void __launch_bounds__(2 * WARPGROUP) prepare(const __grid_constant__ Problem p)
 {
     int thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
     if (thread == 0)
@@ -60,15 +81,18 @@ template <int D> __global__ void __launch_bounds__(2 * WARPGROUP) prepare(const 
         p.dq_terms[i] = 0;
     for (int i = thread; i < p.jobs; i += threads)
         *stats_flag(p, job_at(p, i)) = i < p.jobs_ahead;
-    write_stats<D>(p, job_at(p, blockIdx.x), threadIdx.x / WARPGROUP);
+    if (S::DOCUMENTS)
+        for (int i = thread / 32; i < p.tiles / 2; i += threads / 32)
+            p.spans[i] = find_span(p, 2 * i);
+    write_stats<S>(p, job_at(p, blockIdx.x), threadIdx.x / WARPGROUP);
 }
 
 // Tells other blocks of the stats that this one has written, which spares their writers the wait for a fence.
-template <int D> DEVICE void announce_stats(const Problem &p)
+template <class S> DEVICE void announce_stats(const Problem &p)
 {
-    for (Cursor<JOB_SLOTS> at; await_job<D>(at).steps; leave_job<D>(at)) {
+    for (Cursor<JOB_SLOTS> at; await_job<S>(at).steps; leave_job<S>(at)) {
         barrier_wait(AT(stats_written[at.slot()]), at.parity());
-        const Job &later = shared<D>().later_jobs[at.slot()];
+        const Job &later = shared<S>().later_jobs[at.slot()];
         if (later.steps && elect_one())
             raise_count(stats_flag(p, later));
     }

@@ -1,0 +1,266 @@
+#include "engine/ops/attention_core.h"
+
+#include <math.h>
+
+enum { MAX_HEAD_DIM = 128 };
+
+static int value_dim(const AttentionCore *a)
+{
+    return a->value_dim ? a->value_dim : a->head_dim;
+}
+
+static int part_heads(const AttentionCore *a, int part)
+{
+    return part == PART_Q ? a->heads : a->kv_heads;
+}
+
+static PlanFormula *part_formula(const AttentionCore *a, int part)
+{
+    return part == PART_Q ? a->on_q : part == PART_K ? a->on_k : a->on_v;
+}
+
+int core_part_width(const AttentionCore *a, int part)
+{
+    return part_heads(a, part) * (part == PART_V ? value_dim(a) : a->head_dim);
+}
+
+int core_qkv_width(const AttentionCore *a)
+{
+    return core_part_width(a, PART_Q) + core_part_width(a, PART_K) + core_part_width(a, PART_V);
+}
+
+int core_result_width(const AttentionCore *a)
+{
+    return a->heads * value_dim(a);
+}
+
+View core_part(const AttentionCore *a, Buf qkv, int part)
+{
+    View view = {qkv, .stride = core_qkv_width(a)};
+    for (int earlier = 0; earlier < part; earlier++)
+        view.first += core_part_width(a, earlier);
+    return view;
+}
+
+static int check_size(const Checker *c, const char *name, int size, int heads)
+{
+    if (size < 16 || size > MAX_HEAD_DIM || size % 16)
+        return fail(c->err, "%s %d is not supported; use 64 or 128, or another multiple of 16 up to 128", name, size);
+    if (heads * size > MAX_WIDTH)
+        return fail(c->err, "it has %d heads of %d channels; use at most %d channels in all", heads, size, MAX_WIDTH);
+    return 0;
+}
+
+int core_check(const Checker *c, const AttentionCore *a)
+{
+    static const char *const names[] = {"q", "k", "v"};
+    if (check_size(c, "head_dim", a->head_dim, a->heads) < 0)
+        return -1;
+    if (a->heads < 1 || a->kv_heads < 1 || a->heads % a->kv_heads)
+        return fail(c->err, "it has %d heads and %d kv_heads; kv_heads must divide heads", a->heads, a->kv_heads);
+    if (a->rope_base != 0 && a->rope_base < 1)
+        return fail(c->err, "rope_base is %g; use 1 or more, or 0 for no rope", a->rope_base);
+    if (a->rope_channels % 2 || a->rope_channels > a->head_dim)
+        return fail(c->err, "rope_channels is %d; use an even number up to head_dim, %d", a->rope_channels,
+                    a->head_dim);
+    if (check_size(c, "value_dim", value_dim(a), a->heads) < 0 ||
+        (a->sinks && check_weight(c, "vector of sinks", a->sinks, 1, a->heads) < 0))
+        return -1;
+    for (int part = 0; part < PART_COUNT; part++) {
+        FormulaPlace place = {core_part_width(a, part), part_heads(a, part), .own = {{.name = names[part]}}};
+        if (check_formula(c, part_formula(a, part), place) < 0)
+            return -1;
+    }
+    c->plan->reads_documents |= a->within_documents;
+    return check_formula(c, a->on_heads, (FormulaPlace){core_result_width(a), a->heads, .own = {{.name = "y"}}});
+}
+
+int64_t core_flops(const Plan *plan, const AttentionCore *a)
+{
+    int64_t window = a->window && a->window < plan->seq ? a->window : plan->seq;
+    return 6 * window * a->heads * (a->head_dim + value_dim(a));
+}
+
+static void fill_rope(float *table, const Constant *rope)
+{
+    double base = rope->settings[0], turning = rope->settings[1];
+    for (int64_t j = 0; j < rope->cols; j += 2) {
+        double frequency = (double)j < turning ? pow(base, -(double)j / turning) : 0;
+        for (int64_t t = 0; t < rope->rows; t++) {
+            table[t * rope->cols + j] = (float)cos((double)t * frequency);
+            table[t * rope->cols + j + 1] = (float)sin((double)t * frequency);
+        }
+    }
+}
+
+// With a base of 0 it turns nothing.
+static const float *rope_table(Walk *w, int head_dim, double base, int channels)
+{
+    double turning = base == 0 ? 0 : channels ? channels : head_dim;
+    return constants_find(w->constants, (Constant){fill_rope, w->plan->seq, head_dim, {base, turning}});
+}
+
+void core_start(Walk *w, const AttentionCore *a, NodeState *state)
+{
+    state->kept[KEPT_QKV] = new_activation(w, core_qkv_width(a));
+    state->kept[KEPT_RSTD] = a->qk_norm ? new_floats(w, a->heads + a->kv_heads) : 0;
+}
+
+HeadLayout core_layout(Walk *w, const AttentionCore *a, const NodeState *state)
+{
+    return (HeadLayout){.seq = w->plan->seq,
+                        .heads = a->heads,
+                        .kv_heads = a->kv_heads,
+                        .head_dim = a->head_dim,
+                        .value_dim = a->value_dim,
+                        .rope = rope_table(w, a->head_dim, a->rope_base, a->rope_channels),
+                        .rstd = at(w, state->kept[KEPT_RSTD])};
+}
+
+// For the queries or the keys, which are `turned` after the rope and the norm.
+static HeadsArgs heads_of(Walk *w, const AttentionCore *a, const NodeState *state, int part, View turned)
+{
+    HeadLayout layout = core_layout(w, a, state);
+    return (HeadsArgs){.tokens = w->tokens,
+                       .seq = layout.seq,
+                       .heads = part_heads(a, part),
+                       .head_dim = a->head_dim,
+                       .rope = layout.rope,
+                       .rstd = advance(layout.rstd, part == PART_K ? a->heads : 0, sizeof(float)),
+                       .rstd_stride = a->heads + a->kv_heads,
+                       .y = at_element(w, turned.buffer, turned.first),
+                       .y_stride = turned.stride};
+}
+
+void core_turn(Walk *w, const AttentionCore *a, const NodeState *state, int part, Buf from)
+{
+    HeadsArgs args = heads_of(w, a, state, part, core_part(a, state->kept[KEPT_QKV], part));
+    args.x = at(w, from);
+    args.x_stride = core_part_width(a, part);
+    LAUNCH(w->launcher, heads_forward, args, row_cost(w, "rope and QK norm", 2 * args.x_stride));
+}
+
+static View copy_of_part(Walk *w, const AttentionCore *a, Buf qkv, int part)
+{
+    View copy = {.buffer = new_activation(w, core_part_width(a, part))};
+    copy_columns(w, core_part_width(a, part), copy, core_part(a, qkv, part), (View){0}, "q, k or v copy");
+    return copy;
+}
+
+void core_apply_formulas(Walk *w, const AttentionCore *a, NodeState *state)
+{
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (!part_formula(a, part))
+            continue;
+        Buf qkv = state->kept[KEPT_QKV];
+        FormulaSite site = {.own = {copy_of_part(w, a, qkv, part)}, .result = core_part(a, qkv, part)};
+        state->kept[KEPT_BEFORE + part] = site.own[0].buffer;
+        formula_forward(w, part_formula(a, part), &site, "q, k or v formula");
+    }
+}
+
+static AttentionArgs attention_of(Walk *w, const AttentionCore *a, const NodeState *state)
+{
+    return (AttentionArgs){.tokens = w->tokens,
+                           .layout = core_layout(w, a, state),
+                           .window = a->window && a->window < w->plan->seq ? a->window : w->plan->seq - 1,
+                           .scale = (a->qk_scale != 0 ? (float)a->qk_scale : 1) / sqrtf((float)a->head_dim),
+                           .qkv = at(w, state->kept[KEPT_QKV]),
+                           .out = at(w, state->kept[KEPT_OUT]),
+                           .lse = at(w, state->kept[KEPT_LSE]),
+                           .documents = a->within_documents,
+                           .document_starts = w->inputs->document_starts,
+                           .sinks = w->params->states[a->sinks].master,
+                           .dsinks = w->params->states[a->sinks].gradient};
+}
+
+static void *new_scratch(Walk *w, const AttentionArgs *args)
+{
+    return at(w, new_bytes(w, w->traits.attention_scratch_bytes(args, w->options)));
+}
+
+// Forward is two matmuls over the visible keys, and backward five. Documents are not counted.
+static Cost attention_cost(const Walk *w, const AttentionCore *a, const AttentionArgs *args, bool backward)
+{
+    double keys = args->window + 1, mean_keys = keys - keys * (keys - 1) / (2.0 * w->plan->seq);
+    int channels = backward ? 3 * a->head_dim + 2 * value_dim(a) : a->head_dim + value_dim(a);
+    Cost cost = row_cost(w, backward ? "attention backward" : "attention",
+                         (backward ? 2L : 1L) * (core_qkv_width(a) + core_result_width(a)));
+    cost.flops = 2.0 * (double)w->tokens * a->heads * channels * mean_keys;
+    return cost;
+}
+
+Buf core_forward(Walk *w, const AttentionCore *a, NodeState *state)
+{
+    Buf out = state->kept[KEPT_OUT] = new_activation(w, core_result_width(a));
+    state->kept[KEPT_LSE] = new_floats(w, a->heads);
+    AttentionArgs args = attention_of(w, a, state);
+    args.scratch = args.documents ? new_scratch(w, &args) : NULL;
+    LAUNCH(w->launcher, attention_forward, args, attention_cost(w, a, &args, false));
+    if (!a->on_heads)
+        return out;
+    FormulaSite site = {.own = {{.buffer = out}}, .result.buffer = new_activation(w, core_result_width(a))};
+    formula_forward(w, a->on_heads, &site, "heads formula");
+    return site.result.buffer;
+}
+
+FormulaSite core_heads_site(const NodeState *state, Buf dresult, Buf dout)
+{
+    return (FormulaSite){
+        .own = {{.buffer = state->kept[KEPT_OUT]}}, .dresult.buffer = dresult, .down = {{.buffer = dout}}};
+}
+
+static bool reads_later_gradients(Walk *w, const PlanFormula *formula)
+{
+    const PlacedProgram *placed = formula_placed(w, formula, (FormulaVariant){.pass = FORMULA_BACKWARD});
+    for (int id = 1; id <= placed->program->node_count; id++) {
+        const FormulaNode *node = &placed->program->nodes[id];
+        if (node->op == FORMULA_LOAD && node->index == placed->dresult && node->shift)
+            return true;
+    }
+    return false;
+}
+
+static void part_formula_backward(Walk *w, const AttentionCore *a, const NodeState *state, int part, Buf dqkv)
+{
+    const PlanFormula *formula = part_formula(a, part);
+    FormulaSite site = {.own = {{.buffer = state->kept[KEPT_BEFORE + part]}}, .down = {core_part(a, dqkv, part)}};
+    site.dresult = reads_later_gradients(w, formula) ? copy_of_part(w, a, dqkv, part) : site.down[0];
+    formula_backward(w, formula, &site, "q, k or v formula backward");
+}
+
+static void turn_backward(Walk *w, const AttentionCore *a, const NodeState *state, int part, Buf dqkv)
+{
+    View before = {state->kept[KEPT_BEFORE + part], .stride = core_part_width(a, part)};
+    View turned = before.buffer ? before : core_part(a, state->kept[KEPT_QKV], part), down = core_part(a, dqkv, part);
+    HeadsArgs args = heads_of(w, a, state, part, turned);
+    args.dy = args.dx = at_element(w, dqkv, down.first);
+    args.x_stride = down.stride;
+    LAUNCH(w->launcher, heads_backward, args, row_cost(w, "rope and QK norm backward", 3 * before.stride));
+}
+
+Buf core_backward(Walk *w, const AttentionCore *a, const NodeState *state, Buf dout, Buf dv)
+{
+    Buf dqkv = new_activation(w, core_qkv_width(a));
+    AttentionArgs args = attention_of(w, a, state);
+    bool turns_later = a->on_q || a->on_k; // as the formulas come between
+    if (turns_later) {
+        args.layout.rope = rope_table(w, MAX_HEAD_DIM, 0, 0);
+        args.layout.rstd = NULL;
+    }
+    args.scratch = new_scratch(w, &args);
+    args.dout = at(w, dout);
+    args.dqkv = at(w, dqkv);
+    LAUNCH(w->launcher, attention_backward, args, attention_cost(w, a, &args, true));
+    if (dv) {
+        View values = core_part(a, dqkv, PART_V);
+        copy_columns(w, core_part_width(a, PART_V), values, (View){.buffer = dv}, values, "q, k or v copy");
+    }
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (part_formula(a, part))
+            part_formula_backward(w, a, state, part, dqkv);
+        if (turns_later && part != PART_V)
+            turn_backward(w, a, state, part, dqkv);
+    }
+    return dqkv;
+}

@@ -1,0 +1,58 @@
+// What attention() and attend() share: the way from rows of qkv, after rope and QK norm, to the heads' results and
+// back.
+#pragma once
+
+#include "engine/formula.h"
+
+enum { PART_Q, PART_K, PART_V, PART_COUNT };
+
+// The first member of both ops' attributes.
+typedef struct {
+    int heads, kv_heads, head_dim, value_dim, window, qk_norm, rope_channels, within_documents, sinks;
+    double rope_base, qk_scale;
+    PlanFormula *on_q, *on_k, *on_v, *on_heads;
+} AttentionCore;
+
+// clang-format off
+#define ATTENTION_CORE_MEMBERS                       \
+    INT(AttentionCore, heads, 0, MAX_GATES),         \
+    INT(AttentionCore, kv_heads, 0, MAX_GATES),      \
+    INT(AttentionCore, head_dim, 0, MAX_WIDTH),      \
+    INT(AttentionCore, value_dim, 0, MAX_WIDTH),     \
+    INT(AttentionCore, window, 0, 1 << 20),          \
+    INT(AttentionCore, qk_norm, 0, 1),               \
+    NUMBER(AttentionCore, rope_base, 0, 1e9),        \
+    INT(AttentionCore, rope_channels, 0, MAX_WIDTH), \
+    NUMBER(AttentionCore, qk_scale, 0, 1e3),         \
+    INT(AttentionCore, within_documents, 0, 1),      \
+    ID(AttentionCore, sinks),                        \
+    FORMULA(AttentionCore, on_q),                    \
+    FORMULA(AttentionCore, on_k),                    \
+    FORMULA(AttentionCore, on_v),                    \
+    FORMULA(AttentionCore, on_heads)
+// clang-format on
+
+// In a node's `kept`. A part that has a formula is kept as it was before it, in KEPT_BEFORE + part.
+enum { KEPT_QKV, KEPT_RSTD, KEPT_OUT, KEPT_LSE, KEPT_BEFORE, KEPT_CORE_COUNT = KEPT_BEFORE + PART_COUNT };
+
+int core_check(const Checker *c, const AttentionCore *a);
+int64_t core_flops(const Plan *plan, const AttentionCore *a);
+
+int core_part_width(const AttentionCore *a, int part);
+int core_qkv_width(const AttentionCore *a);
+int core_result_width(const AttentionCore *a);
+View core_part(const AttentionCore *a, Buf qkv, int part);
+
+// Makes new buffers for qkv and rstd. The op then fills them, by the layout or a part at a time.
+void core_start(Walk *w, const AttentionCore *a, NodeState *state);
+HeadLayout core_layout(Walk *w, const AttentionCore *a, const NodeState *state);
+void core_turn(Walk *w, const AttentionCore *a, const NodeState *state, int part, Buf from); // the rope and the norm
+// Applies on_q, on_k and on_v.
+void core_apply_formulas(Walk *w, const AttentionCore *a, NodeState *state);
+// Gives the heads' results, after on_heads.
+Buf core_forward(Walk *w, const AttentionCore *a, NodeState *state);
+
+// For the backward pass of on_heads, from its result's gradient to dout.
+FormulaSite core_heads_site(const NodeState *state, Buf dresult, Buf dout);
+// Gives the gradient of qkv before rope, norm and formulas. `dv`, if not 0, is more gradient for the values it read.
+Buf core_backward(Walk *w, const AttentionCore *a, const NodeState *state, Buf dout, Buf dv);
