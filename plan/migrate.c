@@ -15,6 +15,17 @@
 #define DECLARE(name) void migrate_##name(cJSON *plan);
 STEPS(DECLARE)
 
+// Each inserted node costs a walk over the others.
+enum { MAX_NODE_VALUES = 32 * PLAN_MAX_ITEMS };
+
+static int count_values(const cJSON *item) // NOLINT(misc-no-recursion): cJSON bounds the depth
+{
+    int count = 1;
+    for (const cJSON *child = item ? item->child : NULL; child; child = child->next)
+        count += count_values(child);
+    return count;
+}
+
 int plan_migrate(cJSON *plan, Error *err)
 {
     if (json_number(plan, "version", 0) != 1)
@@ -22,6 +33,8 @@ int plan_migrate(cJSON *plan, Error *err)
     int nodes = cJSON_GetArraySize(json_get(plan, "nodes"));
     if (nodes > PLAN_MAX_ITEMS)
         return fail(err, "there are %d nodes; the most is %d", nodes, PLAN_MAX_ITEMS);
+    if (count_values(json_get(plan, "nodes")) > MAX_NODE_VALUES)
+        return fail(err, "its nodes hold more than %d values", MAX_NODE_VALUES);
 #define RUN(name) migrate_##name(plan);
     STEPS(RUN)
     cJSON_ReplaceItemInObjectCaseSensitive(plan, "version", cJSON_CreateNumber(PLAN_VERSION));

@@ -34,7 +34,6 @@ def test_a_checkpoint_says_what_it_said(old):
     assert old.json("sample", "whole.safetensors", *options) == old.said("sample")
     resumed = old.json("train", "--resume", "whole.safetensors", "--save", "again", "--no-record")
     assert resumed["val_bpb"] == old.json("eval", "whole.safetensors")["val_bpb"]
-    assert resumed["plan_hash"] == old.said("whole")["plan_hash"]
     assert read_safetensors(old.cwd / "again")[1] == read_safetensors(old.cwd / "whole.safetensors")[1]
 
 
@@ -44,12 +43,13 @@ def test_a_stopped_training_goes_on(old):
     assert after["num_steps"] == 6 and after["val_bpb"] < before
 
 
-def test_the_labs_source_makes_the_same_plan(old):
+def test_a_stored_plan_is_what_its_source_makes_today(old):
+    """Plans are migrated when read, so their hashes are no longer the journal's."""
     journal = [json.loads(line) for line in (old.cwd / "results/old/journal.jsonl").read_text().splitlines()]
-    manual, *_, last = (record for record in journal if record["kind"] == "experiment")
-    for record in (manual, last):
-        summary = old.json("train", *NIGHT[:8], "--rev", record["commit"], "--no-record")
-        assert summary["plan_hash"] == record["plan_hash"]
+    manual = next(record for record in journal if record["kind"] == "experiment")
+    assert manual["plan_hash"] == old.said("whole")["plan_hash"]
+    today = old.json("train", *NIGHT[:8], "--rev", manual["commit"], "--no-record")
+    assert today["plan_hash"] == old.json("train", "--resume", "whole.safetensors", "--no-record")["plan_hash"]
 
 
 def test_the_night_is_read_whole_and_goes_on(old):

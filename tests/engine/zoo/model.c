@@ -101,6 +101,13 @@ int below(int bound)
     return (int)random_below(&chance, bound);
 }
 
+// What a random model whose seed is followed by " unruly" has after each op. With " plain" it has a copy there.
+static bool is_unruly, is_plain;
+static Tensor only_in_training(Model *m, Tensor x)
+{
+    return compute(m, "x * mask(0.2) + 0.1 * noise(2)", x);
+}
+
 // Ops read any earlier tensors, and the result is the sum of those that nothing has read.
 static Tensor random_model(Model *m, Tensor x)
 {
@@ -112,6 +119,7 @@ static Tensor random_model(Model *m, Tensor x)
         int from = below(2) ? i - 1 : below(i);
         Tensor other = made[below(i)], maybe = below(3) ? made[below(i)] : (Tensor){0};
         made[i] = steps[below(step_count)](m, (StepInputs){made[from], other, maybe});
+        made[i] = is_unruly ? only_in_training(m, made[i]) : is_plain ? compute(m, "x", named("x", made[i])) : made[i];
         is_read[from] = true;
     }
     Term terms[OPS + 1];
@@ -131,6 +139,8 @@ void build(Model *m)
     const char *name = getenv("MODEL");
     require(name, "MODEL is not set");
     chance.state = strtoul(name, NULL, 10);
+    is_unruly = strstr(name, " unruly");
+    is_plain = chance.state && strstr(name, " plain");
     ZooBody *body = chance.state ? random_model : NULL;
     for (int i = 0; i < model_count; i++) {
         body = strcmp(name, models[i].name) == 0 ? models[i].body : body;
