@@ -81,10 +81,11 @@ void optimiser_launch(const Optimiser *optimiser, Launcher *launcher, void *work
     if (optimiser->params->plan->clip > 0)
         clip(optimiser, launcher);
     // A rehearsal must meet every kernel, so that none is compiled on the clock.
+    bool is_rehearsal = launcher->backend->rehearsing || launcher->backend->surveying;
     for (const RuleBatch *batch = optimiser->batches; batch < optimiser->batches + optimiser->batch_count; batch++) {
-        if (batch->group->every > 1 && launcher->backend->rehearsing)
+        if (batch->group->every > 1 && is_rehearsal)
             launch_batch(optimiser, batch, GROUP_GATHER, launcher, workspace);
-        if (batch->group->every <= 1 || launcher->backend->rehearsing)
+        if (batch->group->every <= 1 || is_rehearsal)
             launch_batch(optimiser, batch, GROUP_STEP, launcher, workspace);
     }
 }
