@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+// As a variant's so_far: each gradient is added to, but for one that is all zeros, which is then stored.
+#define LARGEST_VARIANT UINT32_MAX
+
 typedef struct {
     const Plan *plan;
     const PlanFormula *formula;
@@ -88,6 +91,7 @@ static void store_gradients(Placing *p, int result, FormulaVariant variant)
             continue;
         ProgramSlot slot = p->draft.slots[out->values[i]];
         bool adds = slot.per_row && variant.so_far >> i & 1;
+        adds &= shares[i] || i < MAX_OWN_NAMES || variant.so_far != LARGEST_VARIANT;
         if (variant.sharing >> i & 1 && !adds && shares[i] == seed && slot.per_row && slot.cols == place->width &&
             slot.type == p->draft.slots[out->dresult].type)
             out->shared |= 1U << i;
@@ -137,7 +141,7 @@ static int check_operand(const Checker *c, const PlanOperand *operand, const For
             return fail(c->err, "this place gives the formula that name; leave it out, or rename yours with named()");
     if (operand->tensor && place->no_tensors)
         return fail(c->err, "it is a tensor; here a formula takes only parameters, schedules and numbers");
-    if (operand->tensor >= c->id)
+    if (operand->tensor >= c->id || (operand->tensor && !plan->nodes[operand->tensor].width))
         return fail(c->err, "it is not a tensor made before this op");
     if (operand->param && check_weight(c, "parameter", operand->param, ANY, ANY) < 0)
         return -1;
@@ -172,10 +176,8 @@ static int check_in_place(const PlacedProgram *placed, const FormulaPlace *place
 // These are the largest of each pass.
 static int check_programs(const Checker *c, const PlanFormula *formula)
 {
-    static const FormulaVariant variants[] = {{FORMULA_SCORING, .adds = true},
-                                              {FORMULA_TRAINING, .adds = true},
-                                              {FORMULA_BACKWARD, .so_far = UINT32_MAX},
-                                              {FORMULA_BACKWARD, .so_far = 0}};
+    static const FormulaVariant variants[] = {
+        {FORMULA_SCORING, .adds = true}, {FORMULA_TRAINING, .adds = true}, {FORMULA_BACKWARD, .so_far = LARGEST_VARIANT}};
     int most = 0;
     for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
         PlacedProgram placed;
