@@ -60,6 +60,12 @@ static int lay_out(Workshop *shop, const Source *source, Error *err)
     return status;
 }
 
+// A note on each step of their expansion, which says nothing about the source.
+static bool is_inside_formula_macros(const char *line)
+{
+    return text_starts_with(line, "train/formulas.h:") && strstr(line, " note: ");
+}
+
 // Errors, each with the lines that show its place; warnings and notes would crowd them out of the message.
 static void keep_errors(Buffer *diagnostics)
 {
@@ -69,7 +75,8 @@ static void keep_errors(Buffer *diagnostics)
     bool keeping = true;
     for (const char *line; (line = strsep(&rest, "\n"));) {
         if (line[0] != ' ')
-            keeping = !strstr(line, " warning: ") && !strstr(line, ": In function") && !text_starts_with(line, "cc1: ");
+            keeping = !strstr(line, " warning: ") && !strstr(line, ": In function") &&
+                      !text_starts_with(line, "cc1: ") && !is_inside_formula_macros(line);
         if (keeping || strstr(line, "out of memory"))
             buffer_printf(diagnostics, "\n%.240s", line);
     }

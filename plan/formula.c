@@ -176,8 +176,9 @@ static int check_in_place(const PlacedProgram *placed, const FormulaPlace *place
 // These are the largest of each pass.
 static int check_programs(const Checker *c, const PlanFormula *formula)
 {
-    static const FormulaVariant variants[] = {
-        {FORMULA_SCORING, .adds = true}, {FORMULA_TRAINING, .adds = true}, {FORMULA_BACKWARD, .so_far = LARGEST_VARIANT}};
+    static const FormulaVariant variants[] = {{FORMULA_SCORING, .adds = true},
+                                              {FORMULA_TRAINING, .adds = true},
+                                              {FORMULA_BACKWARD, .so_far = LARGEST_VARIANT}};
     int most = 0;
     for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
         PlacedProgram placed;

@@ -50,9 +50,9 @@ FormulaOperand operand_tiled(Param param);
 //   f.activation_formula = formula("square(relu(x - t))", t);
 // compute(m, text, operands...) gives a Tensor as wide as its widest operand, in one pass however long the text:
 //   x = compute(m, "x + a * prev(h, 1) + b * prev(h, 2)", x, h, a, b);
-// Up to 16 operands, each a Tensor, scalar(), vector(), Schedule or number, and named after its C variable (s->x0 is
-// x0). Name any other with named("w", w[i]). One with n values that is narrower than the result gives one to each of n
-// equal groups of channels, such as heads; tiled(v) repeats a vector instead.
+// Pass all that the text names: up to 16 operands, each a Tensor, scalar(), vector(), Schedule or number, and named
+// after its C variable (s->x0 is x0). Name any other with named("w", w[i]). One with n values that is narrower than the
+// result gives one to each of n equal groups of channels, such as heads; tiled(v) repeats a vector instead.
 // The text is statements, then the result:  "t = x - mean(x); t / rms(t)". It has C's + - * / < <= > >= == != && || !
 // ?: and ^ for a power, and:
 //   exp expm1 log log1p sqrt rsqrt square tanh sigmoid erf sin cos abs sign floor round relu silu gelu softplus
@@ -202,9 +202,9 @@ Tensor compute_formula(Model *m, Formula formula)
         width = own > width ? own : width;
     }
     if (width == 0 || width % 8)
-        refuse(
-            "line %d: the widest operand of compute() has %d values; it needs a tensor whose width is a multiple of 8",
-            formula.line, width);
+        refuse("line %d: the widest operand of compute() has %d values; pass its tensors after the text, as in "
+               "compute(m, \"x + 1\", x). One must have a multiple of 8 channels",
+               formula.line, width);
     return compute_node(m, NULL, &formula, width);
 }
 

@@ -153,6 +153,7 @@ TEST(a_formulas_fault_names_the_line_and_the_operand)
         {"Param v = vector(m, \"v\", 3, (Weights){g}); x = compute(m, \"x * v\", x, v);",
          "train/model.c:11: operand v: it has 3 values, and the formula 16 channels"},
         {"x = compute(m, \"x\", x, w);", "never uses its operand w"},
+        {"x = compute(m, \"a\", a); x = compute(m, \"b\", b); x = compute(m, \"c\", c);", "c' undeclared"},
         {"x = shift(m, x, -1);", "cannot look ahead"},
         {"x = mlp(m, x, (Mlp){.hidden = 8, {g}, {g}, .activation_formula = formula(\"x * x\", x)});",
          "operand x: this place gives the formula that name"},
