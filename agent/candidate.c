@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "plan/plan.h"
+#include "plan/phases.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,13 +20,15 @@ void candidate_describe(Candidate *candidate, const Plan *plan)
     candidate->plan_hash = plan->hash;
     candidate->size = (PlanSize){
         .params = plan_parameters(plan),
-        .flops_per_token = (int64_t)plan_flops_per_token(plan),
+        .flops_per_token = (int64_t)plan_mean_flops_per_token(plan),
         .tokens_per_step = plan->tokens_per_step,
         .ops = plan->node_count,
         .rows = plan->rows,
         .recompute = plan->recompute,
         .fp8 = plan->fp8,
     };
+    for (int phase = 0; phase < plan->earlier_count; phase++)
+        candidate->size.ops += plan_phase(plan, phase)->node_count;
 }
 
 void vetter_free(Vetter *vetter)

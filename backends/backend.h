@@ -79,6 +79,7 @@ struct Backend {
     void (*release_staging)(Backend *self, void *host);
     void (*upload)(Backend *self, void *device, const void *host, size_t bytes);
     void (*download)(Backend *self, void *host, const void *device, size_t bytes);
+    void (*copy)(Backend *self, void *device, const void *from_device, size_t bytes);
     void (*zero)(Backend *self, void *device, size_t bytes);
     void (*memory)(Backend *self, size_t *free_bytes, size_t *used_bytes); // used by this process, overhead included
 

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/statistics.h"
 #include "cli/train_options.h"
+#include "plan/phases.h"
 #include "prepare/prepare.h"
 #include "train/profile.h"
 #include "train/stepper.h"
@@ -13,6 +14,14 @@
 enum { RANDOM_VOCAB = 8192, WARM_UP_STEPS = 3, PROFILE_REPEATS = 3 };
 
 typedef struct {
+    const Plan *plan; // a phase
+    int rows;
+    double fastest, median, slowest; // of a step, in seconds
+    double tokens_per_second, mfu_percent;
+    Profile profile;
+} Timing;
+
+typedef struct {
     TrainSetup setup;
     Dataset *dataset; // NULL for random tokens
     Loader *loader;
@@ -20,8 +29,8 @@ typedef struct {
     Instance instance;
     Stepper stepper;
     int steps;
-    double setup_seconds, fastest, median, slowest; // the last three of a step
-    Profile profile;
+    double setup_seconds;
+    Timing timings[MAX_PHASES];
 } Bench;
 
 static int set_up(Bench *bench, const Args *args, Error *err)
@@ -34,7 +43,8 @@ static int set_up(Bench *bench, const Args *args, Error *err)
     CompileOptions compile = {setup->protocol.seq, vocab, setup->sandbox, &setup->hardware};
     if (source_resolve(&bench->plan, &setup->source, &compile, err) < 0)
         return -1;
-    LoaderOptions rows = {.split = SPLIT_TRAIN, .seq = compile.seq, .ahead_rows = 2 * ENGINE_QUEUE * bench->plan->rows};
+    LoaderOptions rows = {
+        .split = SPLIT_TRAIN, .seq = compile.seq, .ahead_rows = 2 * ENGINE_QUEUE * plan_most_rows(bench->plan)};
     if (name && loader_open(&bench->loader, bench->dataset, rows, err) < 0)
         return -1;
     double start = clock_now();
@@ -48,58 +58,99 @@ static int set_up(Bench *bench, const Args *args, Error *err)
     return 0;
 }
 
-static int time_steps(Bench *bench, Error *err)
+// Its phase is the stepper's.
+static int time_steps(Timing *timing, Bench *bench, Error *err)
 {
-    int total = WARM_UP_STEPS + bench->steps, tokens = bench->plan->tokens_per_step, status = 0;
+    int total = WARM_UP_STEPS + bench->steps, tokens = timing->plan->tokens_per_step, status = 0;
     double *seconds = xcalloc((size_t)total, sizeof *seconds), *timed = seconds + WARM_UP_STEPS;
     double mark = clock_now(), loss = 0;
     for (int step = 0; step < total && status == 0; step++) {
-        status = stepper_step(&bench->stepper, &loss, (Step){step, (double)step / total, tokens, tokens}, err);
+        Step next = {step, (double)step / total, tokens, .next_tokens = tokens};
+        status = stepper_step(&bench->stepper, &loss, next, err);
         seconds[step] = clock_now() - mark;
         mark += seconds[step];
     }
-    bench->median = quantile(timed, (size_t)bench->steps, 0.5); // which sorts them
-    bench->fastest = timed[0];
-    bench->slowest = timed[bench->steps - 1];
+    timing->median = quantile(timed, (size_t)bench->steps, 0.5); // which sorts them
+    timing->fastest = timed[0];
+    timing->slowest = timed[bench->steps - 1];
+    timing->tokens_per_second = tokens / timing->median;
+    timing->mfu_percent =
+        instance_mfu(&bench->instance, plan_flops_per_token(timing->plan) * timing->tokens_per_second);
     free(seconds);
     return status < 0 ? -1 : stepper_finish(&bench->stepper, err);
 }
 
-static void print_json(const Bench *bench, double tokens_per_second)
+static int time_phases(Bench *bench, Error *err)
 {
+    for (int phase = 0; phase < plan_phase_count(bench->plan); phase++) {
+        stepper_enter(&bench->stepper, phase);
+        Timing *timing = &bench->timings[phase];
+        timing->plan = plan_phase(bench->plan, phase);
+        timing->rows = bench->stepper.rows;
+        if (time_steps(timing, bench, err) < 0 ||
+            profile_measure(&timing->profile, &bench->instance, bench->stepper.tokens, PROFILE_REPEATS, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void add_timing(cJSON *json, const Timing *timing, const Hardware *hardware)
+{
+    cJSON_AddNumberToObject(json, "flops_per_token", plan_flops_per_token(timing->plan));
+    cJSON_AddNumberToObject(json, "tokens_per_step", timing->plan->tokens_per_step);
+    cJSON_AddNumberToObject(json, "micro_batch_rows", timing->rows);
+    cJSON_AddNumberToObject(json, "step_ms", 1e3 * timing->median);
+    cJSON_AddNumberToObject(json, "step_ms_min", 1e3 * timing->fastest);
+    cJSON_AddNumberToObject(json, "step_ms_max", 1e3 * timing->slowest);
+    cJSON_AddNumberToObject(json, "tokens_per_second", timing->tokens_per_second);
+    cJSON_AddNumberToObject(json, "mfu_percent", timing->mfu_percent);
+    cJSON_AddItemToObject(json, "ops", profile_to_json(&timing->profile, hardware));
+}
+
+static void print_json(const Bench *bench)
+{
+    int count = plan_phase_count(bench->plan);
     cJSON *json = cJSON_CreateObject();
     cJSON_AddItemToObject(json, "hardware", hardware_to_json(&bench->setup.hardware));
     cJSON_AddStringToObject(json, "plan_hash", bench->plan->hash.hex);
     cJSON_AddNumberToObject(json, "num_params_M", (double)plan_parameters(bench->plan) / 1e6);
-    cJSON_AddNumberToObject(json, "flops_per_token", plan_flops_per_token(bench->plan));
-    cJSON_AddNumberToObject(json, "tokens_per_step", bench->plan->tokens_per_step);
-    cJSON_AddNumberToObject(json, "micro_batch_rows", bench->stepper.rows);
     cJSON_AddNumberToObject(json, "setup_seconds", bench->setup_seconds);
     cJSON_AddNumberToObject(json, "steps", bench->steps);
-    cJSON_AddNumberToObject(json, "step_ms", 1e3 * bench->median);
-    cJSON_AddNumberToObject(json, "step_ms_min", 1e3 * bench->fastest);
-    cJSON_AddNumberToObject(json, "step_ms_max", 1e3 * bench->slowest);
-    cJSON_AddNumberToObject(json, "tokens_per_second", tokens_per_second);
-    cJSON_AddNumberToObject(json, "mfu_percent", instance_mfu(&bench->instance, tokens_per_second));
     cJSON_AddNumberToObject(json, "peak_vram_mb", instance_memory_mb(&bench->instance));
-    cJSON_AddItemToObject(json, "ops", profile_to_json(&bench->profile, &bench->setup.hardware));
+    add_timing(json, &bench->timings[count - 1], &bench->setup.hardware);
+    cJSON *phases = count > 1 ? cJSON_AddArrayToObject(json, "phases") : NULL;
+    for (int i = 0; phases && i < count; i++) {
+        cJSON *phase = cJSON_CreateObject();
+        cJSON_AddNumberToObject(phase, "start", plan_phase_start(bench->plan, i));
+        add_timing(phase, &bench->timings[i], &bench->setup.hardware);
+        cJSON_AddItemToArray(phases, phase);
+    }
     json_print(json);
     cJSON_Delete(json);
 }
 
-static void print_text(const Bench *bench, double tokens_per_second)
+static void append_timing(Buffer *text, const Bench *bench, const Timing *timing)
+{
+    buffer_printf(text, "\n%.1fM parameters, %d tokens a step, %d rows at a time, %s; set up in %.1f s\n\n",
+                  (double)plan_parameters(bench->plan) / 1e6, timing->plan->tokens_per_step, timing->rows,
+                  bench->dataset ? "real text" : "random tokens", bench->setup_seconds);
+    profile_append_table(text, &timing->profile, &bench->setup.hardware, MAX_PROFILE_ROWS);
+    buffer_printf(text, "\n\nstep: %.2f ms (median of %d, from %.2f to %.2f) | %.0f tokens/s | %.0f MB",
+                  1e3 * timing->median, bench->steps, 1e3 * timing->fastest, 1e3 * timing->slowest,
+                  timing->tokens_per_second, instance_memory_mb(&bench->instance));
+    if (bench->setup.hardware.peak_flops > 0)
+        buffer_printf(text, " | MFU %.1f%%", timing->mfu_percent);
+}
+
+static void print_text(const Bench *bench)
 {
     Buffer text = {0};
     hardware_describe(&text, &bench->setup.hardware);
-    buffer_printf(&text, "\n%.1fM parameters, %d tokens a step, %d rows at a time, %s; set up in %.1f s\n\n",
-                  (double)plan_parameters(bench->plan) / 1e6, bench->plan->tokens_per_step, bench->stepper.rows,
-                  bench->dataset ? "real text" : "random tokens", bench->setup_seconds);
-    profile_append_table(&text, &bench->profile, &bench->setup.hardware, MAX_PROFILE_ROWS);
-    buffer_printf(&text, "\n\nstep: %.2f ms (median of %d, from %.2f to %.2f) | %.0f tokens/s | %.0f MB",
-                  1e3 * bench->median, bench->steps, 1e3 * bench->fastest, 1e3 * bench->slowest, tokens_per_second,
-                  instance_memory_mb(&bench->instance));
-    if (bench->setup.hardware.peak_flops > 0)
-        buffer_printf(&text, " | MFU %.1f%%", instance_mfu(&bench->instance, tokens_per_second));
+    for (int i = 0, count = plan_phase_count(bench->plan); i < count; i++) {
+        if (count > 1)
+            buffer_printf(&text, "\n\nPhase %d, from %.4g%%:", i, 100 * plan_phase_start(bench->plan, i));
+        append_timing(&text, bench, &bench->timings[i]);
+    }
     puts(text.data);
     buffer_free(&text);
 }
@@ -108,12 +159,10 @@ static int run(const Args *args, Error *err)
 {
     Bench bench = {.steps = (int)args_int(args, "steps", 10)};
     int status = train_setup_read(&bench.setup, args, err);
-    if (status == 0 &&
-        (set_up(&bench, args, err) < 0 || time_steps(&bench, err) < 0 ||
-         profile_measure(&bench.profile, &bench.instance, bench.stepper.tokens, PROFILE_REPEATS, err) < 0))
+    if (status == 0 && (set_up(&bench, args, err) < 0 || time_phases(&bench, err) < 0))
         status = -1;
     if (status == 0)
-        (args_has(args, "json") ? print_json : print_text)(&bench, bench.plan->tokens_per_step / bench.median);
+        (args_has(args, "json") ? print_json : print_text)(&bench);
     stepper_free(&bench.stepper);
     instance_close(&bench.instance);
     plan_free(bench.plan);

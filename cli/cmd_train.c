@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "cli/ranks.h"
 #include "cli/train_options.h"
+#include "plan/phases.h"
 #include "prepare/prepare.h"
 #include "records/manual.h"
 #include "train/trainer.h"
@@ -60,7 +61,8 @@ static int read_checkpoint(Materials *held, const Args *args, Error *err)
     int status = protocol_from_args(&setup->protocol, args, err);
     bool has_new_length = args_has(args, "steps") || args_has(args, "budget");
     if (status == 0 && has_new_length && !protocol_comparable(&setup->protocol, &state->protocol) &&
-        !budget_allows(&state->spent, &setup->protocol, held->checkpoint.plan->tokens_per_step))
+        !budget_allows(&state->spent, &setup->protocol,
+                       plan_phase(held->checkpoint.plan, state->spent.phase)->tokens_per_step))
         return fail_usage(err, "%s has trained for %" PRId64 " steps and %.1f s; give a total above that", path,
                           state->spent.steps, state->spent.seconds);
     return status;

@@ -3,13 +3,12 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "engine/formula.h"
-#include "engine/optimiser.h"
+#include "engine/phase.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum { PASS_TRAIN, PASS_EVALUATE, PASS_UPDATE, PASS_COUNT } EnginePass;
+#include <sys/param.h>
 
 // Micro-batches and updates each take turns at ENGINE_QUEUE staging slots, with an event for each slot.
 enum { BATCH_EVENTS = 0, UPDATE_EVENTS = ENGINE_QUEUE, PROFILE_EVENTS = 2 * ENGINE_QUEUE };
@@ -30,92 +29,81 @@ struct Engine {
 
     void *memory, *staging_memory;
     Params params, scored; // the second is a view of the first, for evaluation
-    Optimiser optimiser;
-    Inputs inputs;
-    Moment moment;
     Constants constants;
     Programs programs;
-    Touched touched;
-    Arena arenas[PASS_UPDATE];
-    char *workspace; // shared by the passes
+    char *workspace; // shared by the passes of all phases
     Staging staging[ENGINE_QUEUE];
 
-    void *graphs[PASS_COUNT];
+    Phase phases[MAX_PHASES + 1], *training, *scoring; // the last is the last
     RunPoint now;
     int64_t queued, taken, updates;
     int micro_batches; // in the gradients
     bool reduced;      // they have been summed over the ranks
 };
 
-static Walk walk_of(Engine *e, EnginePass pass, Launcher *launcher)
+static Walk walk_of(Engine *e, Phase *phase, EnginePass pass, Launcher *launcher)
 {
-    return (Walk){.plan = e->plan,
-                  .params = pass == PASS_EVALUATE ? &e->scored : &e->params,
-                  .inputs = &e->inputs,
-                  .moment = &e->moment,
+    return (Walk){.plan = phase->plan,
+                  .params = pass == PASS_EVALUATE ? &e->scored : &phase->params,
+                  .inputs = &phase->inputs,
+                  .moment = &phase->moment,
                   .constants = &e->constants,
                   .programs = &e->programs,
                   .traits = e->traits,
                   .options = e->backend_options,
                   .launcher = launcher,
-                  .arena = &e->arenas[pass],
+                  .arena = &phase->arenas[pass],
                   .base = e->workspace,
                   .backward = pass == PASS_TRAIN};
 }
 
-static void launch_pass(Engine *e, EnginePass pass, Launcher *launcher)
+static void launch_pass(Engine *e, Phase *phase, EnginePass pass, Launcher *launcher)
 {
     if (pass == PASS_UPDATE) {
-        optimiser_launch(&e->optimiser, launcher, e->workspace);
+        optimiser_launch(&phase->optimiser, launcher, e->workspace);
         return;
     }
-    Walk walk = walk_of(e, pass, launcher);
+    Walk walk = walk_of(e, phase, pass, launcher);
     walk_run(&walk);
 }
 
-static void run_pass(Engine *e, EnginePass pass)
+static void run_pass(Engine *e, Phase *phase, EnginePass pass)
 {
-    if (e->graphs[pass])
-        e->backend->graph_launch(e->backend, e->graphs[pass]);
+    if (phase->graphs[pass])
+        e->backend->graph_launch(e->backend, phase->graphs[pass]);
     else
-        launch_pass(e, pass, &(Launcher){.backend = e->backend});
+        launch_pass(e, phase, pass, &(Launcher){.backend = e->backend});
 }
 
 // Outside any graph, since the exchanges go to another stream; the host has a whole step in which to queue it.
-static void run_reducing_pass(Engine *e)
+static void run_reducing_pass(Engine *e, Phase *phase)
 {
     Launcher launcher = {.backend = e->backend};
-    Reduction reduction = reduction_begin(e->backend, &e->params, &e->touched);
-    Walk walk = walk_of(e, PASS_TRAIN, &launcher);
+    Reduction reduction = reduction_begin(e->backend, &phase->params, &phase->touched);
+    Walk walk = walk_of(e, phase, PASS_TRAIN, &launcher);
     walk.reduction = &reduction;
     walk_run(&walk);
     reduction_end(&reduction);
     e->reduced = true;
 }
 
-static bool has_pass(const Engine *e, EnginePass pass)
-{
-    return pass == PASS_EVALUATE || !e->options.forward_only;
-}
-
 // Gives the size of e->memory. While that is NULL, it also plans the arenas.
 static size_t lay_out(Engine *e)
 {
     Carver carver = {.base = e->memory};
-    params_lay_out(&e->params, e->plan, &carver, e->traits.activation_bytes, has_pass(e, PASS_UPDATE));
+    params_lay_out(&e->params, e->plan, &carver, e->traits.activation_bytes, !e->options.forward_only);
     e->scored = (Params){e->plan, .states = e->params.scored};
-    if (has_pass(e, PASS_UPDATE))
-        optimiser_lay_out(&e->optimiser, &e->params, &carver, e->traits.activation_bytes);
-    inputs_lay_out(&e->inputs, e->plan, e->options.rows, &carver);
-    moment_lay_out(&e->moment, e->plan, e->options.rows, &carver);
-    size_t workspace_bytes = e->optimiser.workspace_bytes;
-    for (EnginePass pass = 0; pass < PASS_UPDATE; pass++) {
-        if (!e->memory && has_pass(e, pass)) {
-            launch_pass(e, pass, &(Launcher){0});
-            arena_place(&e->arenas[pass], !e->options.no_reuse);
+    size_t workspace_bytes = 0;
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++) {
+        phase_lay_out(phase, &e->params, &carver, e->traits.activation_bytes);
+        workspace_bytes = MAX(workspace_bytes, phase->optimiser.workspace_bytes);
+        for (EnginePass pass = 0; pass < PASS_UPDATE; pass++) {
+            if (!e->memory && phase_has_pass(phase, pass)) {
+                launch_pass(e, phase, pass, &(Launcher){0});
+                arena_place(&phase->arenas[pass], !e->options.no_reuse);
+            }
+            workspace_bytes = MAX(workspace_bytes, phase->arenas[pass].bytes);
         }
-        if (e->arenas[pass].bytes > workspace_bytes)
-            workspace_bytes = e->arenas[pass].bytes;
     }
     constants_lay_out(&e->constants, &carver);
     e->workspace = carve(&carver, workspace_bytes, 1);
@@ -124,12 +112,19 @@ static size_t lay_out(Engine *e)
 
 static size_t lay_out_staging(Engine *e)
 {
+    size_t inputs = 0, moment = 0, losses = 0, values = 0;
+    for (const Phase *phase = e->phases; phase <= e->scoring; phase++) {
+        inputs = MAX(inputs, phase->inputs.upload_bytes);
+        moment = MAX(moment, phase->moment.upload_bytes);
+        losses = MAX(losses, (size_t)phase->inputs.tokens);
+        values = MAX(values, (size_t)phase->optimiser.value_count);
+    }
     Carver carver = {.base = e->staging_memory};
     for (int i = 0; i < ENGINE_QUEUE; i++) {
-        e->staging[i].inputs = carve(&carver, e->inputs.upload_bytes, 1);
-        e->staging[i].moment = carve(&carver, e->moment.upload_bytes, 1);
-        e->staging[i].losses = carve(&carver, (size_t)e->inputs.tokens, sizeof(float));
-        e->staging[i].values = carve(&carver, (size_t)e->optimiser.value_count, sizeof(float));
+        e->staging[i].inputs = carve(&carver, inputs, 1);
+        e->staging[i].moment = carve(&carver, moment, 1);
+        e->staging[i].losses = carve(&carver, losses, sizeof(float));
+        e->staging[i].values = carve(&carver, values, sizeof(float));
     }
     return carver.used;
 }
@@ -138,8 +133,8 @@ static Engine *engine_new(const Plan *plan, BackendTraits traits, BackendOptions
 {
     Engine *e = xcalloc(1, sizeof *e);
     *e = (Engine){.plan = plan, .traits = traits, .backend_options = backend, .options = options};
-    if (!options.rows)
-        e->options.rows = plan->rows;
+    e->training = e->phases;
+    e->scoring = e->phases + phases_choose(e->phases, plan, options, backend.peers ? backend.peers->size : 1) - 1;
     if (options.forward_only)
         e->now = (RunPoint){INT64_MAX, .progress = 1};
     return e;
@@ -163,7 +158,7 @@ static int allocate(Engine *e, size_t bytes, Error *err)
         return fail(err,
                     "the model does not fit: it needs %zu MB at %d rows a micro-batch, and %zu MB are free; "
                     "lower DEVICE_BATCH_SIZE, or make the model smaller",
-                    bytes >> 20, e->options.rows, free_bytes >> 20);
+                    bytes >> 20, e->scoring->rows, free_bytes >> 20);
     lay_out(e);
     size_t staging_bytes = lay_out_staging(e);
     e->staging_memory = backend->allocate_staging(backend, staging_bytes);
@@ -176,71 +171,94 @@ static int allocate(Engine *e, size_t bytes, Error *err)
 static void upload_constants(Engine *e)
 {
     constants_upload(&e->constants, e->backend);
-    optimiser_upload(&e->optimiser, e->backend, e->workspace);
+    for (const Phase *phase = e->phases; phase <= e->scoring; phase++)
+        optimiser_upload(&phase->optimiser, e->backend, e->workspace);
 }
 
-static int upload_tokens(Engine *e, Staging *slot, const int32_t *tokens, Error *err)
+static int upload_tokens(Engine *e, const Phase *phase, Staging *slot, const int32_t *tokens, Error *err)
 {
-    if (inputs_stage(&e->inputs, e->plan, slot->inputs, tokens, e->options.bos, err) < 0)
+    if (inputs_stage(&phase->inputs, phase->plan, slot->inputs, phase_cut(phase, tokens), e->options.bos, err) < 0)
         return -1;
-    e->backend->upload(e->backend, e->inputs.targets, slot->inputs, e->inputs.upload_bytes);
-    if (e->moment.upload_bytes) {
+    e->backend->upload(e->backend, phase->inputs.targets, slot->inputs, phase->inputs.upload_bytes);
+    if (phase->moment.upload_bytes) {
         const Peers *peers = e->backend_options.peers;
         RunPoint ours = e->now;
-        ours.row += peers ? (int64_t)peers->rank * e->options.rows : 0;
-        moment_stage(&e->moment, e->plan, slot->moment, ours, e->options.seed);
-        e->backend->upload(e->backend, e->moment.schedules, slot->moment, e->moment.upload_bytes);
+        ours.row = (ours.row + (peers ? (int64_t)peers->rank * phase->rows : 0)) * phase->pieces;
+        moment_stage(&phase->moment, phase->plan, slot->moment, ours, e->options.seed);
+        e->backend->upload(e->backend, phase->moment.schedules, slot->moment, phase->moment.upload_bytes);
     }
     return 0;
 }
 
-static void upload_step_values(Engine *e, Staging *slot, int64_t step, double progress)
+static void upload_step_values(Engine *e, const Phase *phase, Staging *slot, int64_t step, double progress)
 {
-    optimiser_step_values(slot->values, &e->optimiser, step, progress, e->micro_batches);
-    e->backend->upload(e->backend, e->optimiser.values, slot->values, (size_t)e->optimiser.value_count * sizeof(float));
+    optimiser_step_values(slot->values, &phase->optimiser, step, progress, e->micro_batches);
+    e->backend->upload(e->backend, phase->optimiser.values, slot->values,
+                       (size_t)phase->optimiser.value_count * sizeof(float));
     e->micro_batches = 0;
 }
 
-static void record(Engine *e, EnginePass pass)
+static void record(Engine *e, Phase *phase, EnginePass pass)
 {
     e->backend->graph_begin(e->backend);
-    launch_pass(e, pass, &(Launcher){.backend = e->backend});
-    e->graphs[pass] = e->backend->graph_end(e->backend);
+    launch_pass(e, phase, pass, &(Launcher){.backend = e->backend});
+    phase->graphs[pass] = e->backend->graph_end(e->backend);
 }
 
 void engine_record_again(Engine *e)
 {
-    for (EnginePass pass = 0; pass < PASS_COUNT; pass++)
-        if (e->graphs[pass])
-            record(e, pass);
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++)
+        for (EnginePass pass = 0; pass < PASS_COUNT; pass++)
+            if (phase->graphs[pass])
+                record(e, phase, pass);
 }
 
-// Runs each pass once on random weights and tokens, so that the backend can choose and compile its kernels, and
-// records it as a graph. It leaves the device's memory zero.
-static int rehearse(Engine *e, size_t bytes, Error *err)
+// Shows the backend every formula, so that it can compile them side by side.
+static void survey(Engine *e)
+{
+    e->backend->surveying = e->backend->rehearsing = true;
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++)
+        for (EnginePass pass = 0; pass < PASS_COUNT; pass++)
+            if (phase_has_pass(phase, pass))
+                run_pass(e, phase, pass);
+    e->backend->surveying = e->backend->rehearsing = false;
+}
+
+static int rehearse_phase(Engine *e, Phase *phase, Error *err)
 {
     Backend *backend = e->backend;
-    size_t count = (size_t)(e->inputs.tokens + e->options.rows);
+    size_t count = (size_t)(phase->inputs.tokens + phase->rows);
     int32_t *tokens = xcalloc(count, sizeof *tokens);
     Random random = {0};
     for (size_t i = 0; i < count; i++)
         tokens[i] = (int32_t)random_below(&random, (uint64_t)e->plan->vocab);
-    int status = upload_tokens(e, &e->staging[0], tokens, err);
+    int status = upload_tokens(e, phase, &e->staging[0], tokens, err);
     free(tokens);
-    upload_constants(e);
-    params_scramble(&e->params, backend);
-    if (has_pass(e, PASS_UPDATE))
-        upload_step_values(e, &e->staging[0], 0, 0);
+    if (phase->trains)
+        upload_step_values(e, phase, &e->staging[0], 0, 0);
     for (EnginePass pass = 0; status == 0 && pass < PASS_COUNT; pass++) {
-        if (!has_pass(e, pass))
+        if (!phase_has_pass(phase, pass))
             continue;
         backend->rehearsing = true;
-        run_pass(e, pass);
+        run_pass(e, phase, pass);
         backend->rehearsing = false;
-        record(e, pass);
+        record(e, phase, pass);
     }
-    backend->zero(backend, e->memory, bytes);
-    return status < 0 ? -1 : backend->wait(backend, EVERYTHING, err);
+    return status < 0 ? -1 : backend->wait(backend, EVERYTHING, err); // the next phase fills the same slot
+}
+
+// Runs each pass of each phase once on random weights and tokens, so that the backend can choose and compile its
+// kernels, and records it as a graph. It leaves the device's memory zero.
+static int rehearse(Engine *e, size_t bytes, Error *err)
+{
+    upload_constants(e);
+    params_scramble(&e->params, e->backend);
+    survey(e);
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++)
+        if (rehearse_phase(e, phase, err) < 0)
+            return -1;
+    e->backend->zero(e->backend, e->memory, bytes);
+    return e->backend->wait(e->backend, EVERYTHING, err);
 }
 
 int engine_open(Engine **out, Backend *backend, const Plan *plan, EngineOptions options, Error *err)
@@ -248,8 +266,12 @@ int engine_open(Engine **out, Backend *backend, const Plan *plan, EngineOptions 
     Engine *e = engine_new(plan, backend->traits, backend->options, options);
     size_t bytes = lay_out(e);
     e->backend = backend;
-    if (allocate(e, bytes, err) < 0 || touched_open(&e->touched, backend, plan, err) < 0 ||
-        (backend->graph_begin && rehearse(e, bytes, err) < 0))
+    if (allocate(e, bytes, err) < 0)
+        goto failed;
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++)
+        if (touched_open(&phase->touched, backend, phase->plan, err) < 0)
+            goto failed;
+    if (backend->graph_begin && rehearse(e, bytes, err) < 0)
         goto failed;
     upload_constants(e);
     params_initialise(&e->params, backend, options.seed);
@@ -272,20 +294,22 @@ void engine_close(Engine *e)
         e->backend->release(e->backend, e->memory);
     if (e->backend && e->staging_memory)
         e->backend->release_staging(e->backend, e->staging_memory);
-    touched_close(&e->touched);
+    for (Phase *phase = e->phases; phase <= e->scoring; phase++)
+        phase_free(phase);
     params_free(&e->params);
-    optimiser_free(&e->optimiser);
-    inputs_free(&e->inputs);
     constants_free(&e->constants);
     programs_free(&e->programs);
-    for (EnginePass pass = 0; pass < PASS_UPDATE; pass++)
-        arena_free(&e->arenas[pass]);
     free(e);
 }
 
 int engine_rows(const Engine *e)
 {
-    return e->options.rows;
+    return e->scoring->rows;
+}
+
+int engine_training_rows(const Engine *e)
+{
+    return e->training->rows;
 }
 
 void engine_seek(Engine *e, RunPoint point)
@@ -293,25 +317,48 @@ void engine_seek(Engine *e, RunPoint point)
     e->now = point;
 }
 
+void engine_resume_phase(Engine *e, int phase)
+{
+    assert(phase <= e->scoring - e->phases);
+    e->training = &e->phases[phase];
+}
+
+void engine_enter_phase(Engine *e, int phase)
+{
+    if (phase <= e->training - e->phases)
+        return;
+    assert(phase <= e->scoring - e->phases && e->micro_batches == 0);
+    exchange_moments(&e->training->optimiser, e->backend); // the ranks may share the matrices differently from here on
+    while (e->training < &e->phases[phase])
+        phase_make_copies(&e->params, e->backend, (int)(++e->training - e->phases));
+}
+
+void engine_complete_model(Engine *e)
+{
+    for (const Phase *phase = e->training + 1; phase <= e->scoring; phase++)
+        phase_make_copies(&e->params, e->backend, (int)(phase - e->phases));
+}
+
 static int queue_micro_batch(Engine *e, EnginePass pass, bool reduces, const int32_t *tokens, Error *err)
 {
-    assert(has_pass(e, pass) && e->queued - e->taken < ENGINE_QUEUE);
+    Phase *phase = pass == PASS_TRAIN ? e->training : e->scoring;
+    assert(phase_has_pass(phase, pass) && e->queued - e->taken < ENGINE_QUEUE);
     int slot = (int)(e->queued % ENGINE_QUEUE);
-    if (upload_tokens(e, &e->staging[slot], tokens, err) < 0)
+    if (upload_tokens(e, phase, &e->staging[slot], tokens, err) < 0)
         return -1;
     if (pass == PASS_TRAIN)
-        touched_add(&e->touched, &e->inputs, e->staging[slot].inputs);
-    if (reduces && touched_unite(&e->touched, slot, err) < 0)
+        touched_add(&phase->touched, &phase->inputs, e->staging[slot].inputs);
+    if (reduces && touched_unite(&phase->touched, slot, err) < 0)
         return -1;
     if (reduces)
-        run_reducing_pass(e);
+        run_reducing_pass(e, phase);
     else
-        run_pass(e, pass);
-    e->backend->download(e->backend, e->staging[slot].losses, e->inputs.losses,
-                         (size_t)e->inputs.tokens * sizeof(float));
+        run_pass(e, phase, pass);
+    e->backend->download(e->backend, e->staging[slot].losses, phase->inputs.losses,
+                         (size_t)phase->inputs.tokens * sizeof(float));
     e->backend->event_record(e->backend, BATCH_EVENTS + slot);
     e->queued++;
-    e->now.row += pass == PASS_TRAIN ? (int64_t)e->options.rows * exchange_ranks(e->backend) : 0;
+    e->now.row += pass == PASS_TRAIN ? (int64_t)phase->rows * exchange_ranks(e->backend) : 0;
     e->micro_batches += pass == PASS_TRAIN;
     if (reduces)
         e->micro_batches *= exchange_ranks(e->backend);
@@ -343,15 +390,15 @@ int engine_losses(Engine *e, const float **losses, Error *err)
 
 int engine_update(Engine *e, int64_t step, double progress, Error *err)
 {
-    assert(has_pass(e, PASS_UPDATE) && (e->reduced || exchange_ranks(e->backend) == 1));
+    assert(e->training->trains && (e->reduced || exchange_ranks(e->backend) == 1));
     int slot = (int)(e->updates % ENGINE_QUEUE);
     if (e->updates >= ENGINE_QUEUE && e->backend->wait(e->backend, UPDATE_EVENTS + slot, err) < 0)
         return -1;
-    upload_step_values(e, &e->staging[slot], step, progress);
-    run_pass(e, PASS_UPDATE);
-    optimiser_launch_cadenced(&e->optimiser, &(Launcher){.backend = e->backend}, e->workspace, step);
-    exchange_weights(&e->optimiser, e->backend);
-    optimiser_average(&e->optimiser, &(Launcher){.backend = e->backend}, step, progress);
+    upload_step_values(e, e->training, &e->staging[slot], step, progress);
+    run_pass(e, e->training, PASS_UPDATE);
+    optimiser_launch_cadenced(&e->training->optimiser, &(Launcher){.backend = e->backend}, e->workspace, step);
+    exchange_weights(&e->training->optimiser, e->backend);
+    optimiser_average(&e->training->optimiser, &(Launcher){.backend = e->backend}, step, progress);
     e->reduced = false;
     e->backend->event_record(e->backend, UPDATE_EVENTS + slot);
     e->updates++;
@@ -367,10 +414,10 @@ int engine_wait_update(Engine *e, Error *err)
 int engine_logits(Engine *e, const int32_t *tokens, int position, float *logits, Error *err)
 {
     assert(e->queued == e->taken && position >= 0 && position < e->plan->seq);
-    if (upload_tokens(e, &e->staging[0], tokens, err) < 0)
+    if (upload_tokens(e, e->scoring, &e->staging[0], tokens, err) < 0)
         return -1;
     Launcher launcher = {.backend = e->backend};
-    Walk walk = walk_of(e, PASS_EVALUATE, &launcher);
+    Walk walk = walk_of(e, e->scoring, PASS_EVALUATE, &launcher);
     walk.peek = logits;
     walk.peek_position = position;
     walk_run(&walk);
@@ -394,13 +441,13 @@ int64_t engine_tensor_size(const Engine *e, int param, TensorKind kind)
 
 int engine_gather_moments(Engine *e, Error *err)
 {
-    exchange_moments(&e->optimiser, e->backend);
+    exchange_moments(&e->training->optimiser, e->backend);
     return e->backend->wait(e->backend, EVERYTHING, err);
 }
 
 int engine_read(Engine *e, int param, TensorKind kind, float *values, Error *err)
 {
-    assert(kind == TENSOR_WEIGHT || kind == TENSOR_SCORED || has_pass(e, PASS_UPDATE));
+    assert(kind == TENSOR_WEIGHT || kind == TENSOR_SCORED || e->training->trains);
     int64_t count = params_size(e->plan, param, kind);
     e->backend->download(e->backend, values, params_tensor(&e->params, param, kind), (size_t)count * sizeof(float));
     if (e->backend->wait(e->backend, EVERYTHING, err) < 0)
@@ -412,7 +459,7 @@ int engine_read(Engine *e, int param, TensorKind kind, float *values, Error *err
 
 int engine_write(Engine *e, int param, TensorKind kind, const float *values, Error *err)
 {
-    assert(kind == TENSOR_WEIGHT || kind == TENSOR_SCORED || has_pass(e, PASS_UPDATE));
+    assert(kind == TENSOR_WEIGHT || kind == TENSOR_SCORED || e->training->trains);
     params_write(&e->params, e->backend, param, kind, values);
     return e->backend->wait(e->backend, EVERYTHING, err);
 }
@@ -421,18 +468,18 @@ static int profile_pass(Engine *e, Profile *profile, EnginePass pass, int share,
                         Error *err)
 {
     // An untimed micro-batch first keeps the device busy, and its clocks down, while the timed launches are queued.
-    if (e->graphs[PASS_TRAIN]) {
-        run_pass(e, PASS_TRAIN);
+    if (e->training->graphs[PASS_TRAIN]) {
+        run_pass(e, e->training, PASS_TRAIN);
         e->micro_batches++;
     }
     if (pass == PASS_TRAIN)
         e->micro_batches++;
     Launcher launcher = {.backend = e->backend};
     launch_profile_begin(&launcher, profile, PROFILE_EVENTS, share);
-    launch_pass(e, pass, &launcher);
+    launch_pass(e, e->training, pass, &launcher);
     if (pass == PASS_UPDATE) {
-        optimiser_launch_cadenced(&e->optimiser, &launcher, e->workspace, step);
-        optimiser_average(&e->optimiser, &launcher, step, progress);
+        optimiser_launch_cadenced(&e->training->optimiser, &launcher, e->workspace, step);
+        optimiser_average(&e->training->optimiser, &launcher, step, progress);
     }
     return launch_profile_end(&launcher, err);
 }
@@ -440,15 +487,16 @@ static int profile_pass(Engine *e, Profile *profile, EnginePass pass, int share,
 int engine_profile(Engine *e, Profile *out, const int32_t *tokens, int repeats, int64_t step, double progress,
                    Error *err)
 {
-    assert(has_pass(e, PASS_UPDATE) && e->queued == e->taken && repeats > 0);
-    int micro_batches = (int)(e->plan->tokens_per_step / e->inputs.tokens / exchange_ranks(e->backend));
+    assert(e->training->trains && e->queued == e->taken && repeats > 0);
+    int micro_batches =
+        (int)(e->training->plan->tokens_per_step / e->training->inputs.tokens / exchange_ranks(e->backend));
     out->count = 0;
-    if (upload_tokens(e, &e->staging[0], tokens, err) < 0)
+    if (upload_tokens(e, e->training, &e->staging[0], tokens, err) < 0)
         return -1;
     for (int i = 0; i < repeats; i++) {
         if (profile_pass(e, out, PASS_TRAIN, micro_batches > 0 ? micro_batches : 1, step, progress, err) < 0)
             return -1;
-        upload_step_values(e, &e->staging[0], step, progress);
+        upload_step_values(e, e->training, &e->staging[0], step, progress);
         if (profile_pass(e, out, PASS_UPDATE, 1, step, progress, err) < 0)
             return -1;
         e->micro_batches = 0;

@@ -10,10 +10,11 @@
 
 typedef struct {
     uint64_t seed;
-    int bos;           // the token that starts a document
-    int rows;          // of a micro-batch; 0 is the plan's
-    bool forward_only; // no gradients and no optimiser state
-    bool no_reuse;     // every activation keeps memory of its own: to check the memory planner
+    int bos;              // the token that starts a document
+    int rows;             // of a micro-batch, or with phases the most; 0 is the plan's
+    bool forward_only;    // no gradients and no optimiser state
+    bool last_phase_only; // it trains the model that is scored, as its phase 0
+    bool no_reuse;        // every activation keeps memory of its own: to check the memory planner
 } EngineOptions;
 
 // The device memory that engine_open will need, the backend's overhead included. It touches no device.
@@ -25,7 +26,9 @@ typedef struct Engine Engine;
 // name. The backend and the plan must outlive the engine.
 int engine_open(Engine **out, Backend *backend, const Plan *plan, EngineOptions options, Error *err);
 void engine_close(Engine *engine);
+// Of a micro-batch, in whole sequences: for scoring, and for training in the present phase.
 int engine_rows(const Engine *engine);
+int engine_training_rows(const Engine *engine);
 // For a backend that has changed its choice among the kernels that engine_open rehearsed. It applies to what is queued
 // from now on. The old graphs last until the backend closes.
 void engine_record_again(Engine *engine);
@@ -38,6 +41,13 @@ typedef struct {
     double progress;
 } RunPoint;
 void engine_seek(Engine *engine, RunPoint point);
+
+// Training starts in phase 0 (plan/phases.h). Between an update and the next micro-batch, all ranks may enter a later
+// one; any other is ignored. That makes the copies with which phases start. A run that resumes has them already.
+void engine_enter_phase(Engine *engine, int phase);
+void engine_resume_phase(Engine *engine, int phase);
+// Before scoring or saving: makes the copies of the phases that have not been reached. Training can still go on.
+void engine_complete_model(Engine *engine);
 
 // Each queues one micro-batch, tokens[rows][seq + 1], which is copied before the call returns. engine_train adds to
 // the gradients. At most ENGINE_QUEUE may be queued whose losses have not been taken.
@@ -80,7 +90,7 @@ typedef struct {
     int count;
     ProfileRow rows[MAX_PROFILE_ROWS];
 } Profile;
-// Really trains: `repeats` micro-batches of these tokens, each with an update at the given step and progress.
-// Nothing may be queued.
+// Really trains, in the present phase: `repeats` micro-batches of these tokens, each with an update at the given step
+// and progress. Nothing may be queued.
 int engine_profile(Engine *engine, Profile *out, const int32_t *tokens, int repeats, int64_t step, double progress,
                    Error *err);

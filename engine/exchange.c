@@ -54,14 +54,20 @@ static void send_table(Reduction *reduction, int id)
     TableRows table = {params->states[id].gradient, params_touched(params, id), params->plan->params[id].cols,
                        touched->rows, touched->count};
     send_dense(reduction, id + 1, 0);
-    reduction->backend->all_reduce_rows(reduction->backend, &table);
+    if (touched->bits) // else it rests during this phase
+        reduction->backend->all_reduce_rows(reduction->backend, &table);
     reduction->sent = id;
+}
+
+static bool is_complete(const PlanParam *param, int node)
+{
+    return param->first_node >= node || !param->first_node;
 }
 
 void reduction_advance(Reduction *reduction, int node)
 {
     const PlanParam *params = reduction->params->plan->params;
-    while (reduction->complete > 1 && params[reduction->complete - 1].first_node >= node)
+    while (reduction->complete > 1 && is_complete(&params[reduction->complete - 1], node))
         if (params[--reduction->complete].ngram)
             send_table(reduction, reduction->complete);
     send_dense(reduction, reduction->complete, reduction->bucket_floats);

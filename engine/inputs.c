@@ -14,7 +14,7 @@ enum { INDICES_FOR_A_THREAD = 1 << 17, MOST_THREADS = 8 };
 static int index_arrays(const Plan *plan, int id)
 {
     const PlanParam *param = &plan->params[id];
-    return !id || param->ngram || param->by.index ? param->by.more_hashes + 1 : 0;
+    return !id || (param->first_node && (param->ngram || param->by.index)) ? param->by.more_hashes + 1 : 0;
 }
 
 // Gives the number of values in all the arrays.

@@ -20,7 +20,8 @@ void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carve
     optimiser_free(optimiser);
     *optimiser = (Optimiser){params, .value_count = VALUE_FIRST_NUMBER};
     for (int id = 1; id <= params->plan->param_count; id++)
-        add_to_a_batch(optimiser, id, activation_bytes);
+        if (params->plan->params[id].first_node) // else it rests during this phase
+            add_to_a_batch(optimiser, id, activation_bytes);
     optimiser->values = carve(carver, (size_t)optimiser->value_count, sizeof(float));
     optimiser->squares = params->plan->clip > 0 ? carve(carver, 1, sizeof(float)) : NULL;
     for (int i = 0; i < optimiser->batch_count; i++) {
@@ -46,7 +47,7 @@ void optimiser_free(Optimiser *optimiser)
 
 void optimiser_step_values(float *values, const Optimiser *optimiser, int64_t step, double progress, int micro_batches)
 {
-    values[VALUE_CLIP] = (float)optimiser->params->plan->clip;
+    values[VALUE_CLIP] = (float)plan_clip_at(optimiser->params->plan, step, progress);
     values[VALUE_SCALE] = 1.0F / (float)(micro_batches > 0 ? micro_batches : 1);
     for (int i = 0; i < optimiser->batch_count; i++)
         rule_batch_values(values, &optimiser->batches[i], step, progress);

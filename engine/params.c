@@ -114,13 +114,26 @@ float *params_touched(const Params *params, int id)
     return advance(params->states[id].gradient, stored_size(params->plan, id), sizeof(float));
 }
 
+static void refresh_working(const Params *params, Backend *backend, int id, TensorKind kind)
+{
+    const ParamState *state = kind == TENSOR_SCORED ? &params->scored[id] : &params->states[id];
+    if (kind == TENSOR_WEIGHT || kind == TENSOR_SCORED)
+        backend->convert(backend, &(ConvertArgs){params_size(params->plan, id, kind), state->master, state->working});
+}
+
 void params_write(const Params *params, Backend *backend, int id, TensorKind kind, const float *values)
 {
-    int64_t count = params_size(params->plan, id, kind);
-    const ParamState *state = kind == TENSOR_SCORED ? &params->scored[id] : &params->states[id];
-    backend->upload(backend, params_tensor(params, id, kind), values, (size_t)count * sizeof(float));
-    if (kind == TENSOR_WEIGHT || kind == TENSOR_SCORED)
-        backend->convert(backend, &(ConvertArgs){count, state->master, state->working});
+    size_t bytes = (size_t)params_size(params->plan, id, kind) * sizeof(float);
+    backend->upload(backend, params_tensor(params, id, kind), values, bytes);
+    refresh_working(params, backend, id, kind);
+}
+
+void params_copy(const Params *params, Backend *backend, int id, int source, TensorKind kind)
+{
+    size_t bytes = (size_t)params_size(params->plan, id, kind) * sizeof(float);
+    if (bytes)
+        backend->copy(backend, params_tensor(params, id, kind), params_tensor(params, source, kind), bytes);
+    refresh_working(params, backend, id, kind);
 }
 
 uint64_t params_key(const PlanParam *param, uint64_t seed)

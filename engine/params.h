@@ -42,8 +42,9 @@ bool params_next_run(const Params *params, ParamRun *run);
 
 // A parameter's own random number.
 uint64_t params_key(const PlanParam *param, uint64_t seed);
-// Also brings the working copy of a weight up to date.
+// Each also brings the working copy of a weight up to date.
 void params_write(const Params *params, Backend *backend, int id, TensorKind kind, const float *values);
+void params_copy(const Params *params, Backend *backend, int id, int source, TensorKind kind);
 // From the seed and each name, into memory that is all zero.
 void params_initialise(const Params *params, Backend *backend, uint64_t seed);
 // As params_initialise, but with no matrix left at zero: kernels time differently on zeros.

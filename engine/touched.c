@@ -18,7 +18,7 @@ int touched_open(Touched *out, Backend *backend, const Plan *plan, Error *err)
     out->tables = xcalloc((size_t)plan->param_count + 1, sizeof *out->tables);
     for (int id = 1; id <= plan->param_count; id++) {
         const PlanParam *param = &plan->params[id];
-        if (!param->ngram)
+        if (!param->ngram || !param->first_node)
             continue;
         TouchedRows *table = &out->tables[id];
         int64_t reads = (int64_t)plan->tokens_per_step * (param->by.more_hashes + 1);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "plan/group.h"
 #include "plan/op.h"
+#include "plan/phases.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,8 +22,6 @@ static int check_schedule(const PlanSchedule *schedule, Error *err)
             return fail(err,
                         "the point at %g follows the one at %g; put them in order (do warm-up and warm-down overlap?)",
                         schedule->at[i], schedule->at[i - 1]);
-        if (schedule->values[i] < 0)
-            return fail(err, "it is %g at %g; use 0 or more", schedule->values[i], schedule->at[i]);
     }
     return 0;
 }
@@ -127,42 +126,47 @@ static int check_nodes(Plan *plan, bool *used_nodes, Error *err)
     for (int id = 1; id <= plan->node_count; id++)
         if (!used_nodes[id] && !plan->nodes[id].op->is_loss)
             return fail(err, "%s: its result is never used; use it or remove it", plan->nodes[id].name);
-    for (const PlanParam *param = plan->params + 1; param <= plan->params + plan->param_count; param++) {
-        if (!param->first_node)
-            return fail(err, "%s: this parameter is never used; use it or remove it", param->name);
-        if (param->is_head && param->joined) // a head is stored with padding
-            return fail(err, "the head cannot be tied to %s; tie it to a table()", param->name);
-    }
     return 0;
 }
 
 static int check_range(const Plan *plan, const char *name, int id, double low, double high, Error *err)
 {
     if (id > plan->schedule_count)
-        return fail(err, "training: its %s is a schedule that does not exist", name);
+        return fail(err, "its %s is a schedule that does not exist", name);
     const PlanSchedule *schedule = &plan->schedules[id];
     for (int i = 0; i < schedule->count; i++)
         if (schedule->values[i] < low || schedule->values[i] > high)
-            return fail(err, "training: its %s is %g at %g; use %g to %g", name, schedule->values[i], schedule->at[i],
-                        low, high);
+            return fail(err, "its %s is %g at %g; use %g to %g", name, schedule->values[i], schedule->at[i], low, high);
     return 0;
+}
+
+// What each phase has of its own. `seq` is the whole plan's.
+static int check_phase(Plan *plan, int seq, Error *err)
+{
+    int64_t micro_batch = (int64_t)plan->rows * seq;
+    if (micro_batch > MAX_MICRO_BATCH_TOKENS || plan->tokens_per_step % micro_batch)
+        return fail(err, "a micro-batch of %d rows of %d tokens must divide the step's %d tokens, and hold at most %d",
+                    plan->rows, seq, plan->tokens_per_step, MAX_MICRO_BATCH_TOKENS);
+    if (plan->node_count < 1)
+        return fail(err, "the model is empty; it needs at least embed and head_loss");
+    int most = MIN(MAX_BATCH_MULTIPLE, MAX_STEP_TOKENS / plan->tokens_per_step);
+    if (check_range(plan, "batch_schedule", plan->batch_schedule, 1, most, err) < 0 ||
+        check_range(plan, "clip_schedule", plan->clip_schedule, 1e-9, 1e9, err) < 0 ||
+        check_range(plan, "average", plan->average_schedule, 0, 0.99999, err) < 0)
+        return fail_within(err, "training");
+    if (plan->clip_schedule && plan->clip == 0)
+        return fail(err, "training: its clip_schedule multiplies a clip of 0, which is none; set clip too");
+    bool *used_nodes = xcalloc((size_t)plan->node_count + 1, sizeof(bool));
+    int status = check_nodes(plan, used_nodes, err);
+    free(used_nodes);
+    return status;
 }
 
 int plan_check(Plan *plan, Error *err)
 {
-    int64_t micro_batch = (int64_t)plan->rows * plan->seq;
-    if (micro_batch > MAX_MICRO_BATCH_TOKENS || plan->tokens_per_step % micro_batch)
-        return fail(err, "a micro-batch of %d rows of %d tokens must divide the step's %d tokens, and hold at most %d",
-                    plan->rows, plan->seq, plan->tokens_per_step, MAX_MICRO_BATCH_TOKENS);
-    if (plan->node_count < 1)
-        return fail(err, "the model is empty; it needs at least embed and head_loss");
     for (int id = 1; id <= plan->schedule_count; id++)
         if (check_schedule(&plan->schedules[id], err) < 0)
             return fail_within(err, "schedule %d", id);
-    int most = MIN(MAX_BATCH_MULTIPLE, MAX_STEP_TOKENS / plan->tokens_per_step);
-    if (check_range(plan, "batch_schedule", plan->batch_schedule, 1, most, err) < 0 ||
-        check_range(plan, "average", plan->average_schedule, 0, 0.99999, err) < 0)
-        return -1;
     for (int id = 1; id <= plan->param_count; id++) {
         const PlanParam *param = &plan->params[id];
         if (plan_find_param(plan, param->name) != id)
@@ -172,8 +176,17 @@ int plan_check(Plan *plan, Error *err)
     }
     if (check_groups(plan, err) < 0)
         return -1;
-    bool *used_nodes = xcalloc((size_t)plan->node_count + 1, sizeof(bool));
-    int status = check_nodes(plan, used_nodes, err);
-    free(used_nodes);
-    return status;
+    for (int id = 1; id <= plan->group_count; id++)
+        if (check_range(plan, "lr_schedule", plan->groups[id].lr_schedule, 0, 1e9, err) < 0)
+            return fail_within(err, "group %s", plan->groups[id].name);
+    if (phases_share(plan, err) < 0)
+        return -1;
+    for (int i = 0; i < plan->earlier_count; i++) {
+        Plan *phase = &plan->earlier[i + 1];
+        phase->operations = plan->operations; // their limit is for all phases together
+        if (check_phase(phase, plan->seq, err) < 0)
+            return fail_within(err, "phase %d", i);
+        plan->operations = phase->operations;
+    }
+    return check_phase(plan, plan->seq, err) < 0 ? -1 : phases_check(plan, err);
 }

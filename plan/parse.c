@@ -33,6 +33,7 @@ static const Member param_members[] = {
     ID(PlanParam, group),
     WORD(PlanParam, init, inits),
     NUMBER(PlanParam, init_value, -1e4, 1e4),
+    ID(PlanParam, copy_of),
     {0},
 };
 
@@ -63,6 +64,20 @@ static const Member formula_members[] = {
     {0},
 };
 
+static const Member phase_members[] = {
+    NUMBER(Plan, until, 0, 1),
+    INT(Plan, seq, 1, 1 << 16),
+    INT(Plan, tokens_per_step, 1, 1 << 26),
+    INT(Plan, rows, 1, 1 << 16),
+    ID(Plan, batch_schedule),
+    INT(Plan, recompute, 0, 1),
+    INT(Plan, fp8, 0, 1),
+    NUMBER(Plan, clip, 0, LARGEST),
+    ID(Plan, clip_schedule),
+    LIST(Plan, nodes, MEMBER_TABLE, node_count, PLAN_MAX_ITEMS, node_members),
+    {0},
+};
+
 static const Member plan_members[] = {
     INT(Plan, version, PLAN_VERSION, PLAN_VERSION),
     INT(Plan, seq, 1, 1 << 16),
@@ -75,10 +90,12 @@ static const Member plan_members[] = {
     INT(Plan, recompute, 0, 1),
     INT(Plan, fp8, 0, 1),
     NUMBER(Plan, clip, 0, LARGEST),
+    ID(Plan, clip_schedule),
     LIST(Plan, schedules, MEMBER_TABLE, schedule_count, 256, schedule_members),
     LIST(Plan, groups, MEMBER_TABLE, group_count, 256, group_members),
     LIST(Plan, params, MEMBER_TABLE, param_count, PLAN_MAX_ITEMS, param_members),
     LIST(Plan, nodes, MEMBER_TABLE, node_count, PLAN_MAX_ITEMS, node_members),
+    LIST(Plan, earlier, MEMBER_TABLE, earlier_count, MAX_PHASES, phase_members),
     {0},
 };
 // clang-format on

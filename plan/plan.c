@@ -6,12 +6,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void free_phase(Plan *phase)
+{
+    for (int id = 1; phase->nodes && id <= phase->node_count; id++)
+        free(phase->nodes[id].attributes);
+    free(phase->nodes);
+    free(phase->params);
+}
+
 void plan_free(Plan *plan)
 {
     if (!plan)
         return;
-    for (int id = 1; plan->nodes && id <= plan->node_count; id++)
-        free(plan->nodes[id].attributes);
+    for (int i = 1; i <= plan->earlier_count; i++)
+        free_phase(&plan->earlier[i]);
+    free(plan->earlier);
+    free_phase(plan);
     for (int i = 0; i < plan->formula_count; i++) {
         free(plan->formulas[i]->text);
         free(plan->formulas[i]);
@@ -19,8 +29,6 @@ void plan_free(Plan *plan)
     free(plan->formulas);
     free(plan->schedules);
     free(plan->groups);
-    free(plan->params);
-    free(plan->nodes);
     free(plan->text);
     free(plan);
 }
@@ -78,6 +86,11 @@ double plan_schedule_at(const Plan *plan, int schedule, int64_t step, double pro
 int plan_tokens_at(const Plan *plan, int64_t step, double progress)
 {
     return plan->tokens_per_step * (int)lround(plan_schedule_at(plan, plan->batch_schedule, step, progress));
+}
+
+double plan_clip_at(const Plan *plan, int64_t step, double progress)
+{
+    return plan->clip * plan_schedule_at(plan, plan->clip_schedule, step, progress);
 }
 
 double plan_rate_at(const Plan *plan, int64_t step, double progress)

@@ -19,6 +19,7 @@ enum {
     MAX_NODE_INPUTS = 64,
     MAX_NGRAM = 8,
     MAX_BATCH_MULTIPLE = 64,
+    MAX_PHASES = 8,
     MAX_HIDDEN = 1 << 15,
     MAX_WIDTH = 4096, // of a tensor between ops
 };
@@ -41,8 +42,9 @@ typedef struct {
     TableIndex by;
     ParamInit init;
     double init_value;
+    int copy_of; // the parameter whose values it takes when its first phase starts; or 0
     // Found by the checks:
-    int first_node; // the first that uses it
+    int first_node; // the first that uses it; 0 if only other phases do
     bool joined;    // a matmul reads it and its neighbours as one matrix
     bool is_head;   // it makes logits, and so is stored with padding
 } PlanParam;
@@ -61,8 +63,8 @@ typedef struct {
 
 typedef struct Plan {
     int version, seq, vocab, depth;
-    int tokens_per_step, rows; // rows of a micro-batch, which divides a step
-    int batch_schedule, average_schedule;
+    int tokens_per_step, rows; // rows of a micro-batch, which divides a step; they have the whole plan's seq
+    int batch_schedule, average_schedule, clip_schedule;
     double clip;
     int recompute, fp8;
     int schedule_count, group_count, param_count, node_count;
@@ -77,8 +79,11 @@ typedef struct Plan {
     int later_targets;             // how many tokens after the next
     int formula_count, operations; // the second is counted by the checks
     PlanFormula **formulas;        // from 0: all that its members point to
-    char *text;                    // the JSON that it came from
-    Digest hash;                   // of the parsed values, so spelling and order of members do not count
+    int earlier_count;
+    struct Plan *earlier; // from 1: the phases before this one (plan/phases.h)
+    double until;         // of one of those: the progress at which it ends
+    char *text;           // the JSON that it came from
+    Digest hash;          // of the parsed values, so spelling and order of members do not count
 } Plan;
 
 // Parses and validates. On success the caller releases *out with plan_free.
@@ -95,5 +100,7 @@ double plan_flops_per_token(const Plan *plan);
 double plan_schedule_at(const Plan *plan, int schedule, int64_t step, double progress);
 // The tokens of one step: tokens_per_step, or with a batch_schedule a whole multiple of it.
 int plan_tokens_at(const Plan *plan, int64_t step, double progress);
+// The most that the gradients' norm may be, if the plan has a clip.
+double plan_clip_at(const Plan *plan, int64_t step, double progress);
 // The learning-rate multiplier that the progress line shows: the first group's.
 double plan_rate_at(const Plan *plan, int64_t step, double progress);

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "plan/group.h"
+#include "plan/phases.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -63,6 +64,13 @@ static void add_state(cJSON *metadata, const TrainingState *state)
     cJSON_AddNumberToObject(json, "tokens", (double)state->spent.tokens);
     cJSON_AddNumberToObject(json, "timed_seconds", state->spent.seconds);
     cJSON_AddNumberToObject(json, "loss_average", state->loss_average);
+    cJSON_AddNumberToObject(json, "progress", state->progress);
+    if (state->spent.phase) {
+        cJSON_AddNumberToObject(json, "phase", state->spent.phase);
+        cJSON_AddNumberToObject(json, "earlier_tokens", (double)state->spent.earlier.tokens);
+        cJSON_AddNumberToObject(json, "earlier_seconds", state->spent.earlier.seconds);
+        cJSON_AddNumberToObject(json, "earlier_flops", state->spent.earlier.flops);
+    }
     Buffer text = {0};
     json_append(&text, json);
     cJSON_AddStringToObject(metadata, "state", text.data);
@@ -150,7 +158,20 @@ static bool is_seconds(double value)
     return value >= 0 && value < 1e9;
 }
 
-static int read_state(TrainingState *state, const char *text, Error *err)
+static bool read_phase(TrainingState *state, const cJSON *json, const Plan *plan)
+{
+    Spent *spent = &state->spent;
+    state->progress = json_number(json, "progress", 0);
+    spent->phase = json_get(json, "phase") ? (int)json_count(json, "phase", MAX_PHASES, -1) : 0;
+    spent->earlier.tokens = json_count(json, "earlier_tokens", INT64_MAX, 0);
+    spent->earlier.seconds = json_number(json, "earlier_seconds", 0);
+    spent->earlier.flops = json_number(json, "earlier_flops", 0);
+    return state->progress >= 0 && state->progress <= 1 && spent->phase >= 0 && spent->phase < plan_phase_count(plan) &&
+           spent->earlier.tokens < spent->tokens && is_seconds(spent->earlier.seconds) &&
+           isfinite(spent->earlier.flops);
+}
+
+static int read_state(TrainingState *state, const Plan *plan, const char *text, Error *err)
 {
     cJSON *json = NULL;
     if (json_parse(&json, text, strlen(text), err) < 0)
@@ -164,7 +185,7 @@ static int read_state(TrainingState *state, const char *text, Error *err)
     snprintf(state->dataset_hash.hex, sizeof state->dataset_hash.hex, "%s", json_string(json, "dataset_hash", ""));
     int status = protocol_from_json(&state->protocol, json_get(json, "protocol"), err);
     if (status == 0 && (spent->steps < 1 || spent->tokens < spent->steps || !is_seconds(spent->seconds) ||
-                        !isfinite(state->loss_average)))
+                        !isfinite(state->loss_average) || !read_phase(state, json, plan)))
         status = fail(err, "its counts of steps, tokens and seconds are missing or impossible");
     cJSON_Delete(json);
     return status;
@@ -185,7 +206,7 @@ static int read_metadata(Checkpoint *checkpoint, const cJSON *metadata, Error *e
         return fail_within(err, "its plan");
     if (tokenizer_load(&checkpoint->tokenizer, tokenizer, strlen(tokenizer), err) < 0)
         return fail_within(err, "its tokenizer");
-    if (read_state(&checkpoint->state, json_string(metadata, "state", ""), err) < 0)
+    if (read_state(&checkpoint->state, checkpoint->plan, json_string(metadata, "state", ""), err) < 0)
         return fail_within(err, "its state");
     checkpoint->has_optimiser = strcmp(json_string(metadata, "contents", ""), "weights+optimiser") == 0;
     checkpoint->source =
@@ -263,5 +284,10 @@ int checkpoint_restore(const Checkpoint *checkpoint, Engine *engine, bool with_o
         for (int k = 0; k < kind_count(with_optimiser); k++)
             if (restore_tensor(checkpoint, engine, id, k, err) < 0)
                 return fail_within(err, "the checkpoint");
+    const TrainingState *state = &checkpoint->state;
+    int64_t rows = state->spent.tokens / checkpoint->plan->seq;
+    engine_seek(engine, (RunPoint){state->spent.steps, rows, with_optimiser ? state->progress : 1});
+    if (with_optimiser)
+        engine_resume_phase(engine, state->spent.phase);
     return 0;
 }

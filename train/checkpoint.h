@@ -14,6 +14,7 @@ typedef struct {
     Digest dataset_hash;
     Spent spent;
     double loss_average; // moving, before its bias correction
+    double progress;     // of the latest step
 } TrainingState;
 
 typedef struct {
@@ -47,5 +48,5 @@ int checkpoint_open(Checkpoint *out, const char *path, Error *err);
 // The same, from bytes that outlive *out.
 int checkpoint_parse(Checkpoint *out, const unsigned char *bytes, size_t size, Error *err);
 void checkpoint_close(Checkpoint *checkpoint);
-// Into an engine for the checkpoint's plan.
+// Into an engine for the checkpoint's plan, which then stands where the run does, or without the optimiser at its end.
 int checkpoint_restore(const Checkpoint *checkpoint, Engine *engine, bool with_optimiser, Error *err);

@@ -1,6 +1,7 @@
 #include "train/instance.h"
 
 #include "backends/cuda/jit/promotions.h"
+#include "plan/phases.h"
 
 int instance_open(Instance *out, const Plan *plan, const Hardware *hardware, InstanceOptions options, Error *err)
 {
@@ -31,10 +32,10 @@ double instance_memory_mb(const Instance *instance)
     return (double)used_bytes / 0x1p20;
 }
 
-double instance_mfu(const Instance *instance, double tokens_per_second)
+double instance_mfu(const Instance *instance, double flops_per_second)
 {
     double peak = instance->hardware->peak_flops * team_size(instance->team);
-    return peak > 0 ? 100 * plan_flops_per_token(instance->plan) * tokens_per_second / peak : 0;
+    return peak > 0 ? 100 * flops_per_second / peak : 0;
 }
 
 // The rest is left for a display, or for whatever else the machine is doing.
@@ -43,10 +44,19 @@ double usable_bytes(const Hardware *hardware)
     return 0.96 * (double)hardware->memory_bytes;
 }
 
+static bool divides_a_step(const Plan *plan, int rows)
+{
+    for (int phase = 0; phase <= plan->earlier_count; phase++)
+        if (plan_phase(plan, phase)->tokens_per_step / plan->seq % rows == 0)
+            return true;
+    return false;
+}
+
 int rows_that_fit(const Plan *plan, const Hardware *hardware, int step_rows, EngineOptions engine)
 {
-    for (engine.rows = plan->rows; engine.rows > 0; engine.rows--)
-        if (step_rows % engine.rows == 0 &&
+    bool phased = plan->earlier_count && !engine.forward_only;
+    for (engine.rows = phased ? plan_most_rows(plan) : plan->rows; engine.rows > 0; engine.rows--)
+        if ((phased ? divides_a_step(plan, engine.rows) : step_rows % engine.rows == 0) &&
             (double)engine_planned_bytes(plan, hardware_backend(hardware), (BackendOptions){0}, engine) <=
                 usable_bytes(hardware))
             break;

@@ -27,9 +27,10 @@ void instance_close(Instance *instance);
 // Memory in use, in MB of 2^20 bytes. All of it is taken at the start, so this is the peak too.
 double instance_memory_mb(const Instance *instance);
 // The share of the cards' dense bf16 peak, in percent; 0 if that is unknown.
-double instance_mfu(const Instance *instance, double tokens_per_second);
+double instance_mfu(const Instance *instance, double flops_per_second);
 
-// The largest micro-batch, up to the plan's, that divides `step_rows` and fits the hardware's memory; or 0.
+// The largest micro-batch, up to the plan's, that divides `step_rows` and fits the hardware's memory; or 0. For
+// training with phases it is the largest limit that fits, under which each finds its own.
 int rows_that_fit(const Plan *plan, const Hardware *hardware, int step_rows, EngineOptions engine);
 // What a plan may use of that memory.
 double usable_bytes(const Hardware *hardware);

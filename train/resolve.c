@@ -2,6 +2,7 @@
 #include "plan/compile.h"
 
 #include "base/memory.h"
+#include "plan/phases.h"
 #include "train/instance.h"
 
 #include <limits.h>
@@ -15,16 +16,17 @@ static int largest_micro_batch(const Plan *plan, const Hardware *hardware)
 
 static int check_fit(const Plan *plan, const Hardware *hardware, Error *err)
 {
-    if (plan->fp8 && hardware->capability && hardware->capability != 90)
-        return fail(err, "FP8 needs a Hopper card (H100 or H200), and this is %s; set FP8 to 0", hardware->chip);
+    for (int phase = 0; phase <= plan->earlier_count; phase++)
+        if (plan_phase(plan, phase)->fp8 && hardware->capability && hardware->capability != 90)
+            return fail(err, "FP8 needs a Hopper card (H100 or H200), and this is %s; set FP8 to 0", hardware->chip);
     int rows = largest_micro_batch(plan, hardware);
-    if (rows == plan->rows)
+    if (rows == plan_most_rows(plan))
         return 0;
     size_t needed = engine_planned_bytes(plan, hardware_backend(hardware), (BackendOptions){0}, (EngineOptions){0});
     error_set(err,
               "the model (%.1fM parameters) does not fit: with DEVICE_BATCH_SIZE %d it needs %.0f MB, and %s has "
               "%.0f MB to give",
-              (double)plan_parameters(plan) / 1e6, plan->rows, (double)needed / 0x1p20, hardware->chip,
+              (double)plan_parameters(plan) / 1e6, plan_most_rows(plan), (double)needed / 0x1p20, hardware->chip,
               usable_bytes(hardware) / 0x1p20);
     if (rows)
         return fail(err, "%s; DEVICE_BATCH_SIZE=%d would fit, and computes the same", err->message, rows);
@@ -166,7 +168,7 @@ int source_resolve(Plan **out, Source *source, const CompileOptions *options, Er
         goto done;
 
     int rows = is_auto(&before, "DEVICE_BATCH_SIZE") ? largest_micro_batch(plan, options->hardware) : 0;
-    if (rows && rows < plan->rows) {
+    if (rows && rows < plan_most_rows(plan)) {
         plan_free(plan);
         if (source_set_whole(&resolved, "DEVICE_BATCH_SIZE", rows, err) < 0 ||
             source_build_plan(&plan, &resolved, options, err) < 0)

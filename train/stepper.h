@@ -9,7 +9,8 @@ typedef struct {
     Loader *loader;  // if NULL, every micro-batch is `tokens` as the caller filled it
     int32_t *tokens; // a micro-batch for each rank; all ranks read the same rows, and each takes its part
     int rank, ranks;
-    int rows, seq;           // of a micro-batch
+    int rows, seq;           // of a micro-batch in the present phase, before it is cut
+    int most_rows;           // in any phase
     int queued;              // micro-batches of the coming step that the engine has already
     ReadPlace read, trained; // after the rows that have been queued, and after those of the last step
 } Stepper;
@@ -18,6 +19,8 @@ typedef struct {
 Stepper stepper_new(const Instance *instance, Loader *loader);
 // For a run that resumes: reads the last row that it trained on, at which the loader must stand.
 int stepper_catch_up(Stepper *stepper, Error *err);
+// Before a step of which nothing is queued. A phase that is not a later one is ignored.
+void stepper_enter(Stepper *stepper, int phase);
 // Fills `tokens` at random, for a stepper with no loader.
 void stepper_draw_tokens(Stepper *stepper, int vocab, uint64_t seed);
 
@@ -25,6 +28,7 @@ typedef struct {
     int64_t number;
     double progress;
     int tokens, next_tokens; // over all ranks, of this step and of the next; 0 if none follows
+    int next_phase;
 } Step;
 
 // Returns when the step's update is done, with this rank's mean loss. The first micro-batch of the next step is running

@@ -3,6 +3,7 @@
 #include "backends/cuda/jit/promotions.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "plan/phases.h"
 #include "train/card_watch.h"
 #include "train/evaluate.h"
 #include "train/profile.h"
@@ -30,7 +31,7 @@ typedef struct {
     Loader *train_rows, *eval_rows;
     Stepper stepper;
     TrainingState state;
-    int step_tokens; // of the next step
+    int step_tokens, step_phase; // of the next step
     bool foretold_repeats;
 } Trainer;
 
@@ -59,10 +60,27 @@ static void introduce(const Trainer *trainer, int rows)
                   "\nModel: depth %d, %.1fM parameters, %.1fM FLOPs a token; %d%s tokens a step, %d rows at a time",
                   job->plan->depth, (double)plan_parameters(job->plan) / 1e6, plan_flops_per_token(job->plan) / 1e6,
                   job->plan->tokens_per_step, job->plan->batch_schedule ? " or more" : "", rows);
+    for (int i = 0; job->plan->earlier_count && i < plan_phase_count(job->plan); i++) {
+        const Plan *phase = plan_phase(job->plan, i);
+        buffer_printf(&text, "\nPhase %d, from %.4g%%: %.1fM FLOPs a token; %d%s tokens a step, in rows of %d", i,
+                      100 * plan_phase_start(job->plan, i), plan_flops_per_token(phase) / 1e6, phase->tokens_per_step,
+                      phase->batch_schedule ? " or more" : "", phase->seq);
+    }
     if (job->resume)
         buffer_printf(&text, "\nResuming after step %" PRId64, trainer->state.spent.steps);
     report_line(trainer->reporter, "%s", text.data);
     buffer_free(&text);
+}
+
+static int check_shares(const Plan *plan, int ranks, Error *err)
+{
+    for (int phase = 0; phase < plan_phase_count(plan); phase++) {
+        int tokens = plan_phase(plan, phase)->tokens_per_step, rows = tokens / plan->seq;
+        if (rows % ranks)
+            return fail(err, "TOTAL_BATCH_SIZE %d is %d rows, which %d ranks cannot share equally; use one such as %d",
+                        tokens, rows, ranks, (rows / ranks + 1) * ranks * plan->seq);
+    }
+    return 0;
 }
 
 // The loaders start first, and pack while the device is set up.
@@ -76,9 +94,8 @@ static int set_up(Trainer *trainer, Error *err)
     trainer->state.dataset_hash = dataset_info(job->dataset)->hash;
 
     int step_rows = plan->tokens_per_step / plan->seq, ranks = team_size(job->team);
-    if (step_rows % ranks)
-        return fail(err, "TOTAL_BATCH_SIZE %d is %d rows, which %d ranks cannot share equally; use one such as %d",
-                    plan->tokens_per_step, step_rows, ranks, (step_rows / ranks + 1) * ranks * plan->seq);
+    if (check_shares(plan, ranks, err) < 0)
+        return -1;
     EngineOptions engine = {.seed = (uint64_t)job->protocol.seed, .bos = dataset_info(job->dataset)->bos};
     // A checkpoint's plan may come from a larger card. If not even one row fits, the engine says so.
     engine.rows = rows_that_fit(plan, job->hardware, step_rows / ranks, engine);
@@ -99,9 +116,9 @@ static int set_up(Trainer *trainer, Error *err)
         return -1;
     promotions_name_in_force(trainer->summary->promotions, trainer->instance.backend);
     report_conditions(trainer->reporter, trainer->summary);
-    trainer->stepper = stepper_new(&trainer->instance, trainer->train_rows);
     if (job->resume && checkpoint_restore(job->resume, trainer->instance.engine, true, err) < 0)
         return -1;
+    trainer->stepper = stepper_new(&trainer->instance, trainer->train_rows);
     return done_rows ? stepper_catch_up(&trainer->stepper, err) : 0;
 }
 
@@ -114,14 +131,23 @@ static void account(Trainer *trainer)
     summary->total_tokens = spent->tokens;
     summary->training_seconds = spent->seconds;
     summary->tokens_per_second = budget_tokens_per_second(spent);
-    summary->mfu_percent = instance_mfu(&trainer->instance, summary->tokens_per_second);
+    summary->mfu_percent = instance_mfu(&trainer->instance, budget_flops_per_second(spent, trainer->job->plan));
     summary->train_loss = trainer->state.loss_average / (1 - pow(LOSS_SMOOTHING, (double)spent->steps));
     summary->epoch = trainer->stepper.trained.epoch;
 }
 
 static bool has_room(const Trainer *trainer)
 {
-    return budget_allows(&trainer->state.spent, &trainer->job->protocol, trainer->step_tokens);
+    const Spent *spent = &trainer->state.spent;
+    double slowdown = budget_slowdown(spent, trainer->job->plan, trainer->step_phase);
+    return budget_allows(spent, &trainer->job->protocol, slowdown * trainer->step_tokens);
+}
+
+static void choose_next_step(Trainer *trainer, int64_t step, double progress)
+{
+    const Plan *plan = trainer->job->plan;
+    trainer->step_phase = plan_phase_at(plan, progress, trainer->step_phase);
+    trainer->step_tokens = plan_tokens_at(plan_phase(plan, trainer->step_phase), step, progress);
 }
 
 static void tell_step(Trainer *trainer, StepReport *step, int tokens)
@@ -132,7 +158,8 @@ static void tell_step(Trainer *trainer, StepReport *step, int tokens)
     step->smooth_loss = trainer->summary->train_loss;
     step->rate = plan_rate_at(trainer->job->plan, step->step, step->progress);
     step->tokens_per_second = tokens / fmax(step->seconds, 1e-9);
-    step->mfu_percent = instance_mfu(&trainer->instance, step->tokens_per_second);
+    double flops = plan_flops_per_token(plan_phase(trainer->job->plan, spent->phase));
+    step->mfu_percent = instance_mfu(&trainer->instance, flops * step->tokens_per_second);
     step->epoch = trainer->stepper.trained.epoch;
     report_step(trainer->reporter, step);
 }
@@ -144,10 +171,13 @@ static double tokens_in_all(const Trainer *trainer, const StepReport *step)
     const TrainJob *job = trainer->job;
     double tokens =
         (double)spent->tokens + (job->protocol.steps ? 0 : step->seconds_left * budget_tokens_per_second(spent));
-    if (!job->plan->batch_schedule && job->protocol.steps)
+    if (!job->plan->batch_schedule && !job->plan->earlier_count && job->protocol.steps)
         return (double)job->protocol.steps * job->plan->tokens_per_step;
-    for (int64_t next = spent->steps; next < job->protocol.steps; next++)
-        tokens += plan_tokens_at(job->plan, next, (double)next / (double)job->protocol.steps);
+    for (int64_t next = spent->steps; next < job->protocol.steps; next++) {
+        double progress = (double)next / (double)job->protocol.steps;
+        tokens +=
+            plan_tokens_at(plan_phase(job->plan, plan_phase_at(job->plan, progress, spent->phase)), next, progress);
+    }
     return tokens;
 }
 
@@ -196,7 +226,7 @@ static int check_overrun(Trainer *trainer, Error *err)
                 "training took %.1f s of a budget of %g s, which is more than 2%% and 1 s over, so it has no score; "
                 "a step takes %.1f s, so lower TOTAL_BATCH_SIZE or the model's size",
                 spent->seconds, trainer->job->protocol.budget_seconds,
-                trainer->job->plan->tokens_per_step / budget_tokens_per_second(spent));
+                plan_phase(trainer->job->plan, spent->phase)->tokens_per_step / budget_tokens_per_second(spent));
 }
 
 // Gives every rank the mean loss and rank 0's clock, so that all make the same choices. Any rank can ask to stop.
@@ -218,16 +248,17 @@ static int run_steps(Trainer *trainer, Error *err)
     Spent *spent = &trainer->state.spent;
     double mark = clock_now();
     bool stopped = false;
-    trainer->step_tokens = plan_tokens_at(job->plan, spent->steps, budget_progress(spent, &job->protocol));
+    trainer->step_phase = spent->phase;
+    choose_next_step(trainer, spent->steps, budget_progress(spent, &job->protocol));
     if (!has_room(trainer))
         return 0;
+    stepper_enter(&trainer->stepper, trainer->step_phase);
     while (!stopped && has_room(trainer)) {
-        int tokens = trainer->step_tokens;
+        int tokens = trainer->step_tokens, phase = trainer->step_phase;
         StepReport step = {.step = spent->steps, .progress = budget_progress(spent, &job->protocol)};
         bool last = step.step + 1 == job->protocol.steps || step.step + 1 == job->stop_after;
-        trainer->step_tokens =
-            plan_tokens_at(job->plan, step.step + 1, budget_next_progress(spent, &job->protocol, tokens));
-        Step next = {step.step, step.progress, tokens, last ? 0 : trainer->step_tokens};
+        choose_next_step(trainer, step.step + 1, budget_next_progress(spent, &job->protocol, tokens));
+        Step next = {step.step, step.progress, tokens, last ? 0 : trainer->step_tokens, trainer->step_phase};
         if (stepper_step(&trainer->stepper, &step.loss, next, err) < 0)
             return -1;
         step.seconds = clock_now() - mark;
@@ -237,7 +268,9 @@ static int run_steps(Trainer *trainer, Error *err)
             return -1;
         if (!(step.loss <= WORST_LOSS))
             return diverge(trainer, "loss", step.loss, err);
+        budget_enter(spent, job->plan, phase);
         budget_spend(spent, tokens, step.seconds);
+        trainer->state.progress = step.progress;
         trainer->state.loss_average = LOSS_SMOOTHING * trainer->state.loss_average + (1 - LOSS_SMOOTHING) * step.loss;
         account(trainer);
         tell_step(trainer, &step, tokens);
@@ -268,6 +301,7 @@ static int score(Trainer *trainer, Error *err)
 {
     const TrainJob *job = trainer->job;
     report_phase(trainer->reporter, "eval");
+    engine_seek(trainer->instance.engine, (RunPoint){trainer->state.spent.steps, .progress = 1});
     Score result;
     if (evaluate(&result, &trainer->instance, trainer->eval_rows, job->dataset, &job->protocol, err) < 0)
         return -1;
@@ -301,6 +335,7 @@ static int save_and_score(Trainer *trainer, Error *err)
     const TrainJob *job = trainer->job;
     if (job->save.path && engine_gather_moments(trainer->instance.engine, err) < 0)
         return -1;
+    engine_complete_model(trainer->instance.engine);
     Draft draft = {.fd = -1};
     bool stopped = has_room(trainer), waits = false;
     int status = 0;

@@ -170,6 +170,7 @@ Backend *cpu_backend_open(BackendOptions options)
         .release_staging = release,
         .upload = copy,
         .download = copy,
+        .copy = copy,
         .zero = zero,
         .memory = measure_memory,
         .event_record = event_record,

@@ -73,6 +73,12 @@ static void upload(Backend *self, void *device, const void *host, size_t bytes)
     CUDA_TRY(cuda, cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, cuda->stream));
 }
 
+static void copy_on_device(Backend *self, void *device, const void *from_device, size_t bytes)
+{
+    Cuda *cuda = cuda_of(self);
+    CUDA_TRY(cuda, cudaMemcpyAsync(device, from_device, bytes, cudaMemcpyDeviceToDevice, cuda->stream));
+}
+
 static void download(Backend *self, void *host, const void *device, size_t bytes)
 {
     Cuda *cuda = cuda_of(self);
@@ -230,6 +236,7 @@ int cuda_backend_open(Backend **out, BackendOptions options, Error *err)
         .release_staging = release_staging,
         .upload = upload,
         .download = download,
+        .copy = copy_on_device,
         .zero = zero,
         .memory = memory,
         .event_record = event_record,

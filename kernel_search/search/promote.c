@@ -33,7 +33,8 @@ static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, doubl
     double start = clock_now(), loss = 0;
     int steps = 0;
     for (; steps == 0 || clock_now() - start < least_seconds; steps++)
-        if (stepper_step(stepper, &loss, (Step){steps, 0.5, plan->tokens_per_step, plan->tokens_per_step}, err) < 0)
+        if (stepper_step(stepper, &loss,
+                         (Step){steps, 0.5, plan->tokens_per_step, .next_tokens = plan->tokens_per_step}, err) < 0)
             return -1;
     *seconds = (clock_now() - start) / steps;
     return 0;
@@ -117,7 +118,8 @@ static int run_race(StepRace *trial, Stepper *stepper, Backend *backend, Error *
 static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
 {
     Instance instance;
-    int status = instance_open(&instance, trial->plan, trial->card, (InstanceOptions){.candidate = candidate}, err);
+    InstanceOptions options = {.engine.last_phase_only = true, .candidate = candidate};
+    int status = instance_open(&instance, trial->plan, trial->card, options, err);
     if (status == 0) {
         Stepper stepper = stepper_new(&instance, NULL);
         stepper_draw_tokens(&stepper, trial->plan->vocab, 0);

@@ -89,7 +89,7 @@ static int run_watched(const Instance *instance, Error *err)
 int survey_plan(SurveyRow **rows, size_t *count, const Plan *plan, const Hardware *hardware, Error *err)
 {
     Instance instance = {0};
-    int status = instance_open(&instance, plan, hardware, (InstanceOptions){0}, err);
+    int status = instance_open(&instance, plan, hardware, (InstanceOptions){.engine.last_phase_only = true}, err);
     if (status == 0)
         status = run_watched(&instance, err);
     instance_close(&instance);

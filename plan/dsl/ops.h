@@ -1,6 +1,19 @@
-// Everything that model.c can say. Calls describe the model; nothing is computed here, and the backward pass is
-// derived. A Tensor is [tokens, channels]. Every op is causal. Options that are left out are 0.
-// Widths are multiples of 8, and fastest as multiples of 128. Every tensor must lead to the loss.
+// Everything that model.c can say. Calls describe the model; nothing is computed here, and gradients are derived:
+//   void build(Model *m) {
+//       training(m, (Training){.tokens_per_step = 1 << 18, .max_rows = 64});
+//       Group g = adamw(m, "all", (AdamW){.lr = 0.003, .beta1 = 0.9, .beta2 = 0.95, .eps = 1e-10});
+//       Weights w = {g, normal(0.02)}, zero = {g, constant(0)};
+//       Tensor x = embed(m, table(m, "words", 512, w));
+//       for (int i = 0; i < 4; i++) {
+//           scope(m, "block%d", i);
+//           x = mlp(m, norm(m, x), (Mlp){.hidden = 2048, .up = w, .down = zero, .add_to = x});
+//       }
+//       head_loss(m, norm(m, x), (HeadLoss){.weights = w});
+//   }
+// A Tensor is [tokens, width]. Every op is causal. Options that are left out are 0, or none. Every tensor and parameter
+// must lead to a loss. Widths are multiples of 8, up to 4096, and fastest as multiples of 128.
+// Time is the budget. Matmuls and attention take most of it. Any other op is a pass over memory, about 0.2% of a step
+// each; a formula or add_to inside an op is nearly free, and so is a large n-gram table.
 #pragma once
 
 #include <math.h>
@@ -32,7 +45,7 @@ void refuse(const char *format, ...) __attribute__((noreturn, format(printf, 1, 
 int sequence_length(const Model *m);
 int vocabulary_size(const Model *m);
 
-// ---- Schedules: multipliers or values over the run. Where one is left out, the multiplier is 1. ----
+// ---- Schedules: numbers that change over the run, also in formulas. Scoring uses their final values. ----
 
 typedef enum { BY_TIME, BY_STEP } Axis; // time runs from 0 to 1 over the budget
 typedef struct {
@@ -49,21 +62,21 @@ Schedule schedule_curve(Model *m, double (*value)(double time));
 
 typedef struct {
     long tokens_per_step;    // a multiple of the sequence length
-    int max_rows;            // a micro-batch has the most rows, up to this, that divide tokens_per_step
+    int max_rows;            // of a micro-batch, counted in whole sequences
     int depth;               // only reported
-    Schedule batch_schedule; // multiplies tokens_per_step; from 1 to 64, and rounded to a whole number
-    double clip;             // the most that the norm of all gradients may be, not counting n-gram tables; 0 is any
-    // If given, the model is scored and saved as an average of its weights, n-gram tables aside. After each step,
-    // average = keep * average + (1 - keep) * weights, where keep is this schedule's value.
-    Schedule average;
-    bool recompute; // the backward pass makes qkv and the MLPs' hidden layers again: less memory, more time
-    bool fp8;       // train plain RELU2 MLPs and the head in FP8, where sizes are multiples of 16; Hopper cards only
+    Schedule batch_schedule; // multiplies tokens_per_step by a whole number from 1 to 64
+    double clip;             // the most that the norm of all gradients may be, n-gram tables aside
+    Schedule average;        // keep: what is scored is average = keep * average + (1 - keep) * weights, after each step
+    bool recompute;          // less memory, more time
+    bool fp8;                // for plain RELU2 MLPs and the head, on Hopper cards
+    Schedule clip_schedule;  // multiplies clip
+    int row_length;          // train on sequences cut into rows this long, which divides them
 } Training;
 void training(Model *m, Training options);
 
 // ---- Parameters ----
 
-typedef enum { INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM } InitKind;
+typedef enum { INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM, INIT_COPY } InitKind;
 typedef struct {
     InitKind kind;
     double value;
@@ -71,6 +84,7 @@ typedef struct {
 #define constant(value) ((Init){INIT_CONSTANT, value})
 #define normal(deviation) ((Init){INIT_NORMAL, deviation})
 #define uniform(bound) ((Init){INIT_UNIFORM, bound})
+#define copy_of(param) ((Init){INIT_COPY, (param).id}) // as it is when the copy's first phase starts
 
 typedef struct {
     Group group;
@@ -85,6 +99,7 @@ Param vector(Model *m, const char *name, int width, Weights weights); // one val
 Param table(Model *m, const char *name, int width, Weights weights);  // one row for each token
 
 // clang-format off
+#include "phases.h"
 #include "formulas.h"
 #include "optimisers.h"
 

@@ -2,11 +2,12 @@
 // It shares a process with untrusted code, so it checks only what it needs; plan/plan.c is the judge.
 #include "ops.h"
 
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_PARAMS = 4096, MAX_GROUPS = 256, NAME_SIZE = 96, MAX_TERMS = 4 };
+enum { MAX_PARAMS = 4096, MAX_GROUPS = 256, MAX_PHASES = 8, NAME_SIZE = 96, MAX_TERMS = 4 };
 
 // A JSON array under construction. Ids count from 1, so that 0 is "none".
 typedef struct {
@@ -14,7 +15,17 @@ typedef struct {
     char *text;
     size_t size;
     int count;
+    // For a list that every phase declares again: the text of each item, by id. One that repeats another is that one.
+    char **distinct;
+    long item_start;
 } List;
+
+// Those that build() has asked about so far. A new one starts the description again.
+typedef struct {
+    int count;
+    double starts[MAX_PHASES];
+    jmp_buf start_again;
+} Phases;
 
 typedef struct {
     char text[NAME_SIZE];
@@ -28,6 +39,8 @@ typedef struct {
 
 struct Model {
     int seq, vocab;
+    Phases *phases;
+    int phase, earlier_groups; // the one being built, and how many groups those before it have declared
     Training training;
     Name scope;
     List schedules, groups, params, nodes;
@@ -61,13 +74,31 @@ static Name join(const char *prefix, const char *name)
 
 static void open_item(List *list, const char *name)
 {
-    fprintf(list->stream, "%s\n{\"name\":\"%s\"", list->count++ ? "," : "", name);
+    fputs(list->count++ ? ",\n" : "\n", list->stream);
+    list->item_start = list->distinct ? ftell(list->stream) : 0;
+    fprintf(list->stream, "{\"name\":\"%s\"", name);
+}
+
+static int keep_if_new(List *list)
+{
+    fflush(list->stream);
+    const char *item = list->text + list->item_start;
+    for (int id = 1; id < list->count; id++) {
+        if (strcmp(list->distinct[id], item) == 0) {
+            list->count--;
+            return id;
+        }
+    }
+    if (list->count > MAX_GROUPS)
+        refuse("a model has at most %d schedules, and as many groups", MAX_GROUPS);
+    list->distinct[list->count] = strdup(item);
+    return list->count;
 }
 
 static int close_item(List *list)
 {
     fputc('}', list->stream);
-    return list->count;
+    return list->distinct ? keep_if_new(list) : list->count;
 }
 
 static double finite_or_refuse(const char *key, double value)
@@ -119,6 +150,10 @@ void training(Model *m, Training options)
         options.max_rows = (int)rows;
     while (rows % options.max_rows)
         options.max_rows--;
+    if (options.row_length < 0 || (options.row_length && m->seq % options.row_length))
+        refuse("training: its row_length is %d; it must divide the sequence length, %d", options.row_length, m->seq);
+    if (!options.row_length)
+        options.row_length = m->seq;
     m->training = options;
 }
 
@@ -157,7 +192,7 @@ void scope(Model *m, const char *format, ...)
     va_end(args);
 }
 
-static const char *const inits[] = {"constant", "normal", "uniform"};
+static const char *const inits[] = {"constant", "normal", "uniform", "copy_of"};
 
 static void describe_param(const Model *m, const char *which, ParamShape shape, Weights weights)
 {
@@ -188,8 +223,10 @@ static void check_same_param(const Model *m, int id, ParamShape shape, Weights w
 static int shaped_param(Model *m, const char *prefix, const char *leaf, ParamShape shape, Weights weights)
 {
     Name name = join(prefix, leaf);
-    if ((unsigned)weights.init.kind > INIT_UNIFORM)
-        refuse("%s: its init is of no known kind; use constant(), normal() or uniform()", name.text);
+    if ((unsigned)weights.init.kind > INIT_COPY)
+        refuse("%s: its init is of no known kind; use constant(), normal(), uniform() or copy_of()", name.text);
+    if (weights.init.kind == INIT_COPY && !(weights.init.value >= 1 && weights.init.value <= m->params.count))
+        refuse("%s: copy_of() needs a parameter that has been declared", name.text);
     for (int id = 1; id <= m->params.count; id++) {
         if (strcmp(m->known[id].name.text, name.text) == 0) {
             check_same_param(m, id, shape, weights);
@@ -205,8 +242,9 @@ static int shaped_param(Model *m, const char *prefix, const char *leaf, ParamSha
     number(&m->params, "more_hashes", shape.more_hashes);
     fputs(shape.index, m->params.stream);
     number(&m->params, "group", weights.group.id);
-    word(&m->params, "init", inits[weights.init.kind]);
-    number(&m->params, "init_value", weights.init.value);
+    if (weights.init.kind != INIT_COPY)
+        word(&m->params, "init", inits[weights.init.kind]);
+    number(&m->params, weights.init.kind == INIT_COPY ? "copy_of" : "init_value", weights.init.value);
     int id = close_item(&m->params);
     m->known[id].name = name;
     m->known[id].shape = shape;
@@ -262,6 +300,7 @@ static int gate_param(Model *m, const char *prefix, const char *leaf, int groups
 // Each part of ops.h holds the definitions of what it declares.
 #define OPS_DEFINITIONS
 // clang-format off
+#include "phases.h"
 #include "formulas.h"
 #include "optimisers.h"
 #include "tables.h"
@@ -271,35 +310,94 @@ static int gate_param(Model *m, const char *prefix, const char *leaf, int groups
 #include "losses.h"
 // clang-format on
 
+static void open_list(List *list, bool distinct)
+{
+    *list = (List){.distinct = distinct ? calloc(MAX_GROUPS + 1, sizeof(char *)) : NULL};
+    list->stream = open_memstream(&list->text, &list->size);
+    if (!list->stream || (distinct && !list->distinct))
+        refuse("out of memory");
+}
+
+static void print_list(FILE *out, const char *key, List *list)
+{
+    fflush(list->stream);
+    fprintf(out, ",\n\"%s\":[%s", key, list->distinct ? "" : list->text);
+    for (int id = 1; list->distinct && id <= list->count; id++)
+        fprintf(out, "%s\n%s", id > 1 ? "," : "", list->distinct[id]);
+    fputc(']', out);
+}
+
+// The members that each phase has of its own.
+static void print_phase(List *item, Model *m, int seq)
+{
+    number(item, "seq", seq);
+    number(item, "tokens_per_step", (double)m->training.tokens_per_step);
+    number(item, "rows", m->training.max_rows);
+    number(item, "batch_schedule", m->training.batch_schedule.id);
+    number(item, "recompute", m->training.recompute);
+    number(item, "fp8", m->training.fp8);
+    number(item, "clip", m->training.clip);
+    number(item, "clip_schedule", m->training.clip_schedule.id);
+    print_list(item->stream, "nodes", &m->nodes);
+}
+
+static void build_phase(Model *m)
+{
+    Schedule average = m->training.average;
+    m->training = (Training){0};
+    m->scope = (Name){0};
+    m->earlier_groups = m->groups.count;
+    open_list(&m->nodes, false);
+    build(m);
+    if (!m->training.max_rows)
+        refuse("build() never calls training(), which sets the batch size");
+    if (m->phase && average.id != m->training.average.id)
+        refuse("training: its average differs in phase %d; give every phase the same schedule", m->phase);
+    for (int id = m->earlier_groups + 1; id <= m->groups.count; id++)
+        for (int earlier = 1; earlier <= m->earlier_groups; earlier++)
+            if (strcmp(m->group_names[id].text, m->group_names[earlier].text) == 0)
+                refuse("group %s differs in phase %d; declare it alike in all, and change its numbers with schedules",
+                       m->group_names[id].text, m->phase);
+}
+
 int main(int argc, char **argv)
 {
     static Model m;
-    static const char *const keys[] = {"schedules", "groups", "params", "nodes"};
-    List *lists[] = {&m.schedules, &m.groups, &m.params, &m.nodes};
+    static Phases phases = {.count = 1};
+    static List earlier;
     if (argc != 3)
         refuse("usage: plan SEQ VOCAB");
+    setjmp(phases.start_again);
+    memset(&m, 0, sizeof m);
     m.seq = (int)strtol(argv[1], NULL, 10);
     m.vocab = (int)strtol(argv[2], NULL, 10);
-    for (int i = 0; i < 4; i++) {
-        lists[i]->stream = open_memstream(&lists[i]->text, &lists[i]->size);
-        if (!lists[i]->stream)
-            refuse("out of memory");
+    m.phases = &phases;
+    open_list(&m.schedules, phases.count > 1);
+    open_list(&m.groups, phases.count > 1);
+    open_list(&m.params, false);
+    open_list(&earlier, false);
+    for (; m.phase < phases.count; m.phase++) {
+        build_phase(&m);
+        // The plan's own ops are those that are scored, on whole rows.
+        bool is_last = m.phase + 1 == phases.count;
+        if (is_last && m.training.row_length == m.seq)
+            break;
+        char name[32];
+        snprintf(name, sizeof name, "phase %d", m.phase);
+        open_item(&earlier, name);
+        number(&earlier, "until", is_last ? 1 : phases.starts[m.phase + 1]);
+        print_phase(&earlier, &m, m.training.row_length);
+        close_item(&earlier);
     }
-    build(&m);
-    if (!m.training.max_rows)
-        refuse("build() never calls training(), which sets the batch size");
-    printf("{\"version\":2,\"seq\":%d,\"vocab\":%d,\"tokens_per_step\":%ld,\"rows\":%d,\"depth\":%d", m.seq, m.vocab,
-           m.training.tokens_per_step, m.training.max_rows, m.training.depth);
+    printf("{\"version\":2,\"vocab\":%d,\"depth\":%d", m.vocab, m.training.depth);
     List plan = {.stream = stdout};
-    number(&plan, "batch_schedule", m.training.batch_schedule.id);
-    number(&plan, "recompute", m.training.recompute);
-    number(&plan, "fp8", m.training.fp8);
-    number(&plan, "clip", m.training.clip);
     number(&plan, "average_schedule", m.training.average.id);
-    for (int i = 0; i < 4; i++) {
-        fclose(lists[i]->stream);
-        printf(",\n\"%s\":[%s]", keys[i], lists[i]->text);
-    }
+    print_list(stdout, "schedules", &m.schedules);
+    print_list(stdout, "groups", &m.groups);
+    print_list(stdout, "params", &m.params);
+    if (earlier.count)
+        print_list(stdout, "earlier", &earlier);
+    print_phase(&plan, &m, m.seq);
     puts("}");
     return 0;
 }
