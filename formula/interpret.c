@@ -2,6 +2,7 @@
 #include "formula/interpret.h"
 
 #include "base/memory.h"
+#include "base/vectorised.h"
 #include "formula/random.h"
 
 #include <stdlib.h>
@@ -82,8 +83,8 @@ static float group_value(const Machine *m, const FormulaNode *node, int group, i
                           (unsigned)group);
 }
 
-static void operate(FormulaOp op, float *restrict y, const float *first, const float *second, const float *third,
-                    int width)
+VECTORISED static void operate(FormulaOp op, float *restrict y, const float *first, const float *second,
+                               const float *third, int width)
 {
     switch (op) {
 #define OPERATE(enumerator, name, arguments, value)                                        \
@@ -94,7 +95,7 @@ static void operate(FormulaOp op, float *restrict y, const float *first, const f
             y[i] = (value);                                                                \
         }                                                                                  \
         break;
-        FORMULA_OPERATIONS(OPERATE)
+        FORMULA_OPERATIONS(OPERATE) // NOLINT(bugprone-branch-clone): it cannot see into the loops
 #undef OPERATE
     default:
         abort();

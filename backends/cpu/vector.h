@@ -1,11 +1,7 @@
 // Loops over `n` floats, compiled for the widest vectors that the processor has. An output may be one of the inputs.
 #pragma once
 
-#if defined(__x86_64__) && !defined(__clang__)
-#define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define VECTORISED
-#endif
+#include "base/vectorised.h"
 
 float vector_dot(int n, const float *x, const float *y);
 float vector_max(int n, const float *x);

@@ -16,7 +16,7 @@ TEST(a_stored_plan_is_what_its_source_makes_today)
     Buffer text = {0}, model = {0};
     Plan *stored = NULL, *today = NULL;
     assert_ok(file_read(&text, STORED "plan.json", PLAN_MAX_BYTES, &err));
-    assert_ok(file_read(&model, STORED "model.c", SOURCE_MAX_BYTES, &err));
+    assert_ok(file_read(&model, STORED "model.c.txt", SOURCE_MAX_BYTES, &err));
     assert_contains(text.data, "\"version\":1");
     assert_ok(plan_parse(&stored, text.data, text.size, &err));
     assert_ok(
