@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "formula/derive.h"
 #include "formula/parse.h"
-#include "tests/formula/random_formula.h"
+#include "tests/support/random_formula.h"
 
 #include <assert.h>
 #include <stdio.h>

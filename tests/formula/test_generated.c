@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "tests/formula/emulated_card.h"
 #include "tests/formula/program_trial.h"
-#include "tests/formula/random_formula.h"
 #include "tests/support/card.h"
 #include "tests/support/check.h"
+#include "tests/support/random_formula.h"
 
 #include <stdlib.h>
 #include <string.h>
