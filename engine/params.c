@@ -27,7 +27,7 @@ int64_t params_size(const Plan *plan, int id, TensorKind kind)
 static int64_t stored_size(const Plan *plan, int id)
 {
     const PlanParam *param = &plan->params[id];
-    int rows = id == plan->head ? padded_vocab(plan) : param->rows;
+    int rows = param->is_head ? padded_vocab(plan) : param->rows;
     return round_up((int64_t)rows * param->cols, 128);
 }
 
