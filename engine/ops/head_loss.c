@@ -1,55 +1,102 @@
 // loss = cross_entropy(softcap(x Whead^T), target). Logits exist for one chunk of tokens at a time, and become their
-// own gradient in place, so when training the whole op runs in the backward pass.
+// own gradient in place, so when training the whole op runs in the backward pass. A head with a formula runs a program
+// (plan/head_program.h) in place of the loss kernel.
 #include "engine/ops/fp8.h"
+#include "plan/head_program.h"
 
-typedef struct {
-    int weight;
-    double softcap;
-} HeadLossNode;
+#include <stdlib.h>
 
 static const Member members[] = {
-    ID(HeadLossNode, weight),
-    NUMBER(HeadLossNode, softcap, 0, 1e4),
+    ID(PlanHead, weight),
+    NUMBER(PlanHead, softcap, 0, 1e4),
+    INT(PlanHead, extra, 0, 1),
+    FORMULA(PlanHead, on_logits),
+    FORMULA(PlanHead, objective),
     {0},
 };
 
+enum { MAX_HEADS_IN_A_PLAN = 64 };
+
+static bool has_formula(const PlanHead *head)
+{
+    return head->on_logits || head->objective;
+}
+
 static int check(const Checker *c, const PlanNode *node)
 {
-    const HeadLossNode *a = node->attributes;
+    const PlanHead *a = node->attributes;
     if (check_weight(c, "matrix", a->weight, c->plan->vocab, c->plan->nodes[node->x].width) < 0)
         return -1;
-    if (c->plan->head)
-        return fail(c->err, "a model has one head_loss");
+    int heads = 0;
+    for (int id = 1; id <= c->id; id++)
+        heads += c->plan->nodes[id].op == node->op;
+    if (heads > MAX_HEADS_IN_A_PLAN)
+        return fail(c->err, "a model has at most %d heads", MAX_HEADS_IN_A_PLAN);
+    if (a->extra && !a->objective)
+        return fail(c->err, "an extra head needs an objective");
+    if (!a->extra && c->plan->head)
+        return fail(c->err, "a model has one head_loss; use extra_head() for the others");
     c->plan->params[a->weight].is_head = true;
-    c->plan->head = a->weight;
-    c->plan->softcap = a->softcap;
-    return 0;
+    if (!a->extra) {
+        c->plan->head = a->weight;
+        c->plan->softcap = a->softcap;
+    }
+    return has_formula(a) ? head_program_check(c, a) : 0;
 }
 
 static int64_t flops(const Plan *plan, const PlanNode *node)
 {
-    (void)node;
-    return 6 * plan_elements(plan, plan->head);
+    return 6 * plan_elements(plan, ((const PlanHead *)node->attributes)->weight);
 }
 
 // Enough tokens to fill the tensor cores for dW, which has few tiles and sums over tokens.
 enum { CHUNK_ELEMENTS = 1 << 28 };
-
-static void peek(Walk *w, const LossArgs *chunk, int64_t first)
-{
-    int64_t row = w->peek_position - first;
-    size_t each = w->traits.activation_bytes;
-    Backend *backend = w->launcher->backend;
-    if (w->peek && row >= 0 && row < chunk->tokens)
-        backend->download(backend, w->peek, advance(chunk->logits, row * chunk->stride, each), chunk->vocab * each);
-}
 
 typedef struct {
     Matrix head;
     Buf x, logits;
     Gradient dx;
     int64_t first, count;
+    HeadProgram formulas; // its program is NULL for a head with none
 } Chunk;
+
+static void peek(Walk *w, const Chunk *c)
+{
+    int64_t row = w->peek_position - c->first;
+    Backend *backend = w->launcher->backend;
+    if (w->peek && row >= 0 && row < c->count)
+        backend->download(backend, w->peek, at_element(w, c->logits, row * c->head.rows),
+                          (size_t)w->plan->vocab * w->traits.activation_bytes);
+}
+
+static void bind(FormulaArgs *args, int slot, void *array, int64_t stride)
+{
+    if (slot == NO_SLOT)
+        return;
+    args->arrays[slot] = array;
+    args->strides[slot] = stride;
+}
+
+// It leaves the padding of each row as it is: 0, as the padding of the weights is.
+static void launch_formulas(Walk *w, const Chunk *c)
+{
+    const HeadProgram *p = &c->formulas;
+    FormulaArgs args = {p->program, c->count, .seq = w->plan->seq};
+    bind(&args, p->logits, at(w, c->logits), c->head.rows);
+    bind(&args, p->result, at(w, c->logits), c->head.rows);
+    bind(&args, p->losses, advance(w->inputs->losses, c->first, sizeof(float)), 0);
+    for (int later = 0; later <= w->plan->later_targets; later++)
+        bind(&args, p->targets[later], advance(w->inputs->targets, later * w->tokens + c->first, sizeof(int32_t)), 0);
+    for (int i = 0; i < p->operand_count; i++) {
+        const PlanOperand *operand = p->operands[i].is;
+        const ParamState *state = &w->params->states[operand->param];
+        bind(&args, p->operands[i].value,
+             operand->param ? state->master : advance(w->moment->schedules, operand->schedule, sizeof(float)), 0);
+        bind(&args, p->operands[i].gradient, state->gradient, 0);
+    }
+    double bytes = (double)(c->count * c->head.rows) * (double)w->traits.activation_bytes;
+    LAUNCH(w->launcher, formula, args, ((Cost){"loss formula", .bytes = p->result == NO_SLOT ? bytes : 2 * bytes}));
+}
 
 // `gradient` is an FP8 buffer for the logits' gradient, or 0.
 static void launch_loss(Walk *w, const Chunk *c, Buf gradient)
@@ -64,7 +111,6 @@ static void launch_loss(Walk *w, const Chunk *c, Buf gradient)
                      .losses = advance(w->inputs->losses, c->first, sizeof(float)),
                      .gradient = fp8_bytes(w, gradient),
                      .gradient8 = fp8_of(w, gradient, FP8_E5M2)};
-    peek(w, &loss, c->first);
     size_t each = w->traits.activation_bytes, written = gradient ? 1 : c->dx.sum ? each : 0;
     Cost cost = {"loss", .bytes = (double)(c->count * c->head.rows) * (double)(each + written)};
     LAUNCH(w->launcher, loss, loss, cost);
@@ -84,7 +130,11 @@ static void run_chunk(Walk *w, const Chunk *c)
     matmul.m = c->count;
     matmul.a = at_element(w, c->x, c->first * c->head.cols);
     launch_matmul(w->launcher, "head", matmul);
-    launch_loss(w, c, 0);
+    if (c->formulas.program)
+        launch_formulas(w, c);
+    else
+        launch_loss(w, c, 0);
+    peek(w, c);
     if (!c->dx.sum)
         return;
     launch_input_gradient(w, c, "head dx", matmul_input_gradient(w, c->head, c->logits, c->dx));
@@ -108,13 +158,16 @@ static void run_chunk_fp8(Walk *w, const Chunk *c, Buf weights)
 
 static void run(Walk *w, const PlanNode *node, Gradient dx)
 {
-    const HeadLossNode *a = node->attributes;
+    const PlanHead *a = node->attributes;
     Chunk c = {matrix_of(w, a->weight), w->nodes[node->x].value, .dx = dx};
     c.head.rows = padded_vocab(w->plan);
     int64_t chunks = (w->tokens * c.head.rows + CHUNK_ELEMENTS - 1) / CHUNK_ELEMENTS;
     int64_t most = ((w->tokens + chunks - 1) / chunks + 255) / 256 * 256;
     c.logits = new_bytes(w, (size_t)(most * c.head.rows) * w->traits.activation_bytes);
-    Buf weights = fp8_suits(w, c.head) ? quantise_weights(w, c.head) : 0;
+    HeadPass pass = dx.sum ? HEAD_TRAINING : w->peek ? HEAD_LOGITS : HEAD_SCORING;
+    if (pass == HEAD_TRAINING ? has_formula(a) : a->on_logits != NULL)
+        c.formulas = head_program(w->plan, a, pass, w->tokens);
+    Buf weights = !has_formula(a) && fp8_suits(w, c.head) ? quantise_weights(w, c.head) : 0;
     for (; c.first < w->tokens; c.first += most) {
         c.count = w->tokens - c.first < most ? w->tokens - c.first : most;
         if (weights)
@@ -122,12 +175,13 @@ static void run(Walk *w, const PlanNode *node, Gradient dx)
         else
             run_chunk(w, &c);
     }
+    free(c.formulas.program);
 }
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     (void)state;
-    if (!w->backward)
+    if (!w->backward && !((const PlanHead *)node->attributes)->extra)
         run(w, node, (Gradient){0});
 }
 
@@ -137,5 +191,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     run(w, node, next_gradient(w, node->x));
 }
 
-const Op op_head_loss = {"head_loss",    members,        sizeof(HeadLossNode), .reads_x = true,     .is_loss = true,
+const Op op_head_loss = {"head_loss",    members,        sizeof(PlanHead), .reads_x = true,     .is_loss = true,
                          .check = check, .flops = flops, .forward = forward,   .backward = backward};

@@ -12,6 +12,7 @@
     X(attend)    \
     X(scan)      \
     X(head_loss) \
+    X(penalty)   \
     X(compute)   \
     X(gates)     \
     X(slice)     \

@@ -191,16 +191,22 @@ static Tensor compute_node(Model *m, const char *name, const Formula *f, int wid
     return close_node(m, width);
 }
 
-Tensor compute_formula(Model *m, Formula formula)
+static int widest_operand(const Model *m, const Formula *f)
 {
     int width = 0;
-    for (int i = 0; i < operand_count(&formula); i++) {
-        const FormulaOperand *operand = &formula.operands[i];
+    for (int i = 0; i < operand_count(f); i++) {
+        const FormulaOperand *operand = &f->operands[i];
         int id = operand->param.id, own = operand->tensor.width;
         if (id >= 1 && id <= MAX_PARAMS && m->known[id].shape.rows == 1)
             own = m->known[id].shape.cols;
         width = own > width ? own : width;
     }
+    return width;
+}
+
+Tensor compute_formula(Model *m, Formula formula)
+{
+    int width = widest_operand(m, &formula);
     if (width == 0 || width % 8)
         refuse("line %d: the widest operand of compute() has %d values; pass its tensors after the text, as in "
                "compute(m, \"x + 1\", x). One must have a multiple of 8 channels",

@@ -120,6 +120,14 @@ TEST(each_hash_tells_histories_apart_in_rows_of_its_own)
     }
 }
 
+// Saved tables depend on these, which are for a lone BOS.
+TEST(the_hashes_never_change)
+{
+    assert_int_equal(staged(inputs.lookups[PAIR].ids)[0], 51762618);
+    assert_int_equal(staged(inputs.lookups[PAIR].ids)[COUNT], 236890941);
+    assert_int_equal(lookup_signs(staged(inputs.lookups[PAIR].signs)[0], 8), 40);
+}
+
 TEST(each_hash_has_its_positions_stably_sorted)
 {
     for (int id = 0; id <= TABLES; id++) {
@@ -168,6 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(places_matches_and_distances_are_as_defined),
         cmocka_unit_test(each_hash_tells_histories_apart_in_rows_of_its_own),
+        cmocka_unit_test(the_hashes_never_change),
         cmocka_unit_test(each_hash_has_its_positions_stably_sorted),
         cmocka_unit_test(later_targets_end_with_the_document_and_the_row),
         cmocka_unit_test(no_index_depends_on_a_later_token_or_on_another_row),
