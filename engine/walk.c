@@ -1,6 +1,7 @@
 #include "engine/walk.h"
 
 #include "base/memory.h"
+#include "plan/head_program.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -118,11 +119,17 @@ void walk_run(Walk *w)
     w->tokens = w->inputs->tokens;
     w->buffer_count = 0;
     w->nodes = xcalloc((size_t)plan->node_count + 1, sizeof *w->nodes);
+    for (int id = plan->node_count; id >= 1; id--) {
+        const PlanNode *node = &plan->nodes[id];
+        w->nodes[id].is_scored |= head_is_scored(node);
+        for (int i = 0; i < node->input_count; i++) {
+            w->nodes[node->inputs[i]].readers++;
+            w->nodes[node->inputs[i]].is_scored |= w->nodes[id].is_scored;
+        }
+    }
     for (int id = 1; id <= plan->node_count; id++)
-        for (int i = 0; i < plan->nodes[id].input_count; i++)
-            w->nodes[plan->nodes[id].inputs[i]].readers++;
-    for (int id = 1; id <= plan->node_count; id++)
-        plan->nodes[id].op->forward(w, &plan->nodes[id], &w->nodes[id]);
+        if (w->backward || w->nodes[id].is_scored)
+            plan->nodes[id].op->forward(w, &plan->nodes[id], &w->nodes[id]);
     for (int id = plan->node_count; w->backward && id >= 1; id--) {
         const PlanNode *node = &plan->nodes[id];
         if (node->add_to)

@@ -20,6 +20,7 @@ struct NodeState {
     bool owns_gradient; // no other node shares the buffer
     Buf kept[16];       // what the op's forward pass leaves for its backward
     int readers;        // how many inputs name this node
+    bool is_scored;     // it leads to the scored head; scoring runs no other node
     int normed;         // of a mix: the norm node that it computes too
 };
 

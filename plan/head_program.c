@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_LEAVES = 1 + HEAD_FORMULAS * MAX_FORMULA_OPERANDS };
 
@@ -145,6 +146,11 @@ static int build(HeadProgram *out, const Plan *plan, const PlanHead *head, HeadP
         if (!program_loads(out->program, out->targets[i]))
             out->targets[i] = NO_SLOT;
     return status;
+}
+
+bool head_is_scored(const PlanNode *node)
+{
+    return strcmp(node->op->name, "head_loss") == 0 && !((const PlanHead *)node->attributes)->extra;
 }
 
 int head_program_check(const Checker *c, const PlanHead *head)

@@ -32,6 +32,8 @@ typedef struct {
     } operands[HEAD_FORMULAS * MAX_FORMULA_OPERANDS];
 } HeadProgram;
 
+// Whether it is the head_loss that is scored.
+bool head_is_scored(const PlanNode *node);
 // Checks a head that has a formula, and notes in the plan which targets it needs.
 int head_program_check(const Checker *c, const PlanHead *head);
 // For a head that has been checked. Gradients are those of the mean over `tokens`. The caller frees the program.

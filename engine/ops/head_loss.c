@@ -7,12 +7,8 @@
 #include <stdlib.h>
 
 static const Member members[] = {
-    ID(PlanHead, weight),
-    NUMBER(PlanHead, softcap, 0, 1e4),
-    INT(PlanHead, extra, 0, 1),
-    FORMULA(PlanHead, on_logits),
-    FORMULA(PlanHead, objective),
-    {0},
+    ID(PlanHead, weight),         NUMBER(PlanHead, softcap, 0, 1e4), INT(PlanHead, extra, 0, 1),
+    FORMULA(PlanHead, on_logits), FORMULA(PlanHead, objective),      {0},
 };
 
 enum { MAX_HEADS_IN_A_PLAN = 64 };
@@ -181,7 +177,7 @@ static void run(Walk *w, const PlanNode *node, Gradient dx)
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     (void)state;
-    if (!w->backward && !((const PlanHead *)node->attributes)->extra)
+    if (!w->backward)
         run(w, node, (Gradient){0});
 }
 
@@ -191,5 +187,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     run(w, node, next_gradient(w, node->x));
 }
 
-const Op op_head_loss = {"head_loss",    members,        sizeof(PlanHead), .reads_x = true,     .is_loss = true,
-                         .check = check, .flops = flops, .forward = forward,   .backward = backward};
+const Op op_head_loss = {"head_loss",    members,        sizeof(PlanHead),   .reads_x = true,     .is_loss = true,
+                         .check = check, .flops = flops, .forward = forward, .backward = backward};

@@ -48,5 +48,5 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     formula_backward(w, a->formula, &site, "penalty");
 }
 
-const Op op_penalty = {"penalty",      members,            sizeof(PenaltyNode), .is_loss = true,
-                       .check = check, .forward = forward, .backward = backward};
+const Op op_penalty = {
+    "penalty", members, sizeof(PenaltyNode), .is_loss = true, .check = check, .forward = forward, .backward = backward};

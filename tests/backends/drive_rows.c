@@ -195,7 +195,8 @@ void drive_loss(Trial *trial, const Case *shape)
 
     // Spread wide, so that the likeliest tokens weigh as much in the gradient as the target does.
     int64_t count = a.tokens * a.stride;
-    float *logits = shape->level != 0 ? filled(count, shape->level) : bell(trial, count, shape->scale != 0 ? shape->scale : 5);
+    float *logits =
+        shape->level != 0 ? filled(count, shape->level) : bell(trial, count, shape->scale != 0 ? shape->scale : 5);
     for (int64_t i = 0; i < count; i++)
         logits[i] = i % a.stride < a.vocab ? logits[i] : 96;
     if (shape->format) {

@@ -13,6 +13,9 @@ typedef struct {
     const char *model, *item, *member, *value, *words;
 } Fault;
 
+#define EMBED "{\"name\": \"e\", \"width\": 32, \"weight\": 1}"
+#define HEAD(x) "{\"name\": \"h\", \"op\": \"head_loss\", \"x\": " #x ", \"weight\": 2}"
+
 // clang-format off
 static const Fault faults[] = {
     {"embed", NULL, "version", "3", "version is 3"},
@@ -43,7 +46,7 @@ static const Fault faults[] = {
     {"linear", "linear", "add_to", "2", "linear: its add_to, wide, has width 40; it must have 32"},
     {"mlps", "mlp0.mlp.up", "rows", "50", "mlp0.mlp: hidden width 50 is not supported; use a multiple of 8"},
     {"mlps", "mlp2.mlp.up", "rows", "40", "mlp2.mlp: hidden width 40 is not supported; use a multiple of 16"},
-    {"mlps", "mlp2.mlp", "gated", "0", "mlp2.mlp.linear: this parameter is never used"},
+    {"mlps", "mlp2.mlp", "gated", "0", "y is not an operand"},
     {"attention", "attn", "head_dim", "100", "attn: head_dim 100 is not supported; use 64 or 128"},
     {"attention", "attn", "kv_heads", "3", "attn: it has 4 heads and 3 kv_heads"},
     {"attention", "attn", "rope_base", "0.5", "attn: rope_base is 0.5"},
@@ -61,12 +64,13 @@ static const Fault faults[] = {
     {"places and matches", "next", "rows", "37", "next: it has 37 rows; it needs one for each token and one for no match"},
     {"places and matches", "next", "shortest", "3", "next: it matches from 2 tokens down to 3"},
     {"places and matches", "distance", "reach", "1", "distance: it has 4 buckets that reach 1 tokens"},
-    {"objective", "head", "extra", "1", "nothing is scored"},
-    {"every loss", "ahead", "extra", "0", "head: a model has one head_loss"},
-    {"every loss", "ahead", "x", "4", "ahead: it reads penalty, but a loss makes no tensor"},
-    {"embed", "head", "on_logits", "{\"text\": \"z + 99 * target\"}", "at \"target"},
-    {"embed", "head", "on_logits", "{\"text\": \"z - loss\"}", "at \"loss"},
-    {"embed", "head", "on_logits", "{\"text\": \"prev(z)\"}", "there is no function prev() here"},
+    {"embed", NULL, "nodes", "[" EMBED "]", "nothing is scored"},
+    {"embed", NULL, "nodes", "[" EMBED "," HEAD(1) "," HEAD(1) "]", "a model has one head_loss"},
+    {"embed", NULL, "nodes", "[" EMBED "," HEAD(1) "," HEAD(2) "]", "it reads h, but a loss makes no tensor"},
+    {"tied head", "head", "extra", "1", "an extra head needs an objective"},
+    {"tied head", "head", "on_logits", "{\"text\": \"z + 99 * target\"}", "at \"target"},
+    {"tied head", "head", "on_logits", "{\"text\": \"z - loss\"}", "at \"loss"},
+    {"tied head", "head", "on_logits", "{\"text\": \"prev(z)\"}", "there is no function prev() here"},
     {"tied head", "embedding", "ngram", "2", "head: its matrix, embedding, is an n-gram table"},
     {"gates", "skip.weight", "rows", "3", "skip: its gate, skip.weight, is [3, 8]; it must be [4, 8]"},
     {"gains", "alone", "cols", "16", "times: its gain, alone, is [1, 16]; it must be [1, 32]"},

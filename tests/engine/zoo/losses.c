@@ -17,7 +17,8 @@ static Tensor with_objective(Model *m, Tensor x)
     head.on_logits = formula("3.3 * tanh(z / 3) * (2 + s)", s);
     head.objective = formula("0.5 * loss + 0.5 * (logsumexp(z) - sum(target * z))");
     penalty(m, formula("square(x + 1)", x));
-    penalty(m, formula("-x * (x + 2)", x));
+    Tensor negated = mix(m, {x, .scale = -1}); // scoring never makes it
+    penalty(m, formula("negated * (x + 2)", x, negated));
     return x;
 }
 ZOO_MODEL("objective", with_objective)

@@ -62,9 +62,10 @@ ZOO_MODEL("chosen values", with_chosen_values)
 static Tensor random_lookup(Model *m, StepInputs in)
 {
     int width = in.x.width, kind = below(3), first = 1 + below(3), second = below(2);
-    Param table = kind == 0   ? hashed(m, "hashed", width, 1 << (first - 1), second)
-                  : kind == 1 ? place_table(m, "place", (Places){first, 5, width, around_one()})
-                              : match_table(m, "match", (Matches){first, 1, width, around_one(), 3 * second, 9 * second});
+    Param table = kind == 0 ? hashed(m, "hashed", width, 1 << (first - 1), second)
+                  : kind == 1
+                      ? place_table(m, "place", (Places){first, 5, width, around_one()})
+                      : match_table(m, "match", (Matches){first, 1, width, around_one(), 3 * second, 9 * second});
     return mix(m, {embed(m, table)}, {in.x});
 }
 ZOO_STEP(random_lookup, 1)
