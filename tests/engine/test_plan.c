@@ -73,7 +73,7 @@ static const Fault faults[] = {
     {"tied head", "head", "on_logits", "{\"text\": \"prev(z)\"}", "there is no function prev() here"},
     {"tied head", "embedding", "ngram", "2", "head: its matrix, embedding, is an n-gram table"},
     {"gates", "skip.weight", "rows", "3", "skip: its gate, skip.weight, is [3, 8]; it must be [4, 8]"},
-    {"gains", "alone", "cols", "16", "times: its gain, alone, is [1, 16]; it must be [1, 32]"},
+    {"gains", "alone", "cols", "16", "times: operand gain: it has 16 values, and the formula 32 channels"},
 };
 // clang-format on
 
