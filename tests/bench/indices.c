@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { VOCAB = 8192, BOS = VOCAB - 1, SEQ = 2048, ROWS = 64, REPEATS = 20 };
 
@@ -38,16 +39,18 @@ int main(void)
         tokens[i] = random_below(&random, 700) ? (int32_t)pow(BOS, random_uniform(&random)) : BOS;
 
     int32_t *staging = xmalloc(inputs.upload_bytes);
-    double least = INFINITY;
+    double least = INFINITY, least_cpu = INFINITY;
     Error err;
     for (int i = 0; i < REPEATS; i++) {
         double start = clock_now();
+        clock_t cpu_start = clock();
         if (inputs_stage(&inputs, &plan, staging, tokens, BOS, &err) < 0)
             return 1;
         least = fmin(least, clock_now() - start);
+        least_cpu = fmin(least_cpu, (double)(clock() - cpu_start) / CLOCKS_PER_SEC);
     }
-    printf("%d tables on %d threads: %.1fM tokens a second\n", plan.param_count, inputs.threads,
-           (double)inputs.tokens / least / 1e6);
+    printf("%d tables on %d threads: %.1fM tokens a second, and %.1fM a CPU-second\n", plan.param_count, inputs.threads,
+           (double)inputs.tokens / least / 1e6, (double)inputs.tokens / least_cpu / 1e6);
     free(staging);
     inputs_free(&inputs);
     return 0;
