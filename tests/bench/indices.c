@@ -31,6 +31,8 @@ int main(void)
         {"distance", 33, .by = {INDEX_DISTANCE, .longest = 3, .shortest = 2, .reach = SEQ}},
     };
     Plan plan = {.seq = SEQ, .vocab = VOCAB, .param_count = COUNT_OF(params) - 1, .params = params};
+    for (int id = 1; id <= plan.param_count; id++)
+        params[id].first_node = 1;
     Inputs inputs = {0};
     inputs_lay_out(&inputs, &plan, ROWS, &(Carver){0});
     static int32_t tokens[ROWS * (SEQ + 1)];

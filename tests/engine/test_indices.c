@@ -40,6 +40,8 @@ static void stage(void)
 static int set_up(void **state)
 {
     (void)state;
+    for (int id = 1; id <= TABLES; id++)
+        params[id].first_node = 1;
     Carver carver = {0};
     inputs_lay_out(&inputs, &plan, ROWS, &carver);
     inputs_lay_out(&inputs, &plan, ROWS, &(Carver){.base = xmalloc(carver.used)});
