@@ -1,6 +1,7 @@
 """Each patch in examples/ is short, applies to a new lab, and trains."""
 
 import functools
+import re
 import subprocess
 
 import pytest
@@ -40,3 +41,8 @@ def test_an_example_trains(lab, unpatched, patch, backend):
     assert summary["plan_hash"] != plain["plan_hash"] and summary["val_bpb"] != plain["val_bpb"]
     # It makes at least half the progress of the unpatched model.
     assert summary["val_bpb"] < (plain["untrained_bpb"] + plain["val_bpb"]) / 2 < plain["untrained_bpb"]
+
+
+def test_the_index_lists_every_example():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", (ROOT / "examples/README.md").read_text(), re.M)
+    assert listed == [patch.name for patch in PATCHES]
