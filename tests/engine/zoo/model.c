@@ -105,6 +105,8 @@ int below(int bound)
 static bool is_unruly, is_plain;
 static Tensor only_in_training(Model *m, Tensor x)
 {
+    penalty(m, formula("square(x)", x));
+    extra_head(m, "ahead", norm(m, mix(m, {x})), (HeadLoss){3, head.weights, .objective = formula("loss + loss2")});
     return compute(m, "x * mask(0.2) + 0.1 * noise(2)", x);
 }
 
