@@ -35,6 +35,7 @@ struct Engine {
     Staging staging[ENGINE_QUEUE];
 
     Phase phases[MAX_PHASES + 1], *training, *scoring; // the last is the last
+    PhaseEnds ends;
     RunPoint now;
     int64_t queued, taken, updates;
     int micro_batches; // in the gradients
@@ -92,6 +93,7 @@ static size_t lay_out(Engine *e)
 {
     Carver carver = {.base = e->memory};
     params_lay_out(&e->params, e->plan, &carver, e->traits.activation_bytes, !e->options.forward_only);
+    e->params.ends = &e->ends;
     e->scored = (Params){e->plan, .states = e->params.scored};
     size_t workspace_bytes = 0;
     for (Phase *phase = e->phases; phase <= e->scoring; phase++) {
@@ -317,10 +319,11 @@ void engine_seek(Engine *e, RunPoint point)
     e->now = point;
 }
 
-void engine_resume_phase(Engine *e, int phase)
+void engine_resume_phase(Engine *e, int phase, PhaseEnds ends)
 {
     assert(phase <= e->scoring - e->phases);
     e->training = &e->phases[phase];
+    e->ends = ends;
 }
 
 void engine_enter_phase(Engine *e, int phase)
@@ -329,8 +332,11 @@ void engine_enter_phase(Engine *e, int phase)
         return;
     assert(phase <= e->scoring - e->phases && e->micro_batches == 0);
     exchange_moments(&e->training->optimiser, e->backend); // the ranks may share the matrices differently from here on
-    while (e->training < &e->phases[phase])
-        phase_make_copies(&e->params, e->backend, (int)(++e->training - e->phases));
+    for (int ended = (int)(e->training - e->phases); ended < phase; ended++) {
+        e->ends.steps[ended] = e->now.step;
+        phase_make_copies(&e->params, e->backend, ended + 1);
+    }
+    e->training = &e->phases[phase];
 }
 
 void engine_complete_model(Engine *e)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "plan/plan.h"
+#include "plan/phases.h"
 
 typedef struct {
     uint64_t seed;
@@ -45,7 +45,7 @@ void engine_seek(Engine *engine, RunPoint point);
 // Training starts in phase 0 (plan/phases.h). Between an update and the next micro-batch, all ranks may enter a later
 // one; any other is ignored. That makes the copies with which phases start. A run that resumes has them already.
 void engine_enter_phase(Engine *engine, int phase);
-void engine_resume_phase(Engine *engine, int phase);
+void engine_resume_phase(Engine *engine, int phase, PhaseEnds ends);
 // Before scoring or saving: makes the copies of the phases that have not been reached. Training can still go on.
 void engine_complete_model(Engine *engine);
 

@@ -20,6 +20,7 @@ typedef struct {
     size_t gradient_bytes;
     // By id: the `master` and `working` that evaluation reads, which are the weights' average if the plan keeps one.
     ParamState *scored;
+    const PhaseEnds *ends; // for the optimiser, which counts the steps that each parameter has taken
 } Params;
 
 // The head is stored with zero rows up to this, which suits the tensor cores.

@@ -66,7 +66,8 @@ void rule_batch_free(RuleBatch *batch)
 bool rule_batch_add(RuleBatch *batch, int id)
 {
     const PlanParam *param = &batch->params->plan->params[id];
-    if (param->ngram || !group_steps_alike(batch->first, param) || (batch->count + 1) * batch->blocks > MAX_MATRICES)
+    if (param->ngram || !group_steps_alike(batch->first, param) || param->rests != batch->first->rests ||
+        (batch->count + 1) * batch->blocks > MAX_MATRICES)
         return false;
     batch->ids = array_grow(batch->ids, (size_t)batch->count, sizeof(int));
     batch->ids[batch->count++] = id;
@@ -133,7 +134,8 @@ void rule_batch_upload(const RuleBatch *batch, Backend *backend, UpdateMemory me
 void rule_batch_values(float *values, const RuleBatch *batch, int64_t step, double progress)
 {
     for (const BatchRule *own = batch->rules; own < batch->rules + GROUP_PARTS && own->rule; own++)
-        group_numbers(values + own->first_value, own->rule, batch->params->plan, batch->first, step, progress);
+        group_numbers(values + own->first_value, own->rule, batch->params->plan, batch->first, batch->params->ends,
+                      step, progress);
 }
 
 bool rule_batch_is_shared(const RuleBatch *batch)

@@ -71,14 +71,15 @@ int group_compile(Rule **out, const PlanGroup *group, const PlanParam *param, Gr
     return rule_compile(out, &text, err);
 }
 
-void group_numbers(float *numbers, const Rule *rule, const Plan *plan, const PlanParam *param, int64_t step,
-                   double progress)
+void group_numbers(float *numbers, const Rule *rule, const Plan *plan, const PlanParam *param, const PhaseEnds *ends,
+                   int64_t step, double progress)
 {
     const PlanGroup *group = &plan->groups[param->group];
-    int64_t own_step = step / (group->every > 1 ? group->every : 1) + 1;
+    int every = group->every > 1 ? group->every : 1;
+    int64_t own_step = step / every - phases_steps_missed(ends, param, every) + 1;
     double given[RULE_FIRST_OPERAND + MAX_FORMULA_OPERANDS] = {
         [RULE_LR] = group->lr * plan_schedule_at(plan, group->lr_schedule, step, progress),
-        [RULE_STEP] = (double)own_step,
+        [RULE_STEP] = own_step > 1 ? (double)own_step : 1,
         [RULE_ROWS] = group_block_rows(group, param),
         [RULE_COLS] = param->cols,
     };

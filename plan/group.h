@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formula/rule.h"
-#include "plan/plan.h"
+#include "plan/phases.h"
 
 enum {
     MAX_GROUP_STATES = RULE_MAX_STATES - 2, // a cadence adds two
@@ -44,5 +44,5 @@ typedef enum { GROUP_STEP, GROUP_GATHER, GROUP_PARTS } GroupPart;
 int group_compile(Rule **out, const PlanGroup *group, const PlanParam *param, GroupPart part, bool has_working,
                   Error *err);
 // Fills numbers[rule->number_count] for the run's step `step`, which counts from 0.
-void group_numbers(float *numbers, const Rule *rule, const Plan *plan, const PlanParam *param, int64_t step,
-                   double progress);
+void group_numbers(float *numbers, const Rule *rule, const Plan *plan, const PlanParam *param, const PhaseEnds *ends,
+                   int64_t step, double progress);

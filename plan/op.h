@@ -53,10 +53,10 @@ typedef struct {
 
 enum { ANY = -1 }; // for a size
 // `role` is what a message calls the thing. Checking a parameter also notes its first use.
-int check_input(const Checker *c, const char *role, int node, int width);
-int check_weight(const Checker *c, const char *role, int param, int rows, int cols);
-int check_table(const Checker *c, const char *role, int param, int cols);
-int check_gate(const Checker *c, int param, int groups, int input_width);
+int check_input(const Checker *c, const char *role, int id, int width);
+int check_weight(const Checker *c, const char *role, int id, int rows, int cols);
+int check_table(const Checker *c, const char *role, int id, int cols);
+int check_gate(const Checker *c, int id, int groups, int input_width);
 // Matrices with neighbouring ids, which one matmul reads as one.
 void check_join(const Checker *c, int first, int count);
 

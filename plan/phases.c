@@ -52,6 +52,15 @@ int plan_most_rows(const Plan *plan)
     return rows;
 }
 
+int64_t phases_steps_missed(const PhaseEnds *ends, const PlanParam *param, int every)
+{
+    int64_t missed = 0;
+    for (int i = 0; i < MAX_PHASES; i++)
+        if (ends->steps[i] && param->rests >> i & 1)
+            missed += ends->steps[i] / every - (i ? ends->steps[i - 1] / every : 0);
+    return missed;
+}
+
 int phases_share(Plan *plan, Error *err)
 {
     if (plan_phase_count(plan) > MAX_PHASES)
@@ -110,6 +119,24 @@ static int check_shared_param(Plan *plan, int id, Error *err)
     return param->copy_of ? check_copy(plan, id, err) : 0;
 }
 
+// A copy in its source's group takes over its state, and so its past.
+static bool rests_in(const Plan *plan, int id, int phase)
+{
+    const PlanParam *params = plan->params;
+    while (params[id].copy_of && params[params[id].copy_of].group == params[id].group &&
+           phase < plan_first_phase(plan, id))
+        id = params[id].copy_of;
+    return !plan_phase(plan, phase)->params[id].first_node;
+}
+
+static void note_rests(Plan *plan, int id)
+{
+    for (int i = 0; i < plan->earlier_count; i++)
+        plan->params[id].rests |= (unsigned)rests_in(plan, id, i) << i;
+    for (int i = 1; i <= plan->earlier_count; i++)
+        plan->earlier[i].params[id].rests = plan->params[id].rests;
+}
+
 int phases_check(Plan *plan, Error *err)
 {
     for (int id = 1; id <= plan->param_count; id++) {
@@ -119,5 +146,7 @@ int phases_check(Plan *plan, Error *err)
         if (param->is_head && param->joined) // a head is stored with padding
             return fail(err, "the head cannot be tied to %s; tie it to a table()", param->name);
     }
+    for (int id = 1; id <= plan->param_count; id++)
+        note_rests(plan, id);
     return 0;
 }

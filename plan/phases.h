@@ -17,6 +17,13 @@ double plan_mean_flops_per_token(const Plan *plan);
 // The largest `rows` of any phase.
 int plan_most_rows(const Plan *plan);
 
+// The number of steps done when each phase ended; 0 for one that has not.
+typedef struct {
+    int64_t steps[MAX_PHASES];
+} PhaseEnds;
+// How many of a group's steps, which come once in `every`, a parameter has sat out in those phases.
+int64_t phases_steps_missed(const PhaseEnds *ends, const PlanParam *param, int every);
+
 // For plan_check. Before any node is checked, the first gives each earlier phase what it shares with the whole. After
 // all are, the second checks what ties the phases together.
 int phases_share(Plan *plan, Error *err);

@@ -47,6 +47,7 @@ typedef struct {
     int first_node; // the first that uses it; 0 if only other phases do
     bool joined;    // a matmul reads it and its neighbours as one matrix
     bool is_head;   // it makes logits, and so is stored with padding
+    unsigned rests; // a bit for each earlier phase in which its optimiser's state does not move
 } PlanParam;
 
 typedef struct Op Op; // plan/op.h

@@ -1,7 +1,5 @@
 #include "train/budget.h"
 
-#include "plan/phases.h"
-
 #include <math.h>
 
 static double flops_so_far(const Spent *spent, const Plan *plan)
@@ -17,7 +15,8 @@ void budget_enter(Spent *spent, const Plan *plan, int phase)
     spent->earlier.flops = flops_so_far(spent, plan);
     spent->earlier.tokens = spent->tokens;
     spent->earlier.seconds = spent->seconds;
-    spent->phase = phase;
+    for (; spent->phase < phase; spent->phase++)
+        spent->earlier.ends.steps[spent->phase] = spent->steps;
 }
 
 void budget_spend(Spent *spent, int step_tokens, double step_seconds)

@@ -1,7 +1,7 @@
 // The protocol's clock: how far a run has come, and when it ends. Every step is timed.
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/phases.h"
 #include "train/protocol.h"
 
 // What the steps so far have used. Start it as {0}.
@@ -12,6 +12,7 @@ typedef struct {
     struct {
         int64_t tokens;
         double seconds, flops;
+        PhaseEnds ends;
     } earlier; // in the phases before that
 } Spent;
 

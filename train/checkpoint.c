@@ -66,7 +66,9 @@ static void add_state(cJSON *metadata, const TrainingState *state)
     cJSON_AddNumberToObject(json, "loss_average", state->loss_average);
     cJSON_AddNumberToObject(json, "progress", state->progress);
     if (state->spent.phase) {
-        cJSON_AddNumberToObject(json, "phase", state->spent.phase);
+        cJSON *ends = cJSON_AddArrayToObject(json, "phase_ends");
+        for (int i = 0; i < state->spent.phase; i++)
+            cJSON_AddItemToArray(ends, cJSON_CreateNumber((double)state->spent.earlier.ends.steps[i]));
         cJSON_AddNumberToObject(json, "earlier_tokens", (double)state->spent.earlier.tokens);
         cJSON_AddNumberToObject(json, "earlier_seconds", state->spent.earlier.seconds);
         cJSON_AddNumberToObject(json, "earlier_flops", state->spent.earlier.flops);
@@ -162,13 +164,21 @@ static bool read_phase(TrainingState *state, const cJSON *json, const Plan *plan
 {
     Spent *spent = &state->spent;
     state->progress = json_number(json, "progress", 0);
-    spent->phase = json_get(json, "phase") ? (int)json_count(json, "phase", MAX_PHASES, -1) : 0;
+    const cJSON *ends = json_get(json, "phase_ends");
+    spent->phase = cJSON_GetArraySize(ends);
+    if (spent->phase >= plan_phase_count(plan))
+        return false;
+    for (int i = 0; i < spent->phase; i++) {
+        double end = cJSON_GetNumberValue(cJSON_GetArrayItem(ends, i));
+        if (!(end >= 0 && end < (double)spent->steps))
+            return false;
+        spent->earlier.ends.steps[i] = (int64_t)end;
+    }
     spent->earlier.tokens = json_count(json, "earlier_tokens", INT64_MAX, 0);
     spent->earlier.seconds = json_number(json, "earlier_seconds", 0);
     spent->earlier.flops = json_number(json, "earlier_flops", 0);
-    return state->progress >= 0 && state->progress <= 1 && spent->phase >= 0 && spent->phase < plan_phase_count(plan) &&
-           spent->earlier.tokens < spent->tokens && is_seconds(spent->earlier.seconds) &&
-           isfinite(spent->earlier.flops);
+    return state->progress >= 0 && state->progress <= 1 && spent->earlier.tokens < spent->tokens &&
+           is_seconds(spent->earlier.seconds) && isfinite(spent->earlier.flops);
 }
 
 static int read_state(TrainingState *state, const Plan *plan, const char *text, Error *err)
@@ -288,6 +298,6 @@ int checkpoint_restore(const Checkpoint *checkpoint, Engine *engine, bool with_o
     int64_t rows = state->spent.tokens / checkpoint->plan->seq;
     engine_seek(engine, (RunPoint){state->spent.steps, rows, with_optimiser ? state->progress : 1});
     if (with_optimiser)
-        engine_resume_phase(engine, state->spent.phase);
+        engine_resume_phase(engine, state->spent.phase, state->spent.earlier.ends);
     return 0;
 }

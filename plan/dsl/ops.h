@@ -12,8 +12,8 @@
 //   }
 // A Tensor is [tokens, width]. Every op is causal. Options that are left out are 0, or none. Every tensor and parameter
 // must lead to a loss. Widths are multiples of 8, up to 4096, and fastest as multiples of 128.
-// Time is the budget. Matmuls and attention take most of it. Any other op is a pass over memory, about 0.2% of a step
-// each; a formula or add_to inside an op is nearly free, and so is a large n-gram table.
+// Time is the budget. Matmuls and attention take most of it. Any other op costs a pass over memory each way. A
+// formula or an add_to inside an op costs less, and more rows in an n-gram table cost little but memory.
 #pragma once
 
 #include <math.h>
@@ -45,7 +45,7 @@ void refuse(const char *format, ...) __attribute__((noreturn, format(printf, 1, 
 int sequence_length(const Model *m);
 int vocabulary_size(const Model *m);
 
-// ---- Schedules: numbers that change over the run, also in formulas. Scoring uses their final values. ----
+// ---- Schedules: numbers that change over the run. Any formula can read one; scoring uses its final value. ----
 
 typedef enum { BY_TIME, BY_STEP } Axis; // time runs from 0 to 1 over the budget
 typedef struct {

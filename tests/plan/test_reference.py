@@ -17,10 +17,9 @@ def test_the_reference_is_whole_and_short(autoresearch):
 
 @pytest.mark.skipif("REFERENCE_TOKENIZER" not in os.environ, reason="REFERENCE_TOKENIZER names no tokenizer.json")
 def test_the_reference_is_under_8000_tokens(autoresearch):
-    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(os.environ["REFERENCE_TOKENIZER"])
-    # GPT-2 spends a token on each space of a run, where a tokenizer that knows code spends one on the whole run.
-    text = re.sub("  +", "  ", autoresearch("ops").stdout)
-    assert len(tokenizer.encode(text).ids) < 8000
+    tokenizers = pytest.importorskip("tokenizers", minversion="1.0")
+    tokenizer = tokenizers.Tokenizer.from_file(os.environ["REFERENCE_TOKENIZER"]).compile()
+    assert len(tokenizer.encode(autoresearch("ops").stdout).ids) < 8000
 
 
 def test_the_model_that_opens_the_reference_runs(autoresearch):

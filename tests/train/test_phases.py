@@ -111,7 +111,7 @@ def test_a_copy_starts_with_its_sources_weights_and_state(lab):
     assert untied["moment2/head"] == tied["moment2/words"]
     train(lab, UNTIE, "--stop-after", 5)
     later = tensors(lab)
-    assert 0 < max(abs(a - b) for a, b in zip(later["head"], later["words"])) < 0.05
+    assert 0 < max(abs(a - b) for a, b in zip(later["head"], later["words"], strict=True)) < 0.05
 
 
 def test_the_last_phase_is_scored_even_if_it_was_never_reached(lab):
@@ -131,6 +131,20 @@ def test_a_parameter_rests_while_no_phase_uses_it(lab):
         return [values for name, values in tensors(lab).items() if "extra" in name]
 
     assert after(2) == after(6) != after(7)
+
+
+def test_an_optimiser_counts_the_steps_that_each_parameter_has_taken(lab):
+    body = """
+    Group counter = optimiser_rule(m, "counter", (OptimiserRule){formula("w = step")});
+    Param always = scalar(m, "always", (Weights){counter}), late = scalar(m, "late", (Weights){counter});
+    Param heir = scalar(m, "heir", (Weights){counter, copy_of(late)});
+    int p = phase_number(m, 0.25, 0.5, 0.625);
+    Param other = p == 0 || p == 2 ? always : p == 1 ? late : heir;
+    x = compute(m, "x + 0.01 * always * other", x, always, other);
+    """
+    train(lab, body, "--stop-after", 6)
+    lab("train", "--resume", "m", "--save", "m", "--no-record")
+    assert [tensors(lab)[name] for name in ("always", "late", "heir")] == [(8,), (2,), (5,)]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -159,7 +173,7 @@ def test_phases_follow_the_clock(lab):
     write_model(lab, "t.tokens_per_step = phase_number(m, 0.5) ? 512 : 256;")
     summary = lab.json("train", *PROTOCOL, "--budget", 1, "--save", "m")
     state = json.loads(read_safetensors(lab.cwd / "m")[0]["__metadata__"]["state"])
-    assert state["phase"] == 1 and 256 * state["steps"] < state["tokens"] < 512 * state["steps"]
+    assert len(state["phase_ends"]) == 1 and 256 * state["steps"] < state["tokens"] < 512 * state["steps"]
     assert summary["val_bpb"] > 0 and 0 < state["earlier_seconds"] < state["timed_seconds"]
 
 
