@@ -18,7 +18,8 @@ static void add_to_a_batch(Optimiser *optimiser, int id, size_t activation_bytes
 void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carver, size_t activation_bytes)
 {
     optimiser_free(optimiser);
-    *optimiser = (Optimiser){params, .value_count = VALUE_FIRST_NUMBER};
+    optimiser->params = params;
+    optimiser->value_count = VALUE_FIRST_NUMBER;
     for (int id = 1; id <= params->plan->param_count; id++)
         if (params->plan->params[id].first_node) // else it rests during this phase
             add_to_a_batch(optimiser, id, activation_bytes);
