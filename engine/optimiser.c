@@ -10,7 +10,6 @@ static void add_to_a_batch(Optimiser *optimiser, int id, size_t activation_bytes
     for (int i = 0; i < optimiser->batch_count; i++)
         if (rule_batch_add(&optimiser->batches[i], id))
             return;
-    optimiser->batches = array_grow(optimiser->batches, (size_t)optimiser->batch_count, sizeof(RuleBatch));
     optimiser->batches[optimiser->batch_count++] =
         rule_batch_new(optimiser->params, id, activation_bytes, &optimiser->value_count);
 }
@@ -19,6 +18,7 @@ void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carve
 {
     optimiser_free(optimiser);
     optimiser->params = params;
+    optimiser->batches = xcalloc((size_t)params->plan->param_count, sizeof(RuleBatch));
     optimiser->value_count = VALUE_FIRST_NUMBER;
     for (int id = 1; id <= params->plan->param_count; id++)
         if (params->plan->params[id].first_node) // else it rests during this phase
