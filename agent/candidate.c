@@ -31,9 +31,18 @@ void candidate_describe(Candidate *candidate, const Plan *plan)
         candidate->size.ops += plan_phase(plan, phase)->node_count;
 }
 
+bool code_is_users_own(const Journal *journal, int number)
+{
+    const Experiment *experiment = &journal->experiments[number];
+    while (!experiment->edits_code && !experiment->lost && experiment->parent >= 0)
+        experiment = &journal->experiments[experiment->parent];
+    return !experiment->lost && (experiment->parent < 0 || strcmp(experiment->proposer, PROPOSER_OUTSIDE) == 0);
+}
+
 void vetter_free(Vetter *vetter)
 {
     free(vetter->tried);
+    source_free(&vetter->also_trusted);
     *vetter = (Vetter){0};
 }
 
@@ -70,7 +79,7 @@ static int compile_fitted(Plan **out, int *auto_rows, const Vetter *vetter, cons
                           const CompileOptions *options, Error *err)
 {
     *auto_rows = 0;
-    if (vetter->auto_rows == 0 || stated_rows(source) != vetter->auto_rows)
+    if (vetter->auto_rows == 0 || !options->hardware || stated_rows(source) != vetter->auto_rows)
         return source_compile(out, source, options, err);
     Source fitted = source_copy(source);
     int status =
@@ -89,16 +98,29 @@ static bool wait_for_room(const atomic_bool *cancel)
     return waited && !*cancel;
 }
 
-int vetter_check(Candidate *out, const Vetter *vetter, const Source *source, Error *err)
+static bool is_trusted(const Vetter *vetter, const Source *source)
+{
+    return vetter->trusts_all || source_same_code(source, vetter->trusted) ||
+           (vetter->also_trusted.config && source_same_code(source, &vetter->also_trusted));
+}
+
+int vetter_compile(Plan **out, int *auto_rows, const Vetter *vetter, const Source *source, Error *err)
 {
     CompileOptions options = vetter->compile;
-    if (options.sandbox != SANDBOX_OFF && !source_same_code(source, vetter->trusted))
+    if (options.sandbox != SANDBOX_OFF && !is_trusted(vetter, source))
         options.sandbox = SANDBOX_REQUIRED;
-    Plan *plan = NULL;
-    for (int tries = 1; compile_fitted(&plan, &out->auto_rows, vetter, source, &options, err) < 0; tries++) {
+    for (int tries = 1; compile_fitted(out, auto_rows, vetter, source, &options, err) < 0; tries++) {
         if (!wait_for_room(vetter->cancel) && !(tries == 1 && tells_of_full_disk(err->message)))
             return -1;
     }
+    return 0;
+}
+
+int vetter_check(Candidate *out, const Vetter *vetter, const Source *source, Error *err)
+{
+    Plan *plan = NULL;
+    if (vetter_compile(&plan, &out->auto_rows, vetter, source, err) < 0)
+        return -1;
     candidate_describe(out, plan);
     plan_free(plan);
     return vetter_check_new(vetter, out->plan_hash, err);

@@ -14,7 +14,8 @@
 typedef struct {
     Proposal proposal;
     char *proposer;
-    int parent; // the experiment whose source it was applied to, or -1 if it has not been
+    Digest request; // the one in the queue that it answers; empty for none
+    int parent;     // the experiment whose source it was applied to, or -1 if it has not been
     Source source;
     Digest plan_hash;
     PlanSize size;
@@ -24,10 +25,15 @@ void candidate_free(Candidate *candidate);
 // Fills in the hash and the size.
 void candidate_describe(Candidate *candidate, const Plan *plan);
 
+// Whether an experiment's code was last changed in the user's own files, and not by the built-in LLM.
+bool code_is_users_own(const Journal *journal, int number);
+
 // All that vetting needs, apart from the journal so that another thread can use it. Release with vetter_free.
 typedef struct {
     CompileOptions compile; // for the user's own code
     const Source *trusted;  // the user's own code
+    Source also_trusted;    // the best's, if its code came from the user's own files; else {0}
+    bool trusts_all;        // what is vetted comes from those files
     struct Tried {
         Digest plan_hash;
         int number;
@@ -42,6 +48,8 @@ void vetter_free(Vetter *vetter);
 
 // Fills in the hash and the size of `out`. Messages are for the proposer to act on.
 int vetter_check(Candidate *out, const Vetter *vetter, const Source *source, Error *err);
+// The same, less the check that it is new. The caller releases *out with plan_free.
+int vetter_compile(Plan **out, int *auto_rows, const Vetter *vetter, const Source *source, Error *err);
 // Fails if the plan has been tried.
 int vetter_check_new(const Vetter *vetter, Digest plan_hash, Error *err);
 // Applies the proposal to the source of experiment `parent`, and checks the result.

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+extern const char agents_guide_text[];
+
 typedef struct {
     const char *path, *text;
 } LabFile;
@@ -72,6 +74,10 @@ static int run(const Args *args, Error *err)
     const LabFile files[] = {{SOURCE_CONFIG_PATH, source.config},
                              {SOURCE_MODEL_PATH, source.model},
                              {"program.md", program_text},
+                             {"AGENTS.md", agents_guide_text},
+                             {"CLAUDE.md", "@AGENTS.md\n"},
+                             {"GEMINI.md", "@./AGENTS.md\n"},
+                             {".github/copilot-instructions.md", "Follow [AGENTS.md](../AGENTS.md).\n"},
                              {".gitignore", "/results/\n*.safetensors\n"}};
     char *git_dir = xformat("%s/.git", dir);
     bool has_repository = path_exists(git_dir);
@@ -81,7 +87,8 @@ static int run(const Args *args, Error *err)
     if (status == 0 && !has_repository)
         status = make_repository(dir, files, COUNT_OF(files), err);
     if (status == 0)
-        printf("%s\nNext, in that folder: `autoresearch train` for one experiment, or `autoresearch run` for many.\n",
+        printf("%s\nNext, in that folder: `autoresearch train` for one experiment, or `autoresearch run` for many.\n"
+               "Or tell a coding agent there: do research here.\n",
                has_repository ? "The git repository was there already, and nothing was committed."
                               : "Made a git repository, and committed these files.");
     free(git_dir);
@@ -94,8 +101,9 @@ const Command cmd_init = {
     .summary = "make a lab: a git repository with the model's source and the LLM's brief",
     .operands = "[DIR]",
     .max_operands = 1,
-    .details =
-        "Writes train/config.h, train/model.c, program.md and .gitignore. A file that is there already is kept.\n",
+    .details = "Writes train/config.h, train/model.c, program.md and .gitignore; and for coding agents AGENTS.md, and "
+               "the files\n"
+               "that point them to it. A file that is there already is kept.\n",
     .examples = "autoresearch init lab   # a new folder\n"
                 "autoresearch init   # the current one\n",
     .run = run,

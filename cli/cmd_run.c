@@ -1,41 +1,21 @@
+#include "agent/loop/outside_agent.h"
 #include "agent/loop/run.h"
 #include "base/daemon.h"
 #include "base/file.h"
+#include "base/progress.h"
+#include "base/store/lock.h"
 #include "base/text.h"
 #include "cli/llm_options.h"
 #include "cli/run_options.h"
 #include "cli/train_options.h"
 #include "prepare/prepare.h"
 #include "records/git.h"
-#include "report/html/report.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static void append_option(Buffer *out, const GivenOption *given)
-{
-    buffer_printf(out, "%s--%s", out->size ? " " : "", given->option->name);
-    if (given->text) {
-        buffer_putc(out, given->text[0] == '-' ? '=' : ' ');
-        text_append_shell_word(out, given->text);
-    }
-}
-
-// The record of the command leaves out what does not bear on results and what may hold a secret.
-static void describe_command(Buffer *command, Buffer *start, const Args *args)
-{
-    buffer_puts(command, "autoresearch run");
-    for (size_t i = 0; i < args->given_count; i++) {
-        const GivenOption *given = &args->given[i];
-        const char *name = given->option->name;
-        if (fnmatch("!(on-finish|detach|json)", name, FNM_EXTMATCH) == 0 &&
-            !(strcmp(name, "base-url") == 0 && strpbrk(given->text, "@?")))
-            append_option(command, given);
-        if (fnmatch("@(rev|preset|set)", name, FNM_EXTMATCH) == 0)
-            append_option(start, given);
-    }
-}
+enum { AGENT_HOURS = 12, AGENT_RESTARTS = 12 };
 
 static int read_launch(Launch *out, const Args *args, Error *err)
 {
@@ -71,6 +51,27 @@ static int read_slurm_setup(TrainSetup *setup, Launch *launch, const Args *args,
     return train_setup_read_for(setup, args, &hardware, err);
 }
 
+// Nothing here can count what an outside agent spends, so its time is always bounded.
+static int read_agent(RunOptions *out, const Args *args, Error *err)
+{
+    out->agent = args_text(args, "agent", NULL);
+    out->agent_restarts = (int)args_int(args, "agent-restarts", AGENT_RESTARTS);
+    if (env_text(AGENT_TAG_VARIABLE))
+        return fail_usage(err,
+                          "an agent that `run` started cannot start another run; `autoresearch try` joins its own");
+    if (!out->agent)
+        return args_has(args, "agent-restarts") ? fail_usage(err, "--agent-restarts needs --agent COMMAND") : 0;
+    if (!out->agent[strspn(out->agent, " \t\n")])
+        return fail_usage(err, "--agent needs a command, such as 'codex exec'");
+    if (!out->llm.service && !out->llm.model && !out->llm.base_url)
+        out->llm.service = "none";
+    if (out->max_hours == 0) {
+        out->max_hours = AGENT_HOURS;
+        progress_note("With --agent, the tag ends after %d hours unless --max-hours says otherwise.", AGENT_HOURS);
+    }
+    return 0;
+}
+
 static int read_options(RunOptions *out, TrainSetup *setup, const Args *args, Error *err)
 {
     *out = (RunOptions){
@@ -93,7 +94,9 @@ static int read_options(RunOptions *out, TrainSetup *setup, const Args *args, Er
         return EXIT_USAGE;
     if (out->final_seeds == 1)
         return fail_usage(err, "--final-seeds 1 cannot give an uncertainty; use 2 or more, or 0 for no final check");
-    int status = read_launch(&out->launch, args, err);
+    int status = read_agent(out, args, err);
+    if (status == 0)
+        status = read_launch(&out->launch, args, err);
     if (status == 0)
         status = out->launch.executor == EXECUTOR_SLURM ? read_slurm_setup(setup, &out->launch, args, err)
                                                         : train_setup_read(setup, args, err);
@@ -104,25 +107,25 @@ static int read_options(RunOptions *out, TrainSetup *setup, const Args *args, Er
     return status;
 }
 
-static void write_report(cJSON *summary, const Run *run, FILE *out)
+// It waits for a command that is serving the tag's queue.
+static int open_in_turn(Run **out, const RunOptions *options, Error *err)
 {
-    if (json_number(summary, "total", 0) == 0)
-        return;
-    char *path = NULL;
-    Error err;
-    if (report_write_for_run(&path, run_store(run)->journal.dir, run_store(run)->name, &err) < 0) {
-        fprintf(stderr, "warning: no report was written: %s\n", err.message);
-    } else {
-        fprintf(out, "report: %s\n", path);
-        cJSON_AddStringToObject(summary, "report", path);
-    }
-    free(path);
+    char *dir = NULL;
+    if (results_dir_of(&dir, options->protocol.dataset, err) < 0)
+        return -1;
+    const char *tag = options->tag ? options->tag : strrchr(dir, '/') + 1;
+    int turn = tag_check_name(tag, err) < 0 ? -1 : tag_take_turn(dir, tag, LOCK_ANNOUNCED, err);
+    int status = turn < 0 ? -1 : run_open(out, options, err);
+    if (turn >= 0)
+        close(turn);
+    free(dir);
+    return status;
 }
 
 static int run_to_end(const RunOptions *options, const Args *args, int detaching, Error *err)
 {
     Run *run = NULL;
-    if (run_open(&run, options, err) < 0) {
+    if (open_in_turn(&run, options, err) < 0) {
         run_close(run);
         return -1;
     }
@@ -140,7 +143,7 @@ static int run_to_end(const RunOptions *options, const Args *args, int detaching
     }
     int status = run_experiments(run, err);
     cJSON *summary = run_summary(run);
-    write_report(summary, run, options->out);
+    run_write_report(summary, run, options->out);
     run_close(run);
 
     // Whoever pressed Ctrl-C is there, and does not expect the machine to shut down.
@@ -196,7 +199,7 @@ static int run(const Args *args, Error *err)
     TrainSetup setup = {0};
     Buffer command = {0}, start = {0};
     status = read_options(&options, &setup, args, err);
-    describe_command(&command, &start, args);
+    run_describe_command(&command, &start, args, "@(rev|preset|set)");
     options.command = buffer_text(&command);
     options.start = buffer_text(&start);
     if (status == 0)
@@ -209,6 +212,10 @@ static int run(const Args *args, Error *err)
 }
 
 static const Option own_options[] = {
+    {"agent", OPTION_TEXT, "COMMAND", "let this coding agent do the research, outside the sandbox and --max-dollars", 0,
+     0},
+    {"agent-restarts", OPTION_INT, "N", "give it up after N restarts in a row in which it asks for no training (12)", 0,
+     1000},
     {"detach", OPTION_FLAG, NULL, "go on in the background once the checks have passed", 0, 0},
     {"json", OPTION_FLAG, NULL, "print the summary as JSON, and progress on standard error", 0, 0},
     {0},
@@ -222,7 +229,8 @@ const Command cmd_run = {
                "never touched. Results go to results/DATASET/. The same command resumes after any interruption.\n",
     .examples = "autoresearch run --max-hours 8 --max-dollars 10 --detach   # a night\n"
                 "autoresearch run --dataset sample --budget 10 --max 6 --llm none   # a first try, with no key\n"
-                "autoresearch run --tag wide --preset tuned --parallel 8   # one experiment on each card\n",
+                "autoresearch run --tag wide --preset tuned --parallel 8   # one experiment on each card\n"
+                "autoresearch run --agent 'codex exec' --max-hours 8   # your own coding agent does the research\n",
     .options = {run_options, train_options, llm_options, own_options},
     .run = run,
 };

@@ -1,6 +1,11 @@
 #include "cli/run_options.h"
 
-#include "agent/loop/run.h"
+#include "base/text.h"
+#include "report/html/report.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
 
 const Option run_options[] = {
     {"tag", OPTION_TEXT, "TAG", "the name of this line of experiments and of its branch (default: the dataset's)", 0,
@@ -61,4 +66,42 @@ void run_on_finish(const char *command, const cJSON *summary, FILE *out)
     fputs(buffer_text(&process.out), out);
     process_free(&process);
     buffer_free(&input);
+}
+
+static void append_option(Buffer *out, const GivenOption *given)
+{
+    buffer_printf(out, "%s--%s", out->size ? " " : "", given->option->name);
+    if (given->text) {
+        buffer_putc(out, given->text[0] == '-' ? '=' : ' ');
+        text_append_shell_word(out, given->text);
+    }
+}
+
+void run_describe_command(Buffer *command, Buffer *start, const Args *args, const char *starting)
+{
+    buffer_printf(command, "autoresearch %s", args->command->name);
+    for (size_t i = 0; i < args->given_count; i++) {
+        const GivenOption *given = &args->given[i];
+        const char *name = given->option->name;
+        if (fnmatch("!(on-finish|agent|detach|json)", name, FNM_EXTMATCH) == 0 &&
+            !(strcmp(name, "base-url") == 0 && strpbrk(given->text, "@?")))
+            append_option(command, given);
+        if (fnmatch(starting, name, FNM_EXTMATCH) == 0)
+            append_option(start, given);
+    }
+}
+
+void run_write_report(cJSON *summary, const Run *run, FILE *out)
+{
+    if (json_number(summary, "total", 0) == 0)
+        return;
+    char *path = NULL;
+    Error err;
+    if (report_write_for_run(&path, run_store(run)->journal.dir, run_store(run)->name, &err) < 0) {
+        fprintf(stderr, "warning: no report was written: %s\n", err.message);
+    } else {
+        fprintf(out, "report: %s\n", path);
+        cJSON_AddStringToObject(summary, "report", path);
+    }
+    free(path);
 }

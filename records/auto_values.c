@@ -64,6 +64,22 @@ void auto_values_restore(Source *source, const SourceForms *origin)
     source_free(&given);
 }
 
+void auto_values_fill(Source *source, const SourceForms *origin)
+{
+    auto_values_restore(source, &(SourceForms){origin->resolved, origin->written}); // the ranges
+    Settings written = settings_of(&origin->written), resolved = settings_of(&origin->resolved);
+    Settings present = settings_of(source);
+    for (size_t i = 0; i < present.count; i++) {
+        const Setting *now = &present.items[i], *first = settings_find(&written, now->name);
+        const Setting *value = settings_find(&resolved, now->name);
+        if (now->kind == VALUE_AUTO && first && first->kind == VALUE_AUTO && value)
+            source_set(source, now->name, value->value, &(Error){0});
+    }
+    settings_free(&present);
+    settings_free(&resolved);
+    settings_free(&written);
+}
+
 int auto_value_of(const SourceForms *forms, const char *name)
 {
     Settings written = settings_of(&forms->written), resolved = settings_of(&forms->resolved);

@@ -13,6 +13,8 @@ void source_forms_free(SourceForms *forms);
 
 // In a source that was made from origin->resolved, puts back each AUTO and range that it did not change.
 void auto_values_restore(Source *source, const SourceForms *origin);
+// The reverse: gives each AUTO, and each range that is as in origin->written, its form in origin->resolved.
+void auto_values_fill(Source *source, const SourceForms *origin);
 // The value that an AUTO setting was given, or 0 if it is not AUTO.
 int auto_value_of(const SourceForms *forms, const char *name);
 // Appends the lines that lead from one form to the other.

@@ -1,5 +1,7 @@
 #include "records/curve_file.h"
 
+#include "base/file.h"
+#include "base/memory.h"
 #include "records/layout.h"
 
 #include <math.h>
@@ -129,6 +131,35 @@ Curve result_curve_load(const char *dir, const Experiment *experiment, const Tra
     cJSON *json = NULL;
     json_load(&json, path, 1 << 16, &absent);
     Curve curve = curve_from_json(json_number(json, "job", -1) == training->job ? json_get(json, "brief") : NULL);
+    cJSON_Delete(json);
+    free(path);
+    return curve;
+}
+
+static char *probe_curve_path(const char *dir, const char *tag, int job)
+{
+    char *name = xformat(PROBES_DIR "/%d.json", job), *path = tag_path(dir, tag, name);
+    free(name);
+    return path;
+}
+
+int probe_curve_save(const char *dir, const char *tag, int job, const Curve *curve, Error *err)
+{
+    char *path = probe_curve_path(dir, tag, job), *folder = path_parent(path);
+    cJSON *json = curve_to_json(curve);
+    int status = dir_make(folder, err) < 0 ? -1 : json_save(path, json, err);
+    cJSON_Delete(json);
+    free(folder);
+    free(path);
+    return status;
+}
+
+Curve probe_curve_load(const char *dir, const char *tag, int job)
+{
+    char *path = probe_curve_path(dir, tag, job);
+    cJSON *json = NULL;
+    json_load(&json, path, 1 << 16, &(Error){0});
+    Curve curve = curve_from_json(json);
     cJSON_Delete(json);
     free(path);
     return curve;

@@ -47,3 +47,6 @@ int loss_curve_load(LossCurve *out, const char *dir, int experiment, Error *err)
 int result_curve_save(const char *dir, int experiment, int job, const Curve *curve, Error *err);
 // Empty if that training's curve was not kept.
 Curve result_curve_load(const char *dir, const Experiment *experiment, const TrainingRecord *training);
+
+int probe_curve_save(const char *dir, const char *tag, int job, const Curve *curve, Error *err);
+Curve probe_curve_load(const char *dir, const char *tag, int job); // empty if it was not kept

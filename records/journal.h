@@ -15,6 +15,7 @@
 
 enum { JOURNAL_VERSION = 1, JOURNAL_LONGEST_GAP = 100000 }; // between the numbers of two experiments
 #define PROPOSER_TUNER "optimiser"
+#define PROPOSER_OUTSIDE "try" // a person or an outside agent, with the user's own rights
 
 typedef struct {
     char hex[41]; // empty for none
@@ -25,6 +26,7 @@ typedef enum {
     PURPOSE_CONFIRM, // a close win again, on a fresh seed
     PURPOSE_NOISE,   // the best so far again, on a fresh seed
     PURPOSE_FINAL,   // baseline or winner, on a fresh seed and held-out rows
+    PURPOSE_PROBE,   // of a Probe, which is no experiment
 } Purpose;
 
 typedef enum {
@@ -88,6 +90,7 @@ typedef struct {
     const char *wish;     // an op that the LLM lacked, or ""
     const char *proposer; // the model's id, PROPOSER_TUNER, or "" for a baseline or a manual run
     const char *proposal; // as JSON, or ""
+    const char *request;  // the id of the request in the queue that it answers, or ""
     CommitId commit;
     Digest plan_hash;
     PlanSize size;
@@ -106,6 +109,14 @@ typedef struct {
     double gain;          // parent's val_bpb less its own, over all seeds tried; 0 if it was not compared
     double noise;         // the standard deviation between seeds as known then; 0 if unknown
 } Experiment;
+
+// A training that informs, and that the judge never sees: a probe, one value of a sweep, or an ablation.
+typedef struct {
+    const char *request, *description;
+    int parent;    // the experiment whose source it changes
+    double length; // as a part of the protocol's budget or steps
+    TrainingRecord training;
+} Probe;
 
 // Baseline and winner, each trained on the same fresh seeds and scored on held-out rows.
 typedef struct {
@@ -146,6 +157,8 @@ typedef struct {
     int jobs;                             // one more than the highest TrainingRecord.job
     int rejected;                         // proposals turned away before training
     LlmUsage spend;
+    Probe *probes;
+    int probe_count;
     FinalResult final; // out of date unless final.winner == best
     // A proposal that was paid for and has not become an experiment yet, as JSON, and its proposer; or "".
     const char *waiting, *waiting_proposer;

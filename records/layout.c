@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/store/lock.h"
 #include "base/text.h"
 #include "data/dataset.h"
 #include "plan/source.h"
@@ -139,6 +140,16 @@ int tag_claim(const char *dir, const char *tag, Error *err)
         close(fd);
         fd = -1;
     }
+    free(path);
+    free(folder);
+    return fd;
+}
+
+int tag_take_turn(const char *dir, const char *tag, int how, Error *err)
+{
+    char *folder = tag_path(dir, tag, NULL), *path = tag_path(dir, tag, "turn");
+    int fd =
+        dataset_dir_make(dir, err) < 0 || dir_make(folder, err) < 0 ? -1 : lock_open(path, O_RDWR | O_CREAT, how, err);
     free(path);
     free(folder);
     return fd;

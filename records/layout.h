@@ -28,6 +28,9 @@
 #define NO_BEST_MODEL_FILE "best.missing.txt" // in its place: why there is none
 #define STOP_FILE "stop" // asks its run to end after the current experiment, or at once if it holds STOP_NOW
 #define STOP_NOW "now\n"
+#define QUEUE_DIR "queue"   // it holds a file for each request that waits
+#define PROBES_DIR "probes" // their curves
+#define AGENT_LOG_FILE "agent.log"
 #define JOBS_DIR "jobs" // it holds a folder for each job
 
 // In a job's folder.
@@ -55,6 +58,9 @@ int tag_check_name(const char *tag, Error *err);
 
 // Claims the tag until the returned descriptor is closed or the process ends. Fails if a run has it.
 int tag_claim(const char *dir, const char *tag, Error *err);
+// A command that serves the queue holds this beside its claim, and `run` while it claims, so that `run` waits for such
+// a command and is not refused. Closing the descriptor ends it. `how` is as for lock_open.
+int tag_take_turn(const char *dir, const char *tag, int how, Error *err);
 // True while a run has the tag; *pid, if given, is then its process, or 0 if that is out of sight. The kernel answers,
 // so a killed run is never taken for a live one. The process that has the claim must not ask.
 bool tag_is_running(pid_t *pid, const char *dir, const char *tag);

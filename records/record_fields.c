@@ -55,7 +55,7 @@ void record_texts_free(Journal *journal)
 
 const char *const status_names[] = {"open",    "baseline",   "keep",   "discard", "crash",
                                     "timeout", "early_stop", "manual", NULL};
-const char *const purpose_names[] = {"score", "confirm", "noise", "final", NULL};
+const char *const purpose_names[] = {"score", "confirm", "noise", "final", "probe", NULL};
 const char *const outcome_names[] = {"ok", "diverged", "overran", "failed", "timed_out", "hopeless", "cancelled", NULL};
 
 const char *experiment_status_name(ExperimentStatus status)
@@ -79,6 +79,7 @@ const Field experiment_fields[] = {
     FIELD(Experiment, parent, INT),       FIELD(Experiment, commit, COMMIT),   FIELD(Experiment, plan_hash, DIGEST),
     FIELD(Experiment, description, TEXT), FIELD(Experiment, hypothesis, TEXT), FIELD(Experiment, wish, TEXT),
     FIELD(Experiment, proposer, TEXT),    FIELD(Experiment, edits_code, BOOL),  FIELD(Experiment, dataset_hash, DIGEST),
+    FIELD(Experiment, request, TEXT),
     {0},
 };
 const Field size_fields[] = {
@@ -104,6 +105,10 @@ const Field training_fields[] = {
 const Field verdict_fields[] = {
     FIELD(Experiment, notes, TEXT),  FIELD(Experiment, shown, INT),
     FIELD(Experiment, gain, DOUBLE), FIELD(Experiment, noise, DOUBLE),
+    {0},
+};
+const Field probe_fields[] = {
+    FIELD(Probe, request, TEXT), FIELD(Probe, description, TEXT), FIELD(Probe, parent, INT), FIELD(Probe, length, DOUBLE),
     {0},
 };
 const Field final_fields[] = {

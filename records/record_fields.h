@@ -15,7 +15,7 @@ typedef struct {
 // clang-format on
 
 extern const Field start_fields[], spend_fields[], experiment_fields[], size_fields[], training_fields[],
-    verdict_fields[], final_fields[];
+    verdict_fields[], probe_fields[], final_fields[];
 extern const char *const status_names[], *const purpose_names[], *const outcome_names[]; // each ends with NULL
 
 cJSON *record_write_fields(cJSON *record, const Field *fields, const void *from); // returns `record`

@@ -313,6 +313,20 @@ static bool fold_experiment(FoldedLine *line)
     return true;
 }
 
+static bool fold_probe(FoldedLine *line)
+{
+    Tag *tag = line->tag;
+    Probe probe = {0};
+    record_read_fields(&probe, probe_fields, line->json, line->journal);
+    if (!read_training(&probe.training, line->json, line))
+        return false;
+    tag->probes = array_grow(tag->probes, (size_t)tag->probe_count, sizeof probe);
+    tag->probes[tag->probe_count++] = probe;
+    if (probe.training.job >= tag->jobs)
+        tag->jobs = probe.training.job + 1;
+    return true;
+}
+
 static bool fold_final(FoldedLine *line)
 {
     if (!find_best(line, "baseline") || !find_best(line, "winner"))
@@ -346,8 +360,13 @@ bool record_fold(Journal *journal, const cJSON *record)
         bool needs_tag;
         bool (*fold)(FoldedLine *line);
     } kinds[] = {
-        {"experiment", false, fold_experiment}, {"training", false, fold_training}, {"verdict", false, fold_verdict},
-        {"proposal", true, fold_proposal},      {"final", true, fold_final},        {"end", true, fold_end},
+        {"experiment", false, fold_experiment},
+        {"training", false, fold_training},
+        {"verdict", false, fold_verdict},
+        {"proposal", true, fold_proposal},
+        {"final", true, fold_final},
+        {"end", true, fold_end},
+        {"probe", true, fold_probe},
     };
     const char *kind = json_string(record, "kind", ""), *name = json_string(record, "tag", "");
     FoldedLine line = {journal, record, record_read_number(record, "time", 1e11), journal_find_tag(journal, name),
@@ -379,6 +398,7 @@ void records_free(Journal *journal)
     for (int i = 0; i < journal->tag_count; i++) {
         replace_proposal(&journal->tags[i].waiting, "");
         free(journal->tags[i].experiments);
+        free(journal->tags[i].probes);
     }
     free(journal->experiments);
     free(journal->tags);

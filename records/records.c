@@ -96,6 +96,13 @@ cJSON *record_verdict(const char *tag, const Experiment *experiment)
     return record;
 }
 
+cJSON *record_probe(const char *tag, const Probe *probe)
+{
+    cJSON *record = add_fields(record_begin("probe", tag), probe_fields, probe);
+    write_training(record, &probe->training);
+    return record;
+}
+
 cJSON *record_final(const char *tag, const FinalResult *final)
 {
     return add_fields(record_begin("final", tag), final_fields, final);

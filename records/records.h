@@ -13,6 +13,7 @@ cJSON *record_experiment(const char *tag, const Experiment *experiment);
 cJSON *record_training(const char *tag, int number, const TrainingRecord *training);
 // If the experiment has its trainings, the one shown is repeated, so that its row outlives either line.
 cJSON *record_verdict(const char *tag, const Experiment *experiment);
+cJSON *record_probe(const char *tag, const Probe *probe);
 cJSON *record_final(const char *tag, const FinalResult *final);
 cJSON *record_end(const char *tag, const char *ending, const char *end_status);
 

@@ -184,6 +184,14 @@ int commits_write_base(CommitId *out, TagStore *store, const Tag *start, const c
     return status;
 }
 
+int commits_write_probe(CommitId *out, TagStore *store, const Probe *probe, const Source *source, Error *err)
+{
+    if (repo_commit(out, store->repo, store_experiment(store, probe->parent)->commit, source, probe->description, err) <
+        0)
+        return -1;
+    return repo_set_ref(store->repo, own_ref(store, "probe-%.12s", out->hex).text, *out, err);
+}
+
 int commits_list_changes(TagStore *store, Experiment *experiment, const Source *parent, const Source *source,
                          Error *err)
 {

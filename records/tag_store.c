@@ -206,7 +206,7 @@ static void announce_change(TagStore *store, const Experiment *experiment, const
 
 static void announce_training(TagStore *store, int number, const TrainingRecord *training)
 {
-    static const char *const roles[] = {"training", "confirmation", "noise check", "final check"};
+    static const char *const roles[] = {"training", "confirmation", "noise check", "final check", "probe"};
     // The verdict tells of a first training that went as usual.
     if (training->purpose == PURPOSE_SCORE && !training->slow &&
         (training->outcome == OUTCOME_OK || training->outcome == OUTCOME_HOPELESS))
@@ -238,6 +238,20 @@ int store_add_training(TagStore *store, int number, const TrainingRecord *traini
     Error ignored; // early stopping does without a rerun's curve that could not be saved
     if (experiment->status != STATUS_OPEN && result && result->job == training->job)
         result_curve_save(store->journal.dir, number, result->job, &files.curve->brief, &ignored);
+    return 0;
+}
+
+int store_add_probe(TagStore *store, const Probe *probe, const Curve *curve, Error *err)
+{
+    const TrainingRecord *training = &probe->training;
+    if (curve)
+        warn_if_failed(store, probe_curve_save(store->journal.dir, store->name, training->job, curve, err), err);
+    if (journal_write(&store->journal, record_probe(store->name, probe), err) < 0)
+        return -1;
+    if (training->outcome == OUTCOME_OK)
+        activity_say(&store->activity, "probe: %s: %.6f", probe->description, training->val_bpb);
+    else
+        activity_say(&store->activity, "probe: %s: %s", probe->description, training->cause);
     return 0;
 }
 

@@ -25,6 +25,8 @@ static const Field ticket_fields[] = {
     FIELD(Ticket, commit, COMMIT),
     FIELD(Ticket, seed, INT64),
     FIELD(Ticket, timeout_seconds, DOUBLE),
+    FIELD(Ticket, request, DIGEST),
+    FIELD(Ticket, length, DOUBLE),
     {0},
 };
 
@@ -60,7 +62,7 @@ static bool load_ticket(Job *job)
     record_read_fields(&job->ticket, ticket_fields, json, NULL);
     job->executor = (ExecutorKind)json_count(json, "executor", INT_MAX, 0);
     bool good = json_number(json, "version", 0) == TICKET_VERSION && job->executor <= EXECUTOR_SLURM &&
-                job->ticket.purpose <= PURPOSE_FINAL;
+                job->ticket.purpose <= PURPOSE_PROBE;
     cJSON_Delete(json);
     free(path);
     return good;

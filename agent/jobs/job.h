@@ -26,6 +26,9 @@ typedef struct {
     CommitId commit;
     int64_t seed;
     double timeout_seconds; // from when it leaves the queue; 0 for none
+    // Of a probe, whose `experiment` is its parent.
+    Digest request;
+    double length;
 } Ticket;
 
 typedef enum { JOB_QUEUED, JOB_RUNNING, JOB_ENDED } JobState;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { FAILURES_BEFORE_CHECK = 3 };
@@ -90,6 +91,10 @@ static Words trainer_arguments(const Slots *slots, const Ticket *ticket, Trainer
     Protocol protocol = *slots->protocol;
     protocol.seed = ticket->seed;
     protocol.split = ticket->purpose == PURPOSE_FINAL ? SPLIT_HELDOUT : SPLIT_VAL;
+    if (ticket->purpose == PURPOSE_PROBE) {
+        protocol.budget_seconds *= ticket->length;
+        protocol.steps = (int64_t)ceil((double)protocol.steps * ticket->length);
+    }
     Words words = {0};
     words_add(&words, "--rev");
     words_add(&words, ticket->commit.hex);

@@ -4,6 +4,7 @@
 #include "records/tag_git.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 Vetter experiments_vetter(const TagStore *store, const TagBase *base, int except)
 {
@@ -19,8 +20,11 @@ Vetter experiments_vetter(const TagStore *store, const TagBase *base, int except
     SourceForms best = {0};
     Error unreadable;
     if (tag->best >= 0 &&
-        repo_read_forms(&best, store->repo, store_experiment(store, tag->best)->commit.hex, &unreadable) == 0)
+        repo_read_forms(&best, store->repo, store_experiment(store, tag->best)->commit.hex, &unreadable) == 0) {
         vetter.auto_rows = auto_value_of(&best, MICRO_BATCH_SETTING);
+        if (!base->can_confine && code_is_users_own(&store->journal, tag->best))
+            vetter.also_trusted = source_copy(&best.resolved);
+    }
     source_forms_free(&best);
     return vetter;
 }
@@ -29,6 +33,7 @@ int experiments_rebase(Candidate *candidate, const TagStore *store, const TagBas
 {
     int best = store_tag(store)->best;
     Vetter vetter = experiments_vetter(store, base, except);
+    vetter.trusts_all = strcmp(candidate->proposer, PROPOSER_OUTSIDE) == 0;
     Source parent = {0};
     int status = -1;
     if (candidate->parent == best)
@@ -48,6 +53,7 @@ int experiments_add(TagStore *store, const Candidate *candidate, int number, Err
                        .hypothesis = candidate->proposal.hypothesis,
                        .wish = candidate->proposal.wish,
                        .proposer = candidate->proposer,
+                       .request = candidate->request.hex,
                        .plan_hash = candidate->plan_hash,
                        .size = candidate->size};
     if (candidate->parent < 0)

@@ -11,10 +11,12 @@ double limits_seconds_left(Limits limits)
 }
 
 // What a new experiment must leave time for: itself, a confirmation, and the final check, but never half the night.
+// Ablations get up to a tenth of it.
 static double reserve_seconds(Limits limits)
 {
     double final_rounds = ceil(2.0 * limits.final_seeds / limits.slots), each = limits.training_seconds;
-    return fmax(each, fmin((3 + final_rounds) * each, 1800 * limits.max_hours));
+    double ablations = fmin(ceil((double)limits.ablations / limits.slots) * each, 360 * limits.max_hours);
+    return fmax(each, fmin((3 + final_rounds) * each + ablations, 1800 * limits.max_hours));
 }
 
 const char *limits_reached(Limits limits)

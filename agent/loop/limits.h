@@ -8,6 +8,7 @@ typedef struct {
     int max;
     double max_hours, max_dollars;
     int final_seeds;
+    int ablations; // trainings that the end of the night would like
     // How far it has come.
     int experiments, slots;
     double seconds, dollars;

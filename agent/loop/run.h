@@ -35,6 +35,11 @@ typedef struct {
     LlmOptions llm;
     double llm_share; // 0: the default
 
+    const char *agent;  // a shell command that does research through the tools, or NULL
+    int agent_restarts; // in a row, without its having asked for a training
+    // If given, nothing is proposed: the run gets a baseline and serves the queue until these requests have been met.
+    const Words *awaited;
+
     FILE *out;
     const volatile sig_atomic_t *interrupt; // once it is not 0, trainings are killed and the run ends
 } RunOptions;

@@ -3,6 +3,8 @@
 #include "agent/loop/run.h"
 
 #include "agent/loop/limits.h"
+#include "agent/loop/outside_agent.h"
+#include "agent/loop/requests.h"
 #include "agent/loop/status.h"
 #include "agent/loop/tag_start.h"
 #include "agent/loop/trainings.h"
@@ -18,6 +20,7 @@
 #include <string.h>
 
 static const double TICK_SECONDS = 0.02, PASS_SECONDS = 0.25, HEARTBEAT_SECONDS = 4;
+static const double AGENT_MOMENT_SECONDS = 2;
 static const double IDLE_SECONDS = 1.5; // a slot that waits this long for a proposal measures the noise meanwhile
 
 struct Run {
@@ -32,11 +35,14 @@ struct Run {
     Trainings trainings;
     Faults faults;
     RunStatus status;
+    OutsideAgent agent;
     Buffer hardware, protocol; // as the LLM reads of them
 
     int first_job; // of those that this run starts
     bool stop_requested, stop_now;
     int final_seeds; // of the final check, once it has begun; else 0
+    double busy_at;  // when a slot was last wanted by anyone but the tuner
+    int spent_on;    // one more than the best for which the tuner found nothing, beside an outside agent; else 0
     bool recovering; // a fault cut the last pass short
     Error failure;   // what ended the run, if anything did
 };
@@ -48,6 +54,12 @@ static const Tag *run_tag(const Run *run)
 
 // ---- Limits ----
 
+// With one keep, the final check is its ablation. Only a night that was given hours spends them so.
+static bool wants_ablation(const Run *run)
+{
+    return run->options.max_hours > 0 && run->options.final_seeds > 0 && run_tag(run)->kept > 1;
+}
+
 static Limits limits_of(const Run *run)
 {
     const Tag *tag = run_tag(run);
@@ -56,6 +68,7 @@ static Limits limits_of(const Run *run)
         .max_hours = run->options.max_hours,
         .max_dollars = run->ideas.max_dollars,
         .final_seeds = run->base.has_heldout ? run->options.final_seeds : 0,
+        .ablations = wants_ablation(run) ? tag->kept + 1 : 0,
         .experiments = tag->experiment_count,
         .slots = slots_usable(&run->slots),
         .seconds = status_seconds(&run->status),
@@ -87,6 +100,9 @@ static void check_limits(Run *run)
     check_stop_file(run);
     if (!run->status.ending && run_tag(run)->baseline >= 0)
         run->status.ending = limits_reached(limits_of(run));
+    if (!run->status.ending && run->options.awaited && run_tag(run)->baseline >= 0 &&
+        !requests_wait(&run->trainings, run->options.awaited))
+        run->status.ending = "did what was asked";
 }
 
 cJSON *run_summary(const Run *run)
@@ -111,6 +127,7 @@ static int move_or_discard(Run *run, int number, Next *next, Error *err)
 {
     const Experiment *experiment = store_experiment(&run->store, number);
     Candidate candidate = {.proposer = xstrdup(experiment->proposer), .parent = -1};
+    snprintf(candidate.request.hex, sizeof candidate.request.hex, "%s", experiment->request);
     Error why;
     int status = 0;
     if (proposal_from_text(&candidate.proposal, experiment->proposal, &why) == 0 &&
@@ -207,12 +224,26 @@ static bool takes_turns(const Run *run)
            options->launch.executor == EXECUTOR_LOCAL;
 }
 
+// How long an outside agent has to follow up its last result before the tuner takes the slot.
+static double agent_moment(const Run *run)
+{
+    return fmax(AGENT_MOMENT_SECONDS, 0.1 * limits_of(run).training_seconds);
+}
+
+static bool tuner_must_wait(const Run *run)
+{
+    if (run->options.awaited)
+        return true;
+    return outside_agent_is_on(&run->agent) &&
+           (clock_now() - run->busy_at < agent_moment(run) || run->spent_on == run_tag(run)->best + 1);
+}
+
 // An LLM is slow, so it is asked ahead. The tuner is quick, and does better for knowing the latest result.
 static int ask_for_candidate(Run *run, Error *err)
 {
     bool ahead = strcmp(run->ideas.model, "none") != 0 || run->options.slots > 1;
     bool wanted = !run->ideas.busy && !run->ideas.ready.proposer && (ahead || slots_find_free(&run->slots, false) >= 0);
-    if (!wanted || (takes_turns(run) && slots_running(&run->slots) > 0))
+    if (!wanted || tuner_must_wait(run) || (takes_turns(run) && slots_running(&run->slots) > 0))
         return 0;
     history_follow(&run->history, &run->store);
     const Tag *tag = run_tag(run);
@@ -226,7 +257,10 @@ static int ask_for_candidate(Run *run, Error *err)
 static int collect_ideas(Run *run, bool cancel, Error *err)
 {
     bool finished = ideas_collect(&run->ideas, cancel);
-    if (finished && !cancel && !run->ideas.ready.proposer)
+    bool found_none = finished && !cancel && !run->ideas.ready.proposer;
+    if (found_none && outside_agent_is_on(&run->agent))
+        run->spent_on = run_tag(run)->best + 1;
+    else if (found_none)
         run->status.ending = "nothing new is left to propose";
     cJSON *bill = ideas_bill(&run->ideas, run_tag(run));
     if (bill && journal_write(&run->store.journal, bill, err) < 0)
@@ -270,6 +304,20 @@ static int train_best_again(Run *run, TrainingOrder order, Error *err)
     return trainings_start(&run->trainings, slot, order, err);
 }
 
+// The queue comes before the proposer.
+static int serve_queue(Run *run, Error *err)
+{
+    int served;
+    while ((served = requests_serve(&run->trainings, &run->faults, err)) > 0) {
+        run->agent.has_asked = true;
+        run->busy_at = clock_now();
+        check_limits(run);
+        if (run->status.ending)
+            break;
+    }
+    return served;
+}
+
 static int advance_search(Run *run, Error *err)
 {
     TrainingOrder order;
@@ -277,7 +325,9 @@ static int advance_search(Run *run, Error *err)
         return train_best_again(run, order, err);
     if (start_seeds(run, run_tag(run)->best, referee_seeds_wanted(&run->referee), err) < 0)
         return -1;
-    if (run_tag(run)->baseline >= 0 && start_ready_candidate(run, err) < 0)
+    if (run_tag(run)->baseline >= 0 && serve_queue(run, err) < 0)
+        return -1;
+    if (run_tag(run)->baseline >= 0 && !run->status.ending && start_ready_candidate(run, err) < 0)
         return -1;
     check_limits(run);
     if (run->status.ending)
@@ -327,7 +377,28 @@ static int advance_final(Run *run, Error *err)
                                  : 0;
 }
 
+static int advance_ablation(Run *run, Error *err)
+{
+    Limits limits = limits_of(run);
+    double trainings_left = limits_seconds_left(limits) / fmax(1.1 * limits.training_seconds, 1e-3);
+    return requests_ablate(&run->trainings, &run->faults, trainings_left, err);
+}
+
 // ---- The passes ----
+
+// It starts once there is a baseline. At the end it has a moment to take note of its last result.
+static void tend_agent(Run *run)
+{
+    if (!outside_agent_is_on(&run->agent) || run_tag(run)->baseline < 0)
+        return;
+    bool started = outside_agent_tend(&run->agent, !run->status.ending);
+    if (requests_are_training(&run->trainings) || (started && run->busy_at == 0))
+        run->busy_at = clock_now();
+    bool lingers =
+        run->agent.running && slots_running(&run->slots) + (clock_now() - run->busy_at < agent_moment(run)) > 0;
+    if (run->status.ending && (!lingers || limits_seconds_left(limits_of(run)) <= 0))
+        outside_agent_close(&run->agent);
+}
 
 // Returns 1 once nothing is left to do.
 static int advance(Run *run, Error *err)
@@ -341,14 +412,20 @@ static int advance(Run *run, Error *err)
     if (advance_open_experiments(run, err) < 0)
         return -1;
     check_limits(run);
+    tend_agent(run);
     if (!run->status.ending && advance_search(run, err) < 0)
         return -1;
     if (!run->status.ending)
         return 0;
     if (collect_ideas(run, true, err) < 0)
         return -1;
+    if (outside_agent_is_on(&run->agent))
+        return 0;
     bool all_judged = run_tag(run)->judged == run_tag(run)->experiment_count;
     if (all_judged && !run->stop_requested && wants_final(run) && advance_final(run, err) < 0)
+        return -1;
+    if (all_judged && !run->stop_requested && wants_ablation(run) && !wants_final(run) &&
+        advance_ablation(run, err) < 0)
         return -1;
     return slots_running(&run->slots) == 0;
 }
@@ -405,6 +482,7 @@ static int tick(Run *run, double *last_pass, Error *err)
     int ended = trainings_collect(&run->trainings, err), proposed = ended < 0 ? -1 : collect_proposal(run, err);
     if (proposed < 0)
         return -1;
+    outside_agent_listen(&run->agent);
     if (*run->options.interrupt || run->stop_now)
         return collect_ideas(run, true, err) < 0 ? -1 : 1;
     int started = run->trainings.next_job;
@@ -439,6 +517,10 @@ static int open_ideas(Run *run, Error *err)
 {
     const RunOptions *options = &run->options;
     TagStore *store = &run->store;
+    if (options->awaited) {
+        run->ideas.model = "none";
+        return 0;
+    }
     hardware_describe(&run->hardware, &options->hardware);
     protocol_describe(&run->protocol, &options->protocol);
     buffer_printf(&run->protocol, ", vocabulary %d", run->base.compile.vocab);
@@ -470,7 +552,9 @@ int run_open(Run **out, const RunOptions *options, Error *err)
         tag_start(store, &run->base, options, run->ideas.model, err) < 0 ||
         experiments_catch_up(store, &run->base, err) < 0)
         return -1;
-    ideas_resume(&run->ideas, run_tag(run));
+    if (!options->awaited)
+        ideas_resume(&run->ideas, run_tag(run));
+    outside_agent_open(&run->agent, options->agent, options->agent_restarts, store);
     run->first_job = run_tag(run)->jobs;
     run->referee = (Referee){&store->journal, store->tag, .first_experiment = first_experiment};
     run->faults = (Faults){store, .base = &run->base};
@@ -526,6 +610,7 @@ int run_experiments(Run *run, Error *err)
     run->store.journal.retry = wait_out;
     run->store.journal.retry_context = run;
     int status = schedule(run, err);
+    outside_agent_close(&run->agent);
     slots_abandon(&run->slots);
     run->status.end_status = run->stop_requested ? "stopped" : "finished";
     if (*run->options.interrupt)
@@ -540,7 +625,7 @@ int run_experiments(Run *run, Error *err)
         end_as_failed(run, err);
         status = -1;
     }
-    if (status == 0)
+    if (status == 0 && (!run->options.awaited || run->options.final_seeds > 0))
         say_results(run);
     status_write(&run->status);
     return status;
@@ -550,6 +635,7 @@ void run_close(Run *run)
 {
     if (!run)
         return;
+    outside_agent_close(&run->agent);
     slots_abandon(&run->slots);
     ideas_close(&run->ideas);
     buffer_free(&run->hardware);

@@ -42,6 +42,7 @@ static const char *phase_name(const RunStatus *status, const Job *job)
         return "proposing";
     return job->ticket.purpose == PURPOSE_SCORE   ? "training"
            : job->ticket.purpose == PURPOSE_FINAL ? "final"
+           : job->ticket.purpose == PURPOSE_PROBE ? "probing"
                                                   : "confirming";
 }
 

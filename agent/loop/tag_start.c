@@ -143,12 +143,19 @@ int tag_start(TagStore *store, const TagBase *base, const RunOptions *options, c
     start.model = model;
     if (!resumes(store))
         return begin(store, base, options, &start, err);
+    const Tag *before = store_tag(store);
+    if (options->awaited) { // the tag is still that of its last `run`
+        start.model = before->model;
+        start.command = before->command;
+        start.max = before->max;
+    }
     bool changed = !has_same_card_and_build(store_tag(store), options);
     if (store_add_start(store, &start, err) < 0)
         return -1;
     const Tag *tag = store_tag(store);
-    activity_say(&store->activity, "resuming the tag %s after %d experiment%s; the best is exp%d", tag->name,
-                 tag->judged, tag->judged == 1 ? "" : "s", tag->best);
+    if (!options->awaited)
+        activity_say(&store->activity, "resuming the tag %s after %d experiment%s; the best is exp%d", tag->name,
+                     tag->judged, tag->judged == 1 ? "" : "s", tag->best);
     if (changed)
         activity_say(&store->activity, "the card or the build has changed, so earlier scores no longer compare");
     return 0;

@@ -1,5 +1,6 @@
 #include "agent/loop/trainings.h"
 
+#include "agent/tools/queue.h"
 #include "base/memory.h"
 
 #include <dirent.h>
@@ -23,33 +24,74 @@ static double timeout_seconds(const Trainings *trainings)
 }
 
 // Where the kernel cannot confine, only the user's own code may be compiled without it.
-static bool may_go_unconfined(Trainings *trainings, CommitId commit)
+static bool may_go_unconfined(Trainings *trainings, const Experiment *experiment)
 {
     if (trainings->options->sandbox == SANDBOX_OFF || trainings->base->can_confine)
         return trainings->options->sandbox == SANDBOX_OFF;
     Source source = {0};
     Error ignored;
-    bool own = repo_read_source(&source, trainings->store->repo, commit.hex, &ignored) == 0 &&
+    bool own = repo_read_source(&source, trainings->store->repo, experiment->commit.hex, &ignored) == 0 &&
                source_same_code(&source, &trainings->base->source);
     source_free(&source);
-    return own;
+    return own || code_is_users_own(&trainings->store->journal, experiment->number);
+}
+
+static int start_job(Trainings *trainings, Ticket ticket, TrainerChoices choices, Error *err)
+{
+    const TagStore *store = trainings->store;
+    char *name = xformat("%s/%d", JOBS_DIR, ticket.id), *dir = tag_path(store->journal.dir, store->name, name);
+    int status = slots_start(trainings->slots, dir, ticket, choices, err);
+    free(dir);
+    free(name);
+    return status;
 }
 
 int trainings_start(Trainings *trainings, int slot, TrainingOrder order, Error *err)
 {
     const TagStore *store = trainings->store;
     const Experiment *experiment = store_experiment(store, order.experiment);
-    Ticket ticket = {trainings->next_job++, slot,       order.experiment,          order.purpose,
-                     experiment->commit,    order.seed, timeout_seconds(trainings)};
+    Ticket ticket = {trainings->next_job++,
+                     slot,
+                     order.experiment,
+                     order.purpose,
+                     experiment->commit,
+                     order.seed,
+                     .timeout_seconds = timeout_seconds(trainings)};
     // No two jobs of a tag have the same id, so no seed is ever tried twice.
     if (order.purpose != PURPOSE_FINAL)
         ticket.seed = trainings->options->protocol.seed + (order.purpose == PURPOSE_SCORE ? 0 : 1 + ticket.id);
-    TrainerChoices choices = {trainings->base->dataset_hash, may_go_unconfined(trainings, ticket.commit),
+    TrainerChoices choices = {trainings->base->dataset_hash, may_go_unconfined(trainings, experiment),
                               .saves_model = order.purpose == PURPOSE_SCORE && experiment->status == STATUS_OPEN};
-    char *name = xformat("%s/%d", JOBS_DIR, ticket.id), *dir = tag_path(store->journal.dir, store->name, name);
-    int status = slots_start(trainings->slots, dir, ticket, choices, err);
-    free(dir);
-    free(name);
+    return start_job(trainings, ticket, choices, err);
+}
+
+int trainings_start_probe(Trainings *trainings, int slot, const Probe *probe, Error *err)
+{
+    Ticket ticket = {trainings->next_job++,
+                     slot,
+                     probe->parent,
+                     PURPOSE_PROBE,
+                     probe->training.commit,
+                     probe->training.seed,
+                     timeout_seconds(trainings),
+                     .length = probe->length};
+    snprintf(ticket.request.hex, sizeof ticket.request.hex, "%s", probe->request);
+    // Where nothing can be confined, only the user's own code has passed the vetting.
+    bool unconfined = trainings->options->sandbox == SANDBOX_OFF || !trainings->base->can_confine;
+    return start_job(trainings, ticket, (TrainerChoices){trainings->base->dataset_hash, .unconfined = unconfined}, err);
+}
+
+static int record_probe(Trainings *trainings, const Job *job, Error *err)
+{
+    Buffer description = {0};
+    repo_read_message(&description, trainings->store->repo, job->ticket.commit, &(Error){0});
+    buffer_resize(&description, strcspn(buffer_text(&description), "\n"));
+    Probe probe = {job->ticket.request.hex, buffer_text(&description), job->ticket.experiment, job->ticket.length,
+                   job_result(job)};
+    if (faults_struck(trainings->faults, &probe.training, job->running_since))
+        probe.training.outcome = OUTCOME_CANCELLED;
+    int status = store_add_probe(trainings->store, &probe, &job->curve.brief, err);
+    buffer_free(&description);
     return status;
 }
 
@@ -66,6 +108,8 @@ static void warn_of_repeated_text(Trainings *trainings, const Job *job)
 
 static int record_result(Trainings *trainings, Job *job, Error *err)
 {
+    if (job->ticket.purpose == PURPOSE_PROBE)
+        return record_probe(trainings, job, err);
     TagStore *store = trainings->store;
     int number = job->ticket.experiment;
     bool scored = job->has_summary && job->summary.status == TRAIN_OK;
@@ -102,6 +146,9 @@ static bool is_awaited(const Trainings *trainings, const Ticket *ticket)
 {
     if (ticket->experiment < 0 || ticket->experiment >= trainings->store->journal.experiment_count)
         return false;
+    const Tag *tag = store_tag(trainings->store);
+    if (ticket->purpose == PURPOSE_PROBE)
+        return !queue_find_probe(tag, ticket->request);
     const Experiment *experiment = store_experiment(trainings->store, ticket->experiment);
     for (int i = 0; i < experiment->training_count; i++) {
         if (experiment->trainings[i].job == ticket->id)

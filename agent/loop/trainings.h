@@ -20,5 +20,7 @@ typedef struct {
 // Takes over the jobs that an earlier run left.
 int trainings_adopt(Trainings *trainings, Error *err);
 int trainings_start(Trainings *trainings, int slot, TrainingOrder order, Error *err);
+// `probe` has its seed and its commit, whose source has been vetted.
+int trainings_start_probe(Trainings *trainings, int slot, const Probe *probe, Error *err);
 // Polls, stops what is hopeless and records what has ended. Returns how many ended.
 int trainings_collect(Trainings *trainings, Error *err);

@@ -113,6 +113,8 @@ static void add_tiles(Page *page, const Night *night)
         int trainings = 0;
         for (int i = 0; i < tag->experiment_count; i++)
             trainings += night->journal->experiments[tag->experiments[i]].training_count;
+        for (int i = 0; i < tag->probe_count; i++)
+            trainings += tag->probes[i].training.commit.hex[0] != '\0';
         page_add(page, "<div class=\"card\">Machine time<b>%s</b>%d trainings</div>\n",
                  format_duration(tag->seconds).text, trainings);
         double tokens = (double)(tag->spend.input_tokens + tag->spend.output_tokens);
@@ -246,6 +248,7 @@ static void add_reproduction(Page *page, const Night *night)
 void report_add_answer(Page *page, const Night *night, const Influences *influences)
 {
     add_headline(page, night);
+    report_add_learned(page, night);
     add_tiles(page, night);
     add_what_changed(page, night, influences);
     add_reproduction(page, night);

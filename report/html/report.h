@@ -4,8 +4,11 @@
 #include "report/html/page.h"
 #include "report/night/influence.h"
 
-// The top of the page: the gain and how sure it is, what changed, what it cost, and how to reproduce it.
+// The top of the page: the gain and how sure it is, what was learned, what changed, what it cost, and how to reproduce
+// it.
 void report_add_answer(Page *page, const Night *night, const Influences *influences);
+// The notebook and the ablations, if there are any.
+void report_add_learned(Page *page, const Night *night);
 int report_write(const Night *night, const char *path, Error *err);
 // Where it goes unless the user says: beside a journal, or for a results file in the current folder. The caller frees
 // it.
