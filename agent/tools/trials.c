@@ -4,6 +4,7 @@
 #include "agent/tools/view.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "records/conditions.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -52,7 +52,10 @@ def is_alive(pid: int) -> bool:
 
 
 def read_lines(path: Path) -> list[dict]:
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    try:
+        lines = path.read_text().splitlines(keepends=True)
+    except FileNotFoundError:
+        return []
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 

@@ -41,12 +41,20 @@ def write_curve(events: str, excess: float, steps: int) -> None:
             print(json.dumps({"event": "step", "progress": step / 100, "loss": loss, "lrm": rate}), file=file)
 
 
+def ablation(by_number: dict[int, dict]) -> list[dict]:
+    """As an experiment: "exp5 without exp3" is a child of exp5 that loses the gain of exp3."""
+    with os.popen(f"git log -1 --format=%s {option('--rev')}") as log:
+        best, *undone = (by_number[int(name[3:])] for name in log.read().split()[::2])
+    loss = sum(float(orders_of(keep).get("gain", 0)) for keep in undone)
+    return [best | {"parent": best["exp"], "commit": option("--rev"), "description": f"gain={-loss}"}]
+
+
 def main() -> None:
     events = option("--events") or ""
     journal = read_lines(events.split("/tags/")[0] + "/journal.jsonl")
     experiments = [record for record in journal if record["kind"] == "experiment"]
     by_number = {record["exp"]: record for record in experiments}
-    own = [record for record in experiments if record["commit"] == option("--rev")][-1]
+    own = ([record for record in experiments if record["commit"] == option("--rev")] or ablation(by_number))[-1]
     start = [record for record in journal if record["kind"] == "start" and record["tag"] == own["tag"]][-1]
 
     slot = os.environ["AUTORESEARCH_SLOT"]

@@ -1,7 +1,9 @@
 """Kills at random moments, and long runs, with the real trainer."""
 
+import json
 import os
 import random
+import subprocess
 import time
 from collections import Counter
 from contextlib import closing
@@ -24,6 +26,39 @@ def finished_jobs(lab):
     }
 
 
+class Outsider:
+    """Asks for one `try` after another, each until it has its answer."""
+
+    def __init__(self, lab, moments):
+        self.lab, self.moments = lab, moments
+        self.answers, self.process, self.kills = [], None, 0
+        self.base = lab.git("rev-parse", "autoresearch/text")
+
+    def start(self):
+        turn = len(self.answers)
+        words = ["--rev", self.base, "--from", "exp0", "--set", f"SOFTCAP={16.0625 + turn}", "--timeout", 600, "--json"]
+        words += ["--description", f"outside {turn}"]
+        self.process = self.lab.program.start("try", *words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.lab.started.append(self.process)
+
+    def collect(self):
+        output = self.process.communicate()[0]
+        assert self.process.returncode in (0, -9), output
+        if self.process.returncode == 0:
+            self.answers.append(json.loads(output))
+        self.kills += self.process.returncode != 0
+        self.process = None
+
+    def go_on(self):
+        if self.process and self.moments.random() < 0.4:
+            self.process.kill()
+            self.process.wait()
+        if self.process and self.process.poll() is not None:
+            self.collect()
+        if not self.process:
+            self.start()
+
+
 @pytest.mark.parametrize("slots", [1, 4])
 @pytest.mark.parametrize("kills", [3, pytest.param(200, marks=pytest.mark.long)])
 def test_kills_lose_and_double_nothing(lab, kills, slots):
@@ -44,7 +79,9 @@ def test_kills_lose_and_double_nothing(lab, kills, slots):
             return (lab.results / "journal.jsonl").read_bytes().count(b"\n")
 
         table, journal, finished, phases, pace = "", b"", {}, Counter(), 0.1
+        outsider = Outsider(lab, moments)
         for _ in range(kills):
+            outsider.go_on()
             # A random number of records go by, then a random part of the time that one takes, whatever the load.
             records, began = moments.randrange(6), time.monotonic()
             goal = count_lines() + records
@@ -61,10 +98,16 @@ def test_kills_lose_and_double_nothing(lab, kills, slots):
             assert (lab.results / "journal.jsonl").read_bytes().startswith(journal)
             table = (lab.results / "results.tsv").read_text()
             journal = (lab.results / "journal.jsonl").read_bytes().rpartition(b"\n")[0]
+        outsider.collect()
         total = len({record["exp"] for record in lab.records("experiment")}) + 1
         lab.run(*words, "--max", total, real=True, env=server.anthropic_env)
 
     assert sorted(int(row["exp"][3:]) for row in lab.rows()) == list(range(total))
+    asked = [(row["exp"], row["status"], row["description"]) for row in lab.rows() if row["proposer"] == "try"]
+    assert sorted(asked) == sorted(
+        (answer["exp"], answer["status"], f"outside {turn}") for turn, answer in enumerate(outsider.answers)
+    )
+    assert asked and not list(lab.results.glob("tags/*/queue/*.json"))
     trainings = lab.records("training")
     scores = {record.get("job", 0): record.get("val_bpb") for record in trainings}
     assert len(scores) == len(trainings) and all(scores[job] == pytest.approx(finished[job]) for job in finished)
@@ -80,6 +123,7 @@ def test_kills_lose_and_double_nothing(lab, kills, slots):
     print(
         f"\n{kills} kills, in {dict(phases)}; {len(finished)} with a result not yet filed; {len(trainings)} trainings;"
     )
+    print(f"{len(asked)} outside tries, whose commands were killed {outsider.kills} times;")
     print(f"{dict(Counter(lab.statuses()))}; git fsck says: {lab.git('fsck') or 'nothing'}")
 
 
