@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "data/dataset.h"
 #include "prepare/prepare.h"
@@ -14,14 +15,18 @@
 enum { DEFAULT_EXPORT_ROWS = 10240, DEFAULT_EXPORT_SEQ = 2048 };
 
 static const Option options[] = {
-    {"from", OPTION_TEXT, "PATH", .help = "a file or folder of text, JSON Lines, CSV, TSV or Parquet; may be repeated"},
+    {"from", OPTION_TEXT, "PATH",
+     .help = "a file, folder or archive of text, JSON, CSV, TSV, Parquet or Arrow; may be repeated"},
+    {"add", OPTION_TEXT, "PATH",
+     .help = "as --from, but adds to NAME's training text, as a new version; may be repeated"},
     {"include", OPTION_TEXT, "PATTERN",
-     .help = "of a folder or an hf: dataset, read only the files that match; may be repeated"},
+     .help = "of a folder, an archive or an hf: dataset, read only the files that match; may be repeated"},
     {"exclude", OPTION_TEXT, "PATTERN", .help = "leave out the files and folders that match; may be repeated"},
     {"format", OPTION_TEXT, "auto|text|jsonl|csv|parquet",
      .help = "how to read the files of --from (default: by their contents and names)"},
     {"column", OPTION_TEXT, "NAME",
-     .help = "the column that holds the documents (default: text, or the only one of strings, if they are sentences)"},
+     .help = "the documents' column, such as body or doc.text (default: text, a chat, or the only one of sentences)"},
+    {"marker", OPTION_TEXT, "TEXT", .help = "end a document at this text, as at <|endoftext|>; may be repeated"},
     {"encoding", OPTION_TEXT, "NAME",
      .help = "the files' character set, such as GBK or WINDOWS-1252; iconv -l lists them (default: UTF-8)"},
     {"shards", OPTION_INT, "N", "training shards of about 86,000 documents (default: 20, or all of --from)", 1, 100000},
@@ -51,18 +56,47 @@ static const char **all_values(const Args *args, const char *name)
     return values;
 }
 
+static bool is_utf8(const char *text)
+{
+    uint32_t code = 0;
+    for (int length = 0; *text; text += length)
+        if (!(length = utf8_decode(&code, text, strlen(text))))
+            return false;
+    return true;
+}
+
+static int check_files_usage(const Args *args, Error *err)
+{
+    static const char *const not_with_add[] = {"from", "vocab", "split-long", "shards", "rebuild"};
+    static const char *const need_files[] = {"format", "marker"};
+    bool adds = args_has(args, "add"), has_files = adds || args_has(args, "from");
+    for (size_t i = 0; i < COUNT_OF(not_with_add) && adds; i++)
+        if (args_has(args, not_with_add[i]))
+            return fail(err, "--add keeps the dataset's tokenizer and options, so it does not go with --%s",
+                        not_with_add[i]);
+    for (size_t i = 0; i < COUNT_OF(need_files) && !has_files; i++)
+        if (args_has(args, need_files[i]))
+            return fail(err, "--%s goes with --from or --add", need_files[i]);
+    for (size_t i = 0; args_nth(args, "marker", i); i++)
+        if (!*args_nth(args, "marker", i) || strlen(args_nth(args, "marker", i)) > MAX_MARKER_BYTES ||
+            !is_utf8(args_nth(args, "marker", i)))
+            return fail(err, "--marker takes from 1 to %d bytes of UTF-8", MAX_MARKER_BYTES);
+    if (has_files && args->operand_count == 0)
+        return fail(err, "name the dataset: autoresearch prepare NAME --%s PATH", adds ? "add" : "from");
+    return 0;
+}
+
 static int check_usage(const Args *args, const char *name, Error *err)
 {
-    static const char *const needs[][2] = {
-        {"split", "export"}, {"rows", "export"}, {"seq", "export"}, {"format", "from"}};
+    static const char *const needs[][2] = {{"split", "export"}, {"rows", "export"}, {"seq", "export"}};
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if (args_has(args, needs[i][0]) && !args_has(args, needs[i][1]))
             return fail(err, "--%s goes with --%s", needs[i][0], needs[i][1]);
-    if (args_has(args, "from") && args->operand_count == 0)
-        return fail(err, "name the dataset: autoresearch prepare NAME --from PATH");
+    if (check_files_usage(args, err) < 0)
+        return -1;
     bool chooses = args_has(args, "include") || args_has(args, "exclude") || args_has(args, "column") ||
                    args_has(args, "encoding");
-    if (chooses && !args_has(args, "from") && strncmp(name, "hf:", 3) != 0)
+    if (chooses && !args_has(args, "from") && !args_has(args, "add") && strncmp(name, "hf:", 3) != 0)
         return fail(err, "--include, --exclude, --column and --encoding go with --from or hf:OWNER/NAME, not with %s",
                     name);
     return 0;
@@ -106,10 +140,13 @@ static int run(const Args *args, Error *err)
         return args_has(args, "dry-run") ? fail_usage(err, "--list shows what --forget would free")
                                          : store_forget(name, args_text(args, "forget", ""), err);
     signal(SIGXFSZ, SIG_IGN); // a limit on file size then fails a write, as a full disk does
-    const char **from = all_values(args, "from"), **include = all_values(args, "include"),
+    const char **from = all_values(args, args_has(args, "add") ? "add" : "from"),
+               **markers = all_values(args, "marker"), **include = all_values(args, "include"),
                **exclude = all_values(args, "exclude");
     PrepareOptions wanted = {.name = name,
                              .from = from,
+                             .adds = args_has(args, "add"),
+                             .markers = markers,
                              .patterns = {include, exclude},
                              .format = (Format)args_choice(args, "format", 0),
                              .column = args_text(args, "column", NULL),
@@ -123,6 +160,7 @@ static int run(const Args *args, Error *err)
     int status = args_has(args, "dry-run") ? dry_run(&wanted, args_has(args, "json"), err)
                                            : prepare_and_export(args, &wanted, err);
     free(from);
+    free(markers);
     free(include);
     free(exclude);
     return status;
@@ -140,7 +178,8 @@ const Command cmd_prepare = {
         "the tokenizer and the validation rows as they are.\n",
     .examples = "autoresearch prepare   # climbmix, as the original sees it\n"
                 "autoresearch prepare fineweb-edu --shards 20 --dry-run   # what it would fetch\n"
-                "autoresearch prepare code --from src --include '*.py'   # your own files\n",
+                "autoresearch prepare code --from src --include '*.py'   # your own files\n"
+                "autoresearch prepare code --add more.zip   # more to train on, and the same scored text\n",
     .options = {options},
     .run = run,
 };

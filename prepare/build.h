@@ -33,6 +33,9 @@ void build_start_writer(Build *build);
 int build_encode(Build *build, const Corpus *corpus, Documents documents, Error *err);
 // Ends the writer's shard.
 int build_end_shard(Build *build, Split split, bool shuffle, SourcePlace next, Error *err);
+// Writes the documents as the split's shards, passing over those that the manifest has.
+int build_write_split(Build *build, Split split, Documents rest, Progress *progress, Error *err);
+Digest documents_digest(const Documents *lists, size_t count);
 // Makes the dataset ready, as store_commit does.
 int build_finish(Build *build, Error *err);
 void build_close(Build *build);
@@ -40,6 +43,8 @@ void build_close(Build *build);
 // Each of these ends with build_finish. The first splits and writes the documents of --from, or of sample_read, that
 // are in the corpus.
 int build_from_corpus(Build *build, Error *err);
+// Adds the documents that are in the corpus to the stored dataset's training split.
+int build_add(Build *build, Error *err);
 int sample_read(Corpus *corpus, Error *err);
 void sample_forecast(Forecast *out);
 int build_from_hub(Build *build, Error *err);

@@ -10,7 +10,7 @@
 
 enum { MAX_SHARD_TEXT_BYTES = 512 << 20 };
 
-static Digest digest_of(const Documents *lists, size_t count)
+Digest documents_digest(const Documents *lists, size_t count)
 {
     Sha256 hash = sha256_begin();
     for (const Documents *list = lists; list < lists + count; list++) {
@@ -25,7 +25,7 @@ static Digest digest_of(const Documents *lists, size_t count)
 static Recipe recipe_of(Documents sorted, const PrepareOptions *options)
 {
     Recipe recipe = {.vocab = options->vocab ? options->vocab : DEFAULT_VOCAB, .split_long = options->split_long};
-    snprintf(recipe.source, sizeof recipe.source, DOCUMENTS_SOURCE "%s", digest_of(&sorted, 1).hex);
+    snprintf(recipe.source, sizeof recipe.source, DOCUMENTS_SOURCE "%s", documents_digest(&sorted, 1).hex);
     return recipe;
 }
 
@@ -47,7 +47,7 @@ static Documents take_shard(Documents *rest)
     return shard;
 }
 
-static int write_split(Build *build, Split split, Documents rest, Progress *progress, Error *err)
+int build_write_split(Build *build, Split split, Documents rest, Progress *progress, Error *err)
 {
     size_t done = manifest_count(&build->manifest, split);
     size_t most = split == SPLIT_TRAIN && build->options->shards ? (size_t)build->options->shards : SIZE_MAX;
@@ -88,7 +88,7 @@ int build_from_corpus(Build *build, Error *err)
     if (splits_make(&splits, &build->corpus, all, distinct < SCORED_SHARE ? 1 : distinct / SCORED_SHARE, err) < 0)
         return -1;
     if (!splits.plain)
-        memcpy(recipe.splits, digest_of(splits.of, SPLIT_COUNT).hex, sizeof recipe.splits);
+        memcpy(recipe.splits, documents_digest(splits.of, SPLIT_COUNT).hex, sizeof recipe.splits);
     if (!may_replace(build->options) && has_other_splits(build, recipe)) {
         progress_note("%s keeps the splits that it has; --replace chooses them anew", build->options->name);
         return 0;
@@ -103,7 +103,7 @@ int build_from_corpus(Build *build, Error *err)
     Progress progress = progress_begin("encoding", documents_bytes(all));
     int status = 0;
     for (Split split = 0; split < SPLIT_COUNT && status == 0; split++)
-        status = write_split(build, split, splits.of[split], &progress, err);
+        status = build_write_split(build, split, splits.of[split], &progress, err);
     progress_end(&progress);
     return status < 0 ? -1 : build_finish(build, err);
 }

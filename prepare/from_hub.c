@@ -56,7 +56,7 @@ static int read_file(Feed *feed, int64_t index, int64_t documents_wanted, Error 
     if (!source->repo.files[index].copy &&
         fetch_files(feed, (size_t)index, hub_source_reach(source, (size_t)index, documents_wanted, &certain), err) < 0)
         return -1;
-    InputFile input = {source->repo.files[index].copy, source->repo.files[index].size, false};
+    InputFile input = {.path = source->repo.files[index].copy, .size = source->repo.files[index].size};
     // The places in a stored dataset without chosen splits count documents that were not cut at markers.
     ReadOptions options = {.column = source->recipe.column[0] ? source->recipe.column : NULL,
                            .encoding = source->recipe.encoding[0] ? source->recipe.encoding : NULL,

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "prepare/build.h"
 #include "prepare/catalogue.h"
+#include "prepare/recheck.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -50,6 +51,12 @@ static int find_origin(Origin *out, const PrepareOptions *options, Error *err)
         return -1;
     const CatalogueEntry *entry = catalogue_find(name);
     bool known = is_public(name);
+    if (options->adds && known)
+        return fail(err,
+                    "'%s' names a published dataset, whose scores people compare; --add is for those made with --from",
+                    name);
+    if (options->adds && !dataset_exists(name))
+        return fail(err, "there is no dataset named '%s' to add to; --from makes it", name);
     if (options->from && known)
         return fail(err, "'%s' names a published dataset, whose scores people compare; give your files another name",
                     name);
@@ -81,7 +88,11 @@ static int read_files(Corpus *corpus, const PrepareOptions *options, Error *err)
 {
     InputFiles inputs = {0};
     int status = find_inputs(&inputs, options, err);
-    ReadOptions reading = {.format = options->format, .column = options->column, .encoding = options->encoding};
+    ReadOptions reading = {.format = options->format,
+                           .column = options->column,
+                           .encoding = options->encoding,
+                           .markers = options->markers,
+                           .patterns = options->patterns};
     if (status == 0)
         status = input_files_read(corpus, inputs, &reading, err);
     input_files_free(&inputs);
@@ -105,12 +116,14 @@ int prepare(const PrepareOptions *options, ReadCounts *counts, Error *err)
     bool no_options = !options->vocab && !options->split_long && !options->shards && !options->rebuild;
     if (origin == FROM_SAMPLE && no_options && dataset_check(options->name, err) == 0)
         return 0;
+    if (options->adds && recheck_dataset(options->name, err) < 0)
+        return -1;
     Build build;
     int status = build_open(&build, options, err);
     if (status == 0 && origin != FROM_HUB)
         status = origin == FROM_FILES ? read_files(&build.corpus, options, err) : sample_read(&build.corpus, err);
     if (status == 0)
-        status = (origin == FROM_HUB ? build_from_hub : build_from_corpus)(&build, err);
+        status = (origin == FROM_HUB ? build_from_hub : options->adds ? build_add : build_from_corpus)(&build, err);
     if (origin != FROM_HUB)
         *counts = build.corpus.counts;
     build_close(&build);

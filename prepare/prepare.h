@@ -14,7 +14,9 @@ enum { DEFAULT_VOCAB = 8192, SHARD_DOCUMENTS = 84 * 1024 };
 // Zeros mean the default, or for a hub's dataset what it was prepared with before.
 typedef struct {
     const char *name;
-    const char *const *from; // files and folders, ending with NULL; NULL for a named dataset
+    const char *const *from;    // files and folders, ending with NULL; NULL for a named dataset
+    bool adds;                  // they are more training text for the dataset that is there
+    const char *const *markers; // where documents end, beside the known ones; ending with NULL, or NULL
     Patterns patterns;
     Format format;
     const char *column;

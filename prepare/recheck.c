@@ -13,9 +13,9 @@ static int by_start(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-// Adds a shard's documents, decoded. A document's parts lie together among the tokens. All but the last are full, and
+// A document's parts lie together among the tokens. All but the last are full, and
 // none but the first starts a group.
-static int stored_text_read(Corpus *corpus, const ManifestShard *entry, const Build *build, Error *err)
+int stored_text_read(Corpus *corpus, const ManifestShard *entry, const Build *build, Error *err)
 {
     Shard shard;
     Mapping mapping = {0};

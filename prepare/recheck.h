@@ -4,6 +4,8 @@
 #include "prepare/build.h"
 #include "prepare/splits.h"
 
+// Adds a shard's documents to the corpus, decoded.
+int stored_text_read(Corpus *corpus, const ManifestShard *entry, const Build *build, Error *err);
 // Opens a guard of what is really scored, whenever that was chosen. It empties `scratch`.
 int stored_text_guard(Guard *out, Corpus *scratch, const Build *build, Error *err);
 // Some stored datasets were made with no such guard. This checks one, once. If training has copies, a version without

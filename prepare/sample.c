@@ -133,8 +133,9 @@ static int add_entries(Sink *sink, char *index, const Buffer *dictionary, Error 
 static int read_unpacked(Buffer *out, const char *path, Error *err)
 {
     ByteStream *stream = NULL;
-    int status =
-        byte_stream_open(&stream, path, NULL, err) < 0 ? -1 : byte_stream_read(stream, out, MAX_FILE_BYTES, err);
+    int status = byte_stream_open(&stream, &(InputFile){.path = (char *)path}, NULL, err) < 0
+                     ? -1
+                     : byte_stream_read(stream, out, MAX_FILE_BYTES, err);
     byte_stream_close(stream);
     return status < 0 ? fail_within(err, "%s", path) : 0;
 }

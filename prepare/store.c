@@ -43,8 +43,7 @@ static bool is_of_later_format(const char *dir)
 static void describe_difference(Buffer *out, const Recipe *old, const Recipe *new)
 {
     if (strcmp(old->source, new->source) != 0)
-        buffer_puts(out, recipe_is_of_documents(old) ? "made from other text (to add text, give the old paths too, "
-                                                       "each with --from)"
+        buffer_puts(out, recipe_is_of_documents(old) ? "made from other text (--add adds text to it)"
                                                      : "made from other files of the repository");
     else if (strcmp(old->column, new->column) != 0)
         buffer_puts(out, "made with another --column");
@@ -155,6 +154,18 @@ static size_t sweep(const char *dir, const Manifest *current, bool remove)
     return count;
 }
 
+// Whether the two have one tokenizer, and the same validation and held-out shards.
+static bool score_alike(const Manifest *a, const Manifest *b)
+{
+    for (Split split = SPLIT_VAL; split <= SPLIT_HELDOUT; split++)
+        if (manifest_count(a, split) != manifest_count(b, split))
+            return false;
+    for (size_t i = 0; i < a->shard_count; i++)
+        if (a->shards[i].split != SPLIT_TRAIN && !uses(b, a->shards[i].sha256.hex))
+            return false;
+    return strcmp(a->tokenizer.hex, b->tokenizer.hex) == 0;
+}
+
 static int keep_earlier(const char *name, const char *dir, const Manifest *old, const Manifest *new, Error *err)
 {
     Digest hash = manifest_hash(old);
@@ -162,7 +173,13 @@ static int keep_earlier(const char *name, const char *dir, const Manifest *old, 
         return 0;
     if (version_save(old, dir, err) < 0)
         return -1;
-    if (!extends(new, old))
+    if (extends(new, old))
+        return 0;
+    if (score_alike(old, new))
+        progress_note("this version of %s has other training text, and the same tokenizer and scored splits. Tags and "
+                      "checkpoints keep the earlier one until `autoresearch prepare %s --forget %.12s`",
+                      name, name, hash.hex);
+    else
         progress_note("this replaces a different dataset named %s; scores on the two do not compare. Its tags and "
                       "checkpoints can use it until `autoresearch prepare %s --forget %.12s`",
                       name, name, hash.hex);

@@ -21,8 +21,8 @@ enum {
 struct ParquetCursor {
     const Parquet *file;
     const ParquetColumn *column;
-    size_t group, page_start;
-    int64_t codec, rows_left; // those of pages not yet read
+    size_t page_start;
+    int64_t codec, rows_left; // those of pages not yet read, or in a list those not yet begun
     Bytes chunk;
     Buffer room, dictionary_room;
     Bytes dictionary;
@@ -30,9 +30,13 @@ struct ParquetCursor {
     size_t entry_count;
     // Of the page under way:
     ParquetPage page;
-    RunDecoder levels, indices;
+    RunDecoder repetitions, levels, indices;
+    uint32_t repetition; // of the next value, if it was looked at
+    bool looked_ahead;
+    size_t item;
     DeltaDecoder deltas, prefixes;
     size_t values_read;
+    Buffer kept;     // a page's last value, while the next page is looked at
     Buffer previous; // DELTA_BYTE_ARRAY shares each value's beginning with the one before
 };
 
@@ -123,13 +127,20 @@ static ParquetValue next_value(ParquetCursor *cursor)
     }
 }
 
+static unsigned width_of(uint32_t most)
+{
+    return most ? 32 - (unsigned)__builtin_clz(most) : 0;
+}
+
 // A page of nulls may have no values at all, so decoders that fail here matter only once a value is read.
 static int begin_values(ParquetCursor *cursor, Error *err)
 {
     Bytes *values = &cursor->page.values;
     int64_t encoding = cursor->page.encoding;
     ParquetType type = cursor->column->type;
-    cursor->levels = (RunDecoder){.in = cursor->page.levels, .width = 1};
+    cursor->levels = (RunDecoder){.in = cursor->page.levels, .width = width_of(cursor->column->most_definition)};
+    cursor->repetitions =
+        (RunDecoder){.in = cursor->page.repetitions, .width = width_of(cursor->column->most_repetition)};
     cursor->indices = (RunDecoder){0};
     cursor->deltas = cursor->prefixes = (DeltaDecoder){0};
     cursor->values_read = 0;
@@ -178,39 +189,75 @@ static int next_page(ParquetCursor *cursor, Error *err)
     cursor->page_start = (size_t)(cursor->chunk.at - cursor->file->bytes);
     if (cursor->chunk.left == 0)
         return fail(err, "the column ends %" PRId64 " rows too soon, so the file is corrupt", cursor->rows_left);
-    if (page_read(&page, &cursor->chunk, cursor->codec, cursor->column->optional, &cursor->room, err) < 0)
+    if (page_read(&page, &cursor->chunk, cursor->codec, cursor->column, &cursor->room, err) < 0)
         return -1;
     if (page.kind != PAGE_DATA)
         return page.kind == PAGE_DICTIONARY ? load_dictionary(cursor, &page, err) : 0;
-    if (page.count > cursor->rows_left)
+    int64_t rows = cursor->column->most_repetition ? 0 : page.count;
+    if (rows > cursor->rows_left)
         return fail(err, "it is corrupt: it has %" PRId64 " values, and %" PRId64 " rows are left", page.count,
                     cursor->rows_left);
-    cursor->rows_left -= page.count;
+    cursor->rows_left -= rows;
     cursor->page = page;
     return begin_values(cursor, err);
 }
 
-static int next_row(ParquetCursor *cursor, ParquetValue *out, Error *err)
+// Finds where the next value belongs: with repetition 0 it begins a row, and with 1 an item of the outermost list.
+static int look_ahead(ParquetCursor *cursor, Error *err)
 {
+    cursor->repetition = 0;
+    while (cursor->page.count == 0) {
+        if (cursor->chunk.left == 0)
+            return 0;
+        if (next_page(cursor, err) < 0)
+            return -1;
+    }
+    cursor->repetition = runs_next(&cursor->repetitions);
+    cursor->looked_ahead = true;
+    if (cursor->repetitions.in.failed || cursor->repetition > cursor->column->most_repetition)
+        return fail(err, "it is corrupt: its lists cannot be decoded");
+    return 0;
+}
+
+// A row may go on in the next page.
+static int place_in_list(ParquetCursor *cursor, ParquetValue *value, Error *err)
+{
+    cursor->rows_left -= cursor->repetition == 0;
+    value->item = cursor->item = cursor->repetition ? cursor->item + (cursor->repetition == 1) : 0;
+    if (cursor->page.count == 0 && value->size) {
+        buffer_resize(&cursor->kept, 0);
+        buffer_append(&cursor->kept, value->text, value->size);
+        value->text = cursor->kept.data;
+    }
+    int status = look_ahead(cursor, err);
+    value->row_goes_on = cursor->repetition > 0;
+    return status;
+}
+
+static int next_slot(ParquetCursor *cursor, ParquetValue *out, Error *err)
+{
+    uint32_t most = cursor->column->most_definition;
+    bool in_list = cursor->column->most_repetition > 0;
+    if (in_list && !cursor->looked_ahead && look_ahead(cursor, err) < 0)
+        return -1;
     while (cursor->page.count == 0)
         if (next_page(cursor, err) < 0)
             return -1;
     cursor->page.count--;
-    uint32_t level = cursor->column->optional ? runs_next(&cursor->levels) : 1;
-    if (cursor->levels.in.failed || level > 1)
+    uint32_t level = most ? runs_next(&cursor->levels) : 0;
+    if (cursor->levels.in.failed || level > most)
         return fail(err, "it is corrupt: its nulls cannot be decoded");
-    *out = level ? next_value(cursor) : (ParquetValue){.is_null = true};
-    if (level && (cursor->page.values.failed || cursor->indices.in.failed || cursor->deltas.in.failed ||
-                  cursor->prefixes.in.failed))
+    *out = level == most ? next_value(cursor) : (ParquetValue){.is_null = true};
+    if (level == most && (cursor->page.values.failed || cursor->indices.in.failed || cursor->deltas.in.failed ||
+                          cursor->prefixes.in.failed))
         return fail(err, "it is corrupt: its values cannot be decoded");
-    return 0;
+    return in_list ? place_in_list(cursor, out, err) : 0;
 }
 
 int parquet_cursor_next(ParquetCursor *cursor, ParquetValue *out, Error *err)
 {
-    if (next_row(cursor, out, err) < 0)
-        return fail_within(err, "row group %zu, column '%s', page at byte %zu", cursor->group, cursor->column->name,
-                           cursor->page_start);
+    if (next_slot(cursor, out, err) < 0)
+        return fail_within(err, "column '%s', page at byte %zu", cursor->column->name, cursor->page_start);
     return 0;
 }
 
@@ -219,19 +266,18 @@ int parquet_cursor_open(ParquetCursor **out, const Parquet *file, size_t group, 
     const ParquetChunk *chunk = &file->groups[group].chunks[column];
     const char *name = file->columns[column].name;
     if (file->columns[column].type == PARQUET_UNREADABLE)
-        return fail(err, "column '%s' is not a flat column of strings or numbers", name);
+        return fail(err, "column '%s' holds neither strings nor numbers", name);
     Bytes all = {file->bytes, file->size, false};
     bytes_take(&all, (uint64_t)chunk->start);
     Bytes pages = bytes_take(&all, (uint64_t)chunk->size);
     if (pages.failed)
         return fail(err,
-                    "row group %zu, column '%s': its %" PRId64 " bytes from byte %" PRId64
+                    "column '%s': its %" PRId64 " bytes from byte %" PRId64
                     " are not within the file, which is truncated or corrupt",
-                    group, name, chunk->size, chunk->start);
+                    name, chunk->size, chunk->start);
     *out = xmalloc(sizeof **out);
     **out = (ParquetCursor){.file = file,
                             .column = &file->columns[column],
-                            .group = group,
                             .codec = chunk->codec,
                             .rows_left = file->groups[group].rows,
                             .chunk = pages};
@@ -245,6 +291,7 @@ void parquet_cursor_close(ParquetCursor *cursor)
     buffer_free(&cursor->room);
     buffer_free(&cursor->dictionary_room);
     buffer_free(&cursor->previous);
+    buffer_free(&cursor->kept);
     free(cursor->entry_starts);
     free(cursor);
 }

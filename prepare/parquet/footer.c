@@ -5,44 +5,71 @@
 #include "prepare/parquet/thrift.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { MAX_SCHEMA_ELEMENTS = 100000, LONGEST_NAME = 255, OPTIONAL = 1, REPEATED = 2 };
+enum { UNMARKED = -1, MARKED_UTF8 = 0, MARKED_LIST = 3, MARKED_JSON = 19 }; // ConvertedType
 
 typedef struct {
     Bytes name;
-    int64_t type, repetition, children;
+    int64_t type, repetition, children, mark;
 } SchemaElement;
 
 static SchemaElement read_element(Bytes *in)
 {
-    SchemaElement element = {.name.at = (const unsigned char *)""};
+    SchemaElement element = {.name.at = (const unsigned char *)"", .mark = UNMARKED};
     for (ThriftField field = {0}; thrift_next(in, &field);) {
         if (field.id == 4)
             element.name = thrift_binary(in, field);
         else
-            thrift_take(in, field,
-                        (ThriftInts){[1] = &element.type, [3] = &element.repetition, [5] = &element.children});
+            thrift_take(
+                in, field,
+                (ThriftInts){
+                    [1] = &element.type, [3] = &element.repetition, [5] = &element.children, [6] = &element.mark});
     }
     if (element.children < 0 || element.children > MAX_SCHEMA_ELEMENTS)
         bytes_fail(in);
     return element;
 }
 
-static void add_column(Parquet *file, Bytes name, SchemaElement leaf, bool nested)
+// A field on the way to a column.
+typedef struct {
+    char name[LONGEST_NAME + 1];
+    SchemaElement element;
+    uint32_t definition, repetition;
+    bool wraps_item; // the repeated group of a list, whose one field is the list's item
+} Ancestor;
+
+static Ancestor descend(const Ancestor *parent, SchemaElement element)
 {
-    bool readable = leaf.type == PARQUET_INT32 || leaf.type == PARQUET_INT64 ||
-                    (leaf.type >= PARQUET_FLOAT && leaf.type <= PARQUET_STRING);
-    nested |= leaf.repetition == REPEATED;
-    char *copy = xcalloc(LONGEST_NAME + 1, 1);
-    memcpy(copy, name.at, name.left < LONGEST_NAME ? name.left : LONGEST_NAME);
+    bool repeats_list = parent->element.mark == MARKED_LIST && element.repetition == REPEATED;
+    Ancestor field = {.element = element,
+                      .definition =
+                          parent->definition + (element.repetition == OPTIONAL || element.repetition == REPEATED),
+                      .repetition = parent->repetition + (element.repetition == REPEATED),
+                      .wraps_item = repeats_list && element.children == 1 && element.mark != MARKED_LIST};
+    int length = repeats_list || parent->wraps_item ? 0 : (int)MIN(element.name.left, LONGEST_NAME);
+    snprintf(field.name, sizeof field.name, "%s%s%.*s", parent->name, *parent->name && length ? "." : "", length,
+             (const char *)element.name.at);
+    return field;
+}
+
+static void add_column(Parquet *file, const Ancestor *leaf, bool nested)
+{
+    int64_t type = leaf->element.type, mark = leaf->element.mark;
+    nested |= leaf->repetition > 0;
+    bool readable =
+        nested ? type == PARQUET_STRING && (mark == MARKED_UTF8 || mark == MARKED_JSON)
+               : type == PARQUET_INT32 || type == PARQUET_INT64 || (type >= PARQUET_FLOAT && type <= PARQUET_STRING);
     file->columns = array_grow(file->columns, file->column_count, sizeof *file->columns);
-    file->columns[file->column_count++] =
-        (ParquetColumn){.name = copy,
-                        .type = readable && !nested ? (ParquetType)leaf.type : PARQUET_UNREADABLE,
-                        .optional = leaf.repetition == OPTIONAL,
-                        .nested = nested,
-                        .nested_strings = nested && leaf.type == PARQUET_STRING};
+    file->columns[file->column_count++] = (ParquetColumn){.name = xstrdup(leaf->name),
+                                                          .type = readable ? (ParquetType)type : PARQUET_UNREADABLE,
+                                                          .most_definition = leaf->definition,
+                                                          .most_repetition = leaf->repetition,
+                                                          .nested = nested,
+                                                          .is_json = mark == MARKED_JSON};
 }
 
 // A tree in depth-first order, after its root. Its leaves are the columns.
@@ -50,17 +77,22 @@ static void read_schema(Parquet *file, Bytes *in, size_t count)
 {
     if (count > MAX_SCHEMA_ELEMENTS || file->column_count)
         bytes_fail(in);
-    Bytes outer_name = {0};
-    int64_t descendants_due = 0;
+    Ancestor path[PARQUET_MAX_DEPTH] = {0}; // each counts down the children that are still to come
+    size_t depth = 0;
     for (size_t i = 0; i < count && !in->failed; i++) {
         SchemaElement element = read_element(in);
         if (i == 0 || in->failed)
             continue;
-        bool nested = descendants_due > 0;
-        outer_name = nested ? outer_name : element.name;
-        descendants_due += element.children - nested;
+        while (depth > 0 && path[depth].element.children == 0)
+            depth--;
+        Ancestor field = descend(&path[depth], element);
+        path[depth].element.children--;
         if (element.children == 0)
-            add_column(file, outer_name, element, nested);
+            add_column(file, &field, depth > 0);
+        else if (depth + 1 < PARQUET_MAX_DEPTH)
+            path[++depth] = field;
+        else
+            bytes_fail(in);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "prepare/parquet/page.h"
 
-#include "prepare/parquet/parquet.h"
 #include "prepare/parquet/thrift.h"
 
 #include <inttypes.h>
@@ -118,13 +117,13 @@ static int unpack(Bytes *body, size_t size, int64_t codec, Buffer *room, Error *
     return 0;
 }
 
-static int split_body(ParquetPage *page, const PageHeader *header, int64_t codec, bool optional, Buffer *room,
-                      Error *err)
+static int split_body(ParquetPage *page, const PageHeader *header, int64_t codec, const ParquetColumn *column,
+                      Buffer *room, Error *err)
 {
     Bytes *body = &page->values;
     size_t size = (size_t)header->size;
     if (header->type == DATA_PAGE_V2) { // its levels come first, and are never packed
-        bytes_take(body, (uint64_t)header->repetition_bytes);
+        page->repetitions = bytes_take(body, (uint64_t)header->repetition_bytes);
         page->levels = bytes_take(body, (uint64_t)header->definition_bytes);
         size_t level_bytes = (size_t)header->packed_size - body->left;
         if (body->failed || level_bytes > size)
@@ -133,17 +132,19 @@ static int split_body(ParquetPage *page, const PageHeader *header, int64_t codec
     }
     if (unpack(body, size, codec, room, err) < 0)
         return -1;
-    if (header->type == DATA_PAGE && optional) {
+    if (header->type == DATA_PAGE && column->most_definition) {
         if (header->level_encoding != RLE)
             return fail(err,
                         "its nulls have encoding %" PRId64 ", not RLE; write the file again with a current library",
                         header->level_encoding);
+        if (column->most_repetition)
+            page->repetitions = bytes_take(body, bytes_fixed(body, 4));
         page->levels = bytes_take(body, bytes_fixed(body, 4));
     }
     return 0;
 }
 
-int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err)
+int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, const ParquetColumn *column, Buffer *room, Error *err)
 {
     PageHeader header = read_header(chunk);
     if (chunk->failed)
@@ -163,5 +164,5 @@ int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buff
                          .count = header.count,
                          .encoding = header.encoding,
                          .values = body};
-    return out->kind == PAGE_OTHER ? 0 : split_body(out, &header, codec, optional, room, err);
+    return out->kind == PAGE_OTHER ? 0 : split_body(out, &header, codec, column, room, err);
 }

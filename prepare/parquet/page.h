@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "prepare/parquet/bytes.h"
+#include "prepare/parquet/parquet.h"
 
 typedef enum { PAGE_DATA, PAGE_DICTIONARY, PAGE_OTHER } PageKind;
 
@@ -10,8 +11,8 @@ typedef struct {
     PageKind kind;
     int64_t count; // of values, nulls included
     int64_t encoding;
-    Bytes levels, values; // point into the file or into `room`; a required column has no levels
+    Bytes repetitions, levels, values; // point into the file or into `room`; a column may have no levels
 } ParquetPage;
 
 // Reads the page at the front of `chunk`, and moves past it.
-int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, bool optional, Buffer *room, Error *err);
+int page_read(ParquetPage *out, Bytes *chunk, int64_t codec, const ParquetColumn *column, Buffer *room, Error *err);

@@ -1,4 +1,4 @@
-// Reads flat string and number columns of a Parquet file, a page at a time. Messages name the place within the file.
+// Reads the string and number columns of a Parquet file, a page at a time. Messages name the place within the file.
 #pragma once
 
 #include "base/error.h"
@@ -12,11 +12,13 @@ enum {
     PARQUET_MAX_FOOTER_BYTES = 64 << 20,
     PARQUET_MAX_PAGE_BYTES = 512 << 20,
     PARQUET_MAX_GROUP_ROWS = 1 << 27,
+    PARQUET_MAX_ROW_VALUES = 1 << 20,
+    PARQUET_MAX_DEPTH = 64,
 };
 
 // The format's own numbers, for the types that can be read.
 typedef enum {
-    PARQUET_UNREADABLE, // nested, repeated, or of another type
+    PARQUET_UNREADABLE, // of another type, or nested and no string
     PARQUET_INT32 = 1,
     PARQUET_INT64 = 2,
     PARQUET_FLOAT = 4,
@@ -25,10 +27,10 @@ typedef enum {
 } ParquetType;
 
 typedef struct {
-    char *name; // a nested column has that of its outermost field
+    char *name; // the fields on the way to it, with dots between them, less those that only make a list
     ParquetType type;
-    bool optional;
-    bool nested, nested_strings;
+    uint32_t most_definition, most_repetition; // its levels
+    bool nested, is_json;
 } ParquetColumn;
 
 // One column of one row group.
@@ -63,11 +65,13 @@ typedef struct {
     const char *text; // valid until the next value
     size_t size;
     double number;
+    size_t item;      // along the row's outermost list
+    bool row_goes_on; // the next value is of the same row
 } ParquetValue;
 
 typedef struct ParquetCursor ParquetCursor;
 
 int parquet_cursor_open(ParquetCursor **out, const Parquet *file, size_t group, size_t column, Error *err);
-// Call once for each row of the group.
+// Each row has one value, or in a list one or more. An empty list has one that is null.
 int parquet_cursor_next(ParquetCursor *cursor, ParquetValue *out, Error *err);
 void parquet_cursor_close(ParquetCursor *cursor);

@@ -19,6 +19,8 @@ enum { BLOCK_BYTES = 1 << 16 };
 
 struct ByteStream {
     int fd;
+    bool is_member;
+    int64_t start, size; // of a member
     Progress *progress;
     struct archive *archive;
     z_stream gzip;      // next_in and avail_in are what is left of `input`, whatever the file
@@ -33,7 +35,11 @@ static int refill(ByteStream *stream, Error *err)
 {
     size_t filled = 0;
     while (!stream->file_ended && filled < BLOCK_BYTES) {
-        ssize_t got = read(stream->fd, stream->input + filled, BLOCK_BYTES - filled);
+        int64_t at = stream->taken + (int64_t)filled;
+        size_t room = BLOCK_BYTES - filled;
+        ssize_t got = stream->is_member ? pread(stream->fd, stream->input + filled,
+                                                MIN(room, (size_t)(stream->size - at)), stream->start + at)
+                                        : read(stream->fd, stream->input + filled, room);
         if (got < 0 && errno != EINTR)
             return fail_errno(err, "cannot read");
         stream->file_ended = got == 0;
@@ -146,14 +152,23 @@ static int start(ByteStream *stream, Error *err)
     return result < ARCHIVE_OK ? fail_unpacking(stream, err) : 0;
 }
 
-int byte_stream_open(ByteStream **out, const char *path, Progress *progress, Error *err)
+int input_file_open(const InputFile *input, Error *err)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = input->is_member ? fcntl(input->fd, F_DUPFD_CLOEXEC, 0) : open(input->path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? fail_errno(err, "cannot open") : fd;
+}
+
+int byte_stream_open(ByteStream **out, const InputFile *input, Progress *progress, Error *err)
+{
+    int fd = input_file_open(input, err);
     if (fd < 0)
-        return fail_errno(err, "cannot open");
+        return -1;
     ByteStream *stream = xmalloc(sizeof *stream);
     memset(stream, 0, offsetof(ByteStream, input));
     stream->fd = fd;
+    stream->is_member = input->is_member;
+    stream->start = input->start;
+    stream->size = input->size;
     stream->progress = progress;
     if (start(stream, err) < 0) {
         byte_stream_close(stream);

@@ -46,28 +46,6 @@ static size_t list_names(Buffer *out, const ColumnInfo *columns, size_t count, b
     return listed;
 }
 
-int column_fail_nested(Error *err, const char *name)
-{
-    return fail(err,
-                "'%.48s' is a nested column (a list or an object, as in chats and pandas' default JSON), and text "
-                "inside those is not read; write each document as one string, as in {\"text\": \"...\"} on a line "
-                "of its own, or pandas' to_json(orient=\"records\", lines=True)",
-                name);
-}
-
-// The nested column that `wanted` names or leads into, as in doc.text. With NULL, the first.
-static const char *find_nested(const ColumnInfo *columns, size_t count, const char *wanted)
-{
-    for (size_t i = 0; i < count; i++) {
-        size_t length = strlen(columns[i].name);
-        if (columns[i].is_nested &&
-            (!wanted || column_names_match(columns[i].name, wanted) ||
-             (strncasecmp(columns[i].name, wanted, length) == 0 && (wanted[length] == '.' || wanted[length] == '['))))
-            return columns[i].name;
-    }
-    return NULL;
-}
-
 static void explain(const ColumnInfo *columns, size_t count, const char *wanted, Error *err)
 {
     Buffer names = {0};
@@ -75,17 +53,11 @@ static void explain(const ColumnInfo *columns, size_t count, const char *wanted,
     for (size_t i = 0; wanted && i < count; i++)
         named += column_names_match(columns[i].name, wanted);
     size_t texts = list_names(&names, columns, count, true);
-    const char *nested = wanted || !texts ? find_nested(columns, count, wanted) : NULL;
-    if (nested) {
-        (void)column_fail_nested(err, nested);
-    } else if (texts == 0) {
+    if (texts == 0) {
         list_names(&names, columns, count, false);
         error_set(err, "no column holds text (it has %s)", count ? names.data : "none");
     } else if (!wanted) {
         error_set(err, "several columns hold text: %s; choose one with --column", names.data);
-        if ((nested = find_nested(columns, count, NULL)))
-            error_set(err, "%s. Text inside a nested column, such as '%.48s', is not read: write it as one string",
-                      err->message, nested);
     } else {
         const char *fault = named > 1 ? "is there more than once" : named ? "does not hold text" : "is missing";
         error_set(err, "column '%s' %s; the candidates for --column are %s", wanted, fault, names.data);

@@ -6,7 +6,6 @@
 typedef struct {
     char *name;
     bool is_text;
-    bool is_nested; // a list or an object
 } ColumnInfo;
 
 // Equal but for case and the spaces around them.
@@ -14,5 +13,3 @@ bool column_names_match(const char *a, const char *b);
 // The index of the column named `wanted`. With NULL: the one named "text", else the only one that holds text.
 // Failing, it lists the candidates. It tells the survey of the outcome, and frees `columns` and their names.
 int column_choose(Survey *survey, ColumnInfo *columns, size_t count, const char *wanted, Error *err);
-// Fails, saying that the text is inside this column's lists or objects, and what to do.
-int column_fail_nested(Error *err, const char *name);

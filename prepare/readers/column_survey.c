@@ -133,6 +133,11 @@ void survey_set_column(Survey *survey, const char *name)
     copy_printable(survey->column, sizeof survey->column, name, strlen(name));
 }
 
+void survey_set_unread(Survey *survey, const char *keys)
+{
+    copy_printable(survey->unread, sizeof survey->unread, keys, strlen(keys));
+}
+
 void survey_add(Survey *survey, const char *text, size_t size)
 {
     for (; size && isspace((unsigned char)*text); size--)
@@ -148,12 +153,10 @@ void survey_add(Survey *survey, const char *text, size_t size)
 }
 
 // The name kept is that of a column with at least as much text as all that came before it, where there is one.
-void survey_add_rival(Survey *survey, const char *name, size_t name_size, bool is_nested, int64_t bytes)
+void survey_add_rival(Survey *survey, const char *name, size_t name_size, int64_t bytes)
 {
-    if (bytes > survey->rival_bytes) {
+    if (bytes > survey->rival_bytes)
         copy_printable(survey->rival, sizeof survey->rival, name, name_size);
-        survey->rival_is_nested = is_nested;
-    }
     survey->rival_bytes += bytes;
 }
 
@@ -181,7 +184,7 @@ void survey_merge(Survey *survey, const Survey *other)
     for (int kind = 0; kind < CELL_KINDS; kind++)
         survey->kinds[kind] += other->kinds[kind];
     survey->few_distinct &= other->few_distinct;
-    survey_add_rival(survey, other->rival, strlen(other->rival), other->rival_is_nested, other->rival_bytes);
+    survey_add_rival(survey, other->rival, strlen(other->rival), other->rival_bytes);
 }
 
 static CellKind commonest_from(const Survey *survey, CellKind first)
@@ -244,8 +247,6 @@ int survey_judge(const Survey *survey, Error *err)
         return 0;
     if (!outweighed)
         error_set(err, "give a file that has the text itself");
-    else if (survey->rival_is_nested)
-        (void)column_fail_nested(err, survey->rival);
     else
         error_set(err, "'%s' holds text, and --column chooses it", survey->rival);
     return fail(err, "column '%s' holds %s (\"%s\"); %s. If '%s' is the text after all, say so with --column",

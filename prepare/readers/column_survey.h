@@ -26,18 +26,19 @@ typedef struct {
     char sample[SURVEY_SAMPLE_BYTES]; // the start of the first value, safe to print
     int64_t values, bytes, prose_bytes, kinds[CELL_KINDS];
     bool few_distinct;
-    char rival[SURVEY_NAME_BYTES]; // another column that holds text, in lists or objects if `rival_is_nested`
-    bool rival_is_nested;
+    char rival[SURVEY_NAME_BYTES]; // another column that holds text
     int64_t rival_bytes;
-    bool no_column; // the reader failed because it could choose none
+    char unread[SURVEY_SAMPLE_BYTES]; // the keys of a JSON table whose text was left out
+    bool no_column;                   // the reader failed because it could choose none
 } Survey;
 
 // "URLs", "file paths".
 const char *cell_kind_plural(CellKind kind);
 
 void survey_set_column(Survey *survey, const char *name);
+void survey_set_unread(Survey *survey, const char *keys);
 void survey_add(Survey *survey, const char *text, size_t size);
-void survey_add_rival(Survey *survey, const char *name, size_t name_size, bool is_nested, int64_t bytes);
+void survey_add_rival(Survey *survey, const char *name, size_t name_size, int64_t bytes);
 // After the last value, with the documents that the values gave.
 void survey_end(Survey *survey, Documents documents);
 void survey_merge(Survey *survey, const Survey *other);

@@ -4,14 +4,17 @@
 #include "base/csv.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "prepare/json/json_record.h"
 #include "prepare/readers/column.h"
-#include "prepare/readers/json_record.h"
+#include "prepare/readers/leaves.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SPACES " \t\r\n"
+
+enum { MANY_TEXTS = 5 };
 
 bool is_lfs_pointer(const char *start, size_t size)
 {
@@ -29,31 +32,22 @@ int64_t lfs_pointer_size(const char *pointer)
 
 int content_check_readable(const Buffer *raw, Error *err)
 {
-#define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1
-#define ARROW                                                                                            \
-    "an Arrow file, as save_to_disk and Feather write, which is not read; write it as Parquet, as with " \
-    "datasets.load_from_disk(FOLDER).to_parquet(\"data.parquet\") for each split"
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
     static const struct {
-        size_t offset;
         const char *bytes;
         size_t size;
         const char *what;
     } forms[] = {
-        {MAGIC(0, "PK\3\4"), "a zip archive; unpack it with `unzip`, or export a workbook as CSV"},
-        {MAGIC(257, "ustar\0"), "a tar archive; unpack it with `tar -xf`, and name the folder"},
-        {MAGIC(257, "ustar  \0"), "a tar archive; unpack it with `tar -xf`, and name the folder"},
-        {MAGIC(0, "\4\"M\30"), "packed with LZ4; unpack it with `lz4 -d`"},
-        {MAGIC(0, "\x5d\0\0"), "packed with LZMA; unpack it with `xz -dk`"},
-        {MAGIC(0, "\x1f\x8b"), "packed twice; unpack it once with the program that packed it last"},
-        {MAGIC(0, "7z\xbc\xaf\x27\x1c"), "a 7z archive; unpack it with `7z x`"},
-        {MAGIC(0, "Rar!\x1a\7"), "a RAR archive; unpack it with `unrar x`"},
-        {MAGIC(0, "ARROW1\0"), ARROW},
-        {MAGIC(0, "\xff\xff\xff\xff"), ARROW},
-        {MAGIC(0, "SQLite format 3\0"), "an SQLite database; export its text as CSV or JSON Lines"},
+        {MAGIC("\4\"M\30"), "packed with LZ4; unpack it with `lz4 -d`"},
+        {MAGIC("\x5d\0\0"), "packed with LZMA; unpack it with `xz -dk`"},
+        {MAGIC("\x1f\x8b"), "packed twice; unpack it once with the program that packed it last"},
+        {MAGIC("7z\xbc\xaf\x27\x1c"), "a 7z archive; unpack it with `7z x`"},
+        {MAGIC("Rar!\x1a\7"), "a RAR archive; unpack it with `unrar x`"},
+        {MAGIC("FEA1\0"), "of Feather's first version; write it again with pyarrow or pandas"},
+        {MAGIC("SQLite format 3\0"), "an SQLite database; export its text as CSV or JSON Lines"},
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++)
-        if (raw->size >= forms[i].offset + forms[i].size &&
-            memcmp(raw->data + forms[i].offset, forms[i].bytes, forms[i].size) == 0)
+        if (raw->size >= forms[i].size && memcmp(raw->data, forms[i].bytes, forms[i].size) == 0)
             return fail(err, "it is %s", forms[i].what);
     if (is_lfs_pointer(buffer_text(raw), raw->size))
         return fail(err, "it is a Git LFS pointer, not the file itself; install git-lfs and run `git lfs pull` in the "
@@ -95,13 +89,13 @@ int content_start_text(bool *is_binary, TextStream *stream, Error *err)
 
 static Content content_of_value(const JsonRecord *record, const char *column)
 {
-    enum { MANY_TEXTS = 5 };
     size_t texts = 0;
     bool has_column = false;
     Buffer key = {0};
     for (size_t i = 0; i < record->member_count; i++) {
         json_unescape(&key, record->members[i].key);
-        has_column |= column_names_match(key.data, column ? column : "text");
+        has_column |= column_names_match(key.data, column ? column : "text") || is_chat_name(key.data, key.size) ||
+                      (column && text_starts_with(column, key.data) && column[key.size] == '.');
         texts += record->members[i].texts;
     }
     buffer_free(&key);
@@ -140,6 +134,8 @@ static Content content_of_json(JsonRecord *record, const TextStream *stream, con
     char next = text[end + strspn(text + end, SPACES ",")];
     if (scanned ? next && next != *first : end < size)
         return CONTENT_TEXT;
+    if (*first == '[' && *item != '{' && *item != '"' && !next && record->texts >= MANY_TEXTS)
+        return CONTENT_JSON_DATA;
     if (*first == '[')
         return *item == '{' || *item == '"' ? CONTENT_JSON_RECORDS : next ? CONTENT_TEXT : CONTENT_JSON_OTHER;
     return !scanned ? CONTENT_JSON_DATA : next ? CONTENT_JSON_RECORDS : content_of_value(record, column);

@@ -1,6 +1,7 @@
-
 #include "base/file.h"
 #include "base/memory.h"
+#include "prepare/arrow/arrow.h"
+#include "prepare/readers/archive.h"
 #include "prepare/readers/column.h"
 #include "prepare/readers/kind.h"
 #include "prepare/readers/mojibake.h"
@@ -29,6 +30,9 @@ typedef struct {
     bool has_source;
     ReadTask *tasks;
     size_t task_count;
+    Unpacking unpacking;
+    InputFiles *archives; // the members of each
+    size_t archive_count;
 } ReadJob;
 
 static Format format_of(const InputFile *input, const ReadOptions *options)
@@ -36,8 +40,13 @@ static Format format_of(const InputFile *input, const ReadOptions *options)
     return options->format == FORMAT_AUTO ? format_of_name(input->path) : options->format;
 }
 
-// Parquet is read from its end, so one that is packed or piped is first copied to a file.
-static int read_streamed_parquet(const ReadJob *job, Reading *reading, TextStream *stream, Error *err)
+static int read_columns(Reading *reading, const char *path, bool is_arrow, Slice slice, Error *err)
+{
+    return is_arrow ? read_arrow(reading, path, err) : read_parquet(reading, path, slice, err);
+}
+
+// Parquet and Arrow are not read in order, so one that is packed, piped or in an archive is first copied to a file.
+static int read_streamed_columns(const ReadJob *job, Reading *reading, TextStream *stream, bool is_arrow, Error *err)
 {
     int fd = nameless_file(job->corpus->dir, err), status = fd < 0 ? -1 : 0;
     while (status == 0 && stream->raw.size) {
@@ -49,7 +58,7 @@ static int read_streamed_parquet(const ReadJob *job, Reading *reading, TextStrea
     }
     char *path = xformat("/proc/self/fd/%d", fd);
     if (status == 0)
-        status = read_parquet(reading, path, (Slice){0, 1}, err);
+        status = read_columns(reading, path, is_arrow, (Slice){0, 1}, err);
     free(path);
     if (fd >= 0)
         close(fd);
@@ -100,11 +109,14 @@ static int read_plain(const ReadJob *job, ReadTask *task, TextStream *stream, Er
     return read_text(&task->reading, stream, job->file_count, err);
 }
 
-static int read_as_parquet(const ReadJob *job, ReadTask *task, TextStream *stream, Error *err)
+static int read_as_columns(const ReadJob *job, ReadTask *task, TextStream *stream, bool is_arrow, Error *err)
 {
-    if (byte_stream_is_packed(stream->bytes) || task->input->size == 0)
-        return task->slice.index == 0 ? read_streamed_parquet(job, &task->reading, stream, err) : 0;
-    int status = read_parquet(&task->reading, task->input->path, task->slice, err);
+    bool streamed = byte_stream_is_packed(stream->bytes) || task->input->size == 0 || task->input->is_member;
+    if ((streamed || is_arrow) && task->slice.index > 0)
+        return 0;
+    if (streamed)
+        return read_streamed_columns(job, &task->reading, stream, is_arrow, err);
+    int status = read_columns(&task->reading, task->input->path, is_arrow, task->slice, err);
     progress_add(job->progress, task->input->size / (int64_t)task->slice.count - (int64_t)stream->raw.size);
     return status;
 }
@@ -112,7 +124,9 @@ static int read_as_parquet(const ReadJob *job, ReadTask *task, TextStream *strea
 static int fail_binary(const TextStream *stream, Error *err)
 {
     size_t length = strlen(stream->text.data);
-    error_set(err, "--from reads text, JSON Lines, CSV, TSV and Parquet, plain or packed with gzip, zstd, xz or bzip2");
+    error_set(
+        err,
+        "--from reads text, JSON, CSV, TSV, Parquet, Arrow, zip and tar, plain or packed with gzip, zstd, xz or bzip2");
     if (length == stream->text.size)
         return fail(err, "it is binary; %s", err->message);
     return fail(err,
@@ -125,12 +139,16 @@ static int read_opened(const ReadJob *job, ReadTask *task, TextStream *stream, E
 {
     if (content_check_readable(&stream->raw, err) < 0)
         return -1;
+    if (content_is_archive(&stream->raw))
+        return fail(err, "it is a zip or a tar, which cannot be read from a pipe; save it, and name the file");
+    if (arrow_has_magic(stream->raw.data, stream->raw.size))
+        return read_as_columns(job, task, stream, true, err);
     bool automatic = job->options->format == FORMAT_AUTO, binary = false;
     char first = stream->raw.data[strspn(stream->raw.data, " \t\r\n")];
     bool may_be_json = automatic && (first == '{' || first == '[');
     if ((automatic && content_is_parquet(&stream->raw)) ||
         (format_of(task->input, job->options) == FORMAT_PARQUET && !may_be_json))
-        return read_as_parquet(job, task, stream, err);
+        return read_as_columns(job, task, stream, false, err);
     if (task->slice.index > 0)
         return 0;
     if (content_start_text(&binary, stream, err) < 0)
@@ -176,11 +194,16 @@ static bool leaves_out_table(ReadTask *task, int status)
     return true;
 }
 
-static int fail_in_file(const ReadTask *task, Error *err)
+static int fail_in_file(const InputFile *input, Error *err)
 {
-    if (task->input->folder)
+    if (input->folder)
         error_set(err, "%s (--exclude leaves a file out)", err->message);
-    return fail_within(err, "%s", task->input->path);
+    return fail_within(err, "%s", input->path);
+}
+
+static bool is_read(FileRole role)
+{
+    return role == ROLE_DATA || role == ROLE_IN_TREE;
 }
 
 static int read_task(void *context, size_t index, int worker, Error *err)
@@ -191,14 +214,13 @@ static int read_task(void *context, size_t index, int worker, Error *err)
     *reading = (Reading){.options = job->options,
                          .sink = {.corpus = job->corpus, .worker = worker, .counts.files = task->slice.index == 0},
                          .keeps_markers = job->options->published || job->options->verbatim};
-    if (task->role == ROLE_BINARY || task->role == ROLE_DESCRIPTION) {
+    if (!is_read(task->role)) {
         reading->sink.counts.binary_files = task->role == ROLE_BINARY;
         progress_add(job->progress, task->input->size);
         return 0;
     }
     TextStream stream;
-    int status =
-        text_stream_open(&stream, task->input->path, job->options->encoding, TEXT_BLOCK_BYTES, job->progress, err);
+    int status = text_stream_open(&stream, task->input, job->options->encoding, TEXT_BLOCK_BYTES, job->progress, err);
     if (status == 0)
         status = read_opened(job, task, &stream, err);
     text_stream_close(&stream);
@@ -209,7 +231,7 @@ static int read_task(void *context, size_t index, int worker, Error *err)
         status = survey_judge(&reading->survey, err);
     if (status == 0 && !is_taken_as_saved(job->options))
         status = mojibake_count(&task->mojibake, job->corpus, reading->sink.documents, err);
-    return status < 0 ? fail_in_file(task, err) : 0;
+    return status < 0 ? fail_in_file(task->input, err) : 0;
 }
 
 static bool has_column(const ReadTask *task)
@@ -240,7 +262,7 @@ static int judge_columns(const ReadJob *job, Error *err)
                 survey_merge(&small, &task->reading.survey);
         }
         if (survey_judge(&small, err) < 0)
-            return fail_in_file(first, err);
+            return fail_in_file(first->input, err);
         if (other && first->role == ROLE_DATA && first->input->folder && first->input->folder == other->input->folder)
             return fail(err,
                         "%s has its text in column '%s', and %s in '%s'; choose the files with --include or --exclude, "
@@ -259,7 +281,7 @@ static int judge_mojibake(const ReadJob *job, Error *err)
     for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count; task++) {
         if (task->mojibake.documents >= ENOUGH_VALUES) {
             if (mojibake_judge(task->mojibake, err) < 0)
-                return fail_in_file(task, err);
+                return fail_in_file(task->input, err);
             continue;
         }
         mojibake_merge(&small, task->mojibake);
@@ -268,19 +290,63 @@ static int judge_mojibake(const ReadJob *job, Error *err)
     return example && mojibake_judge(small, err) < 0 ? fail_within(err, "%s and other files", example->input->path) : 0;
 }
 
-static void print_left_out(const ReadJob *job)
+static bool is_description(const ReadTask *task)
+{
+    return task->role == ROLE_DESCRIPTION;
+}
+
+static bool is_test_left_out(const ReadTask *task)
+{
+    return task->role == ROLE_TEST_SPLIT;
+}
+
+static bool is_test_read(const ReadTask *task)
+{
+    return task->role == ROLE_DATA && split_of_name(task->input, task->reading.survey.has_column) == NAMED_TEST;
+}
+
+static bool has_unread_keys(const ReadTask *task)
+{
+    return task->reading.survey.unread[0];
+}
+
+static void print_files(const ReadJob *job, bool (*is_listed_here)(const ReadTask *), const char *heading)
 {
     enum { MOST_NAMED = 5 };
     Buffer names = {0};
     size_t count = 0;
-    for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count; task++)
-        if (task->role == ROLE_DESCRIPTION && task->slice.index == 0 && count++ < MOST_NAMED)
-            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", task->input->path);
+    for (const ReadTask *task = job->tasks; task < job->tasks + job->task_count; task++) {
+        if (!is_listed_here(task) || task->slice.index > 0 || count++ >= MOST_NAMED)
+            continue;
+        bool keys = is_listed_here == has_unread_keys;
+        buffer_printf(&names, "%s%s%s%s", count > 1 ? ", " : "", keys ? task->reading.survey.unread : "",
+                      keys ? " of " : "", task->input->path);
+    }
     if (count > MOST_NAMED)
         buffer_printf(&names, " and %zu more", count - MOST_NAMED);
     if (count)
-        progress_note("left out, as they are not the text: %s", names.data);
+        progress_note("%s: %s", heading, names.data);
     buffer_free(&names);
+}
+
+static void print_left_out(const ReadJob *job)
+{
+    print_files(job, is_description, "left out, as they are not the text");
+    print_files(job, is_test_left_out,
+                "left out, as they are the dataset's own test or validation split (a --from of its own reads one)");
+    print_files(job, is_test_read,
+                "named as a test or validation split, but read for training, as no split is named train");
+    print_files(job, has_unread_keys, "left out, as one key is read (--column chooses it)");
+}
+
+static int check_markers(const ReadJob *job, Error *err)
+{
+    bool met = !job->options->markers;
+    for (size_t i = 0; i < job->task_count; i++)
+        met |= job->tasks[i].reading.met_marker;
+    return met ? 0
+               : fail(err,
+                      "no --marker is in the text; it is matched as it is typed, and in bash a line break is $'\\n'");
 }
 
 // One sample for each column, and one of the text files.
@@ -311,19 +377,44 @@ static size_t slice_count(const ReadJob *job, const InputFile *input)
     return wanted < most ? wanted : most;
 }
 
-static int make_tasks(ReadJob *job, InputFiles inputs, Error *err)
+static void add_tasks(ReadJob *job, const InputFile *input, FileRole role)
+{
+    job->has_source |= is_read(role) && name_is_source(input->path);
+    job->file_count += role != ROLE_DESCRIPTION && role != ROLE_TEST_SPLIT;
+    job->progress->total += input->size;
+    for (Slice slice = {0, is_read(role) ? slice_count(job, input) : 1}; slice.index < slice.count; slice.index++) {
+        job->tasks = array_grow(job->tasks, job->task_count, sizeof *job->tasks);
+        job->tasks[job->task_count++] = (ReadTask){.input = input, .role = role, .slice = slice};
+    }
+}
+
+static int make_tasks(ReadJob *job, InputFiles inputs, int depth, Error *err);
+
+// An archive that --include chose from a folder is read whole.
+static int make_member_tasks(ReadJob *job, const InputFile *archive, int depth, Error *err)
+{
+    Patterns patterns = {archive->folder ? NULL : job->options->patterns.include, job->options->patterns.exclude};
+    InputFiles members = {0};
+    int status = depth == MAX_ARCHIVE_DEPTH
+                     ? fail(err, "archives are nested over %d deep, which is the limit", MAX_ARCHIVE_DEPTH)
+                     : archive_unpack(&members, &job->unpacking, archive, patterns, SIZE_MAX - job->archive_count, err);
+    job->archives = array_grow(job->archives, job->archive_count, sizeof members);
+    job->archives[job->archive_count++] = members;
+    if (status == 0 && members.count == 0 && !archive->folder)
+        status = fail(err, "it has no files%s",
+                      patterns.include || patterns.exclude ? " that --include and --exclude allow" : "");
+    return status < 0 ? fail_in_file(archive, err) : make_tasks(job, members, depth + 1, err);
+}
+
+static int make_tasks(ReadJob *job, InputFiles inputs, int depth, Error *err)
 {
     FileRole *roles = xcalloc(inputs.count, sizeof *roles);
     int status = folders_choose_roles(roles, inputs, job->options, job->corpus->threads, err);
     for (size_t i = 0; i < inputs.count && status == 0; i++) {
-        bool is_read = roles[i] == ROLE_DATA || roles[i] == ROLE_IN_TREE;
-        job->has_source |= is_read && name_is_source(inputs.items[i].path);
-        job->file_count += roles[i] != ROLE_DESCRIPTION;
-        for (Slice slice = {0, is_read ? slice_count(job, &inputs.items[i]) : 1}; slice.index < slice.count;
-             slice.index++) {
-            job->tasks = array_grow(job->tasks, job->task_count, sizeof *job->tasks);
-            job->tasks[job->task_count++] = (ReadTask){.input = &inputs.items[i], .role = roles[i], .slice = slice};
-        }
+        if (roles[i] == ROLE_ARCHIVE)
+            status = make_member_tasks(job, &inputs.items[i], depth, err);
+        else
+            add_tasks(job, &inputs.items[i], roles[i]);
     }
     free(roles);
     return status;
@@ -332,14 +423,13 @@ static int make_tasks(ReadJob *job, InputFiles inputs, Error *err)
 int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *options, Error *err)
 {
     Progress progress = progress_begin("reading", 0);
-    for (size_t i = 0; i < inputs.count; i++)
-        progress.total += inputs.items[i].size;
-    ReadJob job = {.corpus = corpus, .options = options, .progress = &progress};
+    ReadJob job = {
+        .corpus = corpus, .options = options, .progress = &progress, .unpacking = {.dir = corpus->dir, .fd = -1}};
     Charset charset;
     int status = charset_open(&charset, options->encoding, err) < 0 ? fail_within(err, "--encoding") : 0;
     charset_close(&charset);
     if (status == 0)
-        status = make_tasks(&job, inputs, err);
+        status = make_tasks(&job, inputs, 0, err);
     if (status == 0)
         status = parallel_for(job.task_count, corpus->threads, read_task, &job, err);
     progress_end(&progress);
@@ -347,6 +437,8 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
         status = judge_columns(&job, err);
     if (status == 0)
         status = judge_mojibake(&job, err);
+    if (status == 0)
+        status = check_markers(&job, err);
     if (status == 0 && !options->quiet) {
         print_samples(&job);
         print_left_out(&job);
@@ -354,12 +446,17 @@ int input_files_read(Corpus *corpus, InputFiles inputs, const ReadOptions *optio
     for (size_t i = 0; i < job.task_count; i++)
         corpus_take(corpus, &job.tasks[i].reading.sink);
     free(job.tasks);
+    for (size_t i = 0; i < job.archive_count; i++)
+        input_files_free(&job.archives[i]);
+    free(job.archives);
+    if (job.unpacking.fd >= 0)
+        close(job.unpacking.fd);
     return status;
 }
 
 int64_t likely_text_bytes(const char *path, int64_t size)
 {
-    bool packed = format_of_name(path) == FORMAT_PARQUET || name_is_packed(path);
+    bool packed = format_of_name(path) == FORMAT_PARQUET || name_is_packed(path) || name_has_ending(path, "zip tgz ");
     return packed ? 3 * size : size;
 }
 

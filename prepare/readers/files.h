@@ -3,19 +3,7 @@
 
 #include "prepare/readers/readers.h"
 
-// Shell patterns, each list ending with NULL. One without a slash is matched against each name in a path, and one with
-// a slash against the path or its beginning.
-typedef struct {
-    const char *const *include, *const *exclude;
-} Patterns;
-
 bool patterns_allow(Patterns patterns, const char *relative_path);
-
-typedef struct {
-    char *path;
-    int64_t size;
-    size_t folder; // the same for all that were found under one folder; 0 for a file that was named
-} InputFile;
 
 typedef struct {
     InputFile *items;

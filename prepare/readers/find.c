@@ -41,10 +41,11 @@ bool patterns_allow(Patterns patterns, const char *relative_path)
     return included && !any_matches(patterns.exclude, relative_path);
 }
 
-static void add_file(InputFiles *inputs, const char *path, int64_t size, size_t folder)
+static void add_file(InputFiles *inputs, const char *path, int64_t size, size_t folder, size_t root_length)
 {
     inputs->items = array_grow(inputs->items, inputs->count, sizeof *inputs->items);
-    inputs->items[inputs->count++] = (InputFile){xstrdup(path), size, folder};
+    inputs->items[inputs->count++] =
+        (InputFile){.path = xstrdup(path), .size = size, .folder = folder, .root_length = root_length};
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b)
@@ -66,7 +67,7 @@ static int visit(InputFiles *inputs, size_t folder, FTS *walk, FTSENT *entry, co
     struct stat info;
     if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP && patterns_allow(patterns, relative) &&
         stat(entry->fts_path, &info) == 0 && S_ISREG(info.st_mode))
-        add_file(inputs, entry->fts_path, info.st_size, folder);
+        add_file(inputs, entry->fts_path, info.st_size, folder, (size_t)(relative - entry->fts_path));
     return 0;
 }
 
@@ -95,7 +96,7 @@ int input_files_add(InputFiles *inputs, const char *path, Patterns patterns, Err
         return fail_errno(err, "cannot read %s", path);
     if (S_ISDIR(info.st_mode))
         return add_folder(inputs, path, patterns, err);
-    add_file(inputs, path, info.st_size, 0);
+    add_file(inputs, path, info.st_size, 0, 0);
     return 0;
 }
 

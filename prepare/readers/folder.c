@@ -1,6 +1,7 @@
-
 #include "base/memory.h"
 #include "base/text.h"
+#include "prepare/arrow/arrow.h"
+#include "prepare/readers/archive.h"
 #include "prepare/readers/kind.h"
 
 #include <stdlib.h>
@@ -11,7 +12,7 @@ enum { HEAD_BYTES = 64 << 10, MANY_SOURCES = 20 };
 typedef enum {
     KIND_TABLE,
     KIND_TEXT,
-    KIND_UNREADABLE, // an archive, Arrow or a pointer
+    KIND_UNREADABLE, // as it is: an archive, a database or a pointer
     KIND_BINARY,     // of no known form, so it may be the data
     KIND_SOURCE,
     KIND_PAGE,
@@ -23,7 +24,7 @@ typedef enum {
 typedef struct {
     FileKind kind;
     int64_t size; // for a pointer, of the file that it stands for
-    bool is_pointer;
+    bool is_pointer, is_archive;
     bool is_card; // a hub's README, which starts with YAML
 } Glance;
 
@@ -43,9 +44,9 @@ static FileKind kind_of_opened(const char *path, TextStream *stream, const ReadO
 {
     Error ignored; // reading the file reports it
     bool binary = false, is_table = format_of_name(path) != FORMAT_TEXT;
-    if (content_check_readable(&stream->raw, &ignored) < 0)
+    if (content_is_archive(&stream->raw) || content_check_readable(&stream->raw, &ignored) < 0)
         return name_is_asset(path) ? KIND_ASSET : KIND_UNREADABLE;
-    if (content_is_parquet(&stream->raw))
+    if (content_is_parquet(&stream->raw) || arrow_has_magic(stream->raw.data, stream->raw.size))
         return KIND_TABLE;
     bool is_program = strncmp(stream->raw.data, "\177ELF", 4) == 0;
     int status = content_start_text(&binary, stream, &ignored);
@@ -68,11 +69,12 @@ static int glance_at(void *context, size_t index, int worker, Error *err)
     const InputFile *input = &folders->inputs.items[index];
     Glance *glance = &folders->glances[index];
     *glance = (Glance){.kind = KIND_TEXT, .size = input->size};
-    if (!input->folder)
+    if (!input->folder && input->size == 0) // a pipe can be read only once
         return 0;
     TextStream stream;
-    if (text_stream_open(&stream, input->path, folders->options->encoding, HEAD_BYTES, NULL, err) == 0) {
+    if (text_stream_open(&stream, input, folders->options->encoding, HEAD_BYTES, NULL, err) == 0) {
         glance->is_pointer = is_lfs_pointer(stream.raw.data, stream.raw.size);
+        glance->is_archive = content_is_archive(&stream.raw);
         glance->is_card = text_ends_with(input->path, "/README.md") && text_starts_with(stream.raw.data, "---");
         glance->size = glance->is_pointer ? lfs_pointer_size(stream.raw.data) : input->size;
         glance->kind = kind_of_opened(input->path, &stream, folders->options);
@@ -159,6 +161,21 @@ static FileRole role_in_dataset(FileKind kind, const FolderCensus *census, bool 
     return beside_data && !all_as_text ? ROLE_DESCRIPTION : ROLE_DATA;
 }
 
+static bool is_of_split(const Folders *folders, size_t index, NamedSplit split)
+{
+    return split_of_name(&folders->inputs.items[index], folders->glances[index].kind != KIND_TEXT) == split;
+}
+
+static void leave_out_test_splits(FileRole *roles, const Folders *folders, size_t first, size_t end)
+{
+    bool has_training = false;
+    for (size_t i = first; i < end; i++)
+        has_training |= roles[i] == ROLE_DATA && is_of_split(folders, i, NAMED_TRAINING);
+    for (size_t i = first; i < end && has_training; i++)
+        if (roles[i] == ROLE_DATA && is_of_split(folders, i, NAMED_TEST))
+            roles[i] = ROLE_TEST_SPLIT;
+}
+
 static int choose_in_folder(FileRole *roles, const Folders *folders, size_t first, size_t end, Error *err)
 {
     FolderCensus census = take_census(folders, first, end);
@@ -166,6 +183,7 @@ static int choose_in_folder(FileRole *roles, const Folders *folders, size_t firs
     for (size_t i = first; i < end; i++)
         roles[i] = tree ? role_in_tree(folders->glances[i], folders->inputs.items[i].path)
                         : role_in_dataset(folders->glances[i].kind, &census, all_as_text);
+    leave_out_test_splits(roles, folders, first, end);
     return tree ? 0 : check_dataset(&census, all_as_text, err);
 }
 
@@ -179,6 +197,9 @@ int folders_choose_roles(FileRole *roles, InputFiles inputs, const ReadOptions *
         if (inputs.items[first].folder)
             status = choose_in_folder(roles, &folders, first, end, err);
     }
+    for (size_t i = 0; i < inputs.count && status == 0; i++)
+        if (roles[i] == ROLE_DATA && folders.glances[i].is_archive)
+            roles[i] = ROLE_ARCHIVE;
     free(folders.glances);
     return status;
 }

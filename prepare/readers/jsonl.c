@@ -1,89 +1,25 @@
-#include "prepare/readers/readers.h"
+#include "prepare/readers/json_rows.h"
 
+#include "base/file.h"
 #include "base/memory.h"
-#include "prepare/readers/column.h"
-#include "prepare/readers/json_record.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+// A first object that is still open after this much may be the whole file.
+enum { LARGE_OBJECT_BYTES = 4 << 20, LARGE_OBJECT_VALUES = 16 };
 
 typedef struct {
-    Reading *reading;
+    JsonRows rows;
     TextStream *stream;
-    char *column; // as the first record spells it
-    size_t line;  // of stream->at
+    size_t line; // of stream->at
     bool inside_array;
-    size_t arrays; // opened so far
-    JsonRecord record;
-    Buffer scratch;
+    size_t arrays;     // opened so far
+    bool may_be_table; // no record has been read
+    bool place_is_told;
 } JsonlReader;
-
-static const JsonMember *find_member(const JsonlReader *reader)
-{
-    size_t length = reader->column ? strlen(reader->column) : 0;
-    for (size_t i = 0; reader->column && i < reader->record.member_count; i++) {
-        const JsonMember *member = &reader->record.members[i];
-        if (member->key.size == length && memcmp(member->key.start, reader->column, length) == 0)
-            return member->value.kind == JSON_STRING || member->value.kind == JSON_NULL ? member : NULL;
-    }
-    return NULL;
-}
-
-// For the first record, and for any that spells the column's name another way or lacks it.
-static const JsonMember *choose_member(JsonlReader *reader, Error *err)
-{
-    const JsonRecord *record = &reader->record;
-    const char *wanted = reader->column ? reader->column : reader->reading->options->column;
-    ColumnInfo *columns = xcalloc(record->member_count, sizeof *columns);
-    for (size_t i = 0; i < record->member_count; i++) {
-        json_unescape(&reader->scratch, record->members[i].key);
-        JsonKind kind = record->members[i].value.kind;
-        bool named = column_names_match(reader->scratch.data, wanted ? wanted : "text");
-        columns[i] = (ColumnInfo){xstrdup(reader->scratch.data), kind == JSON_STRING || (kind == JSON_NULL && named),
-                                  kind == JSON_NESTED};
-    }
-    int chosen = column_choose(&reader->reading->survey, columns, record->member_count, wanted, err);
-    reader->reading->survey.no_column &= !column_names_match(reader->column ? reader->column : "", "text");
-    if (chosen >= 0 && !reader->column) {
-        json_unescape(&reader->scratch, record->members[chosen].key);
-        reader->column = xstrdup(reader->scratch.data);
-    }
-    return chosen < 0 ? NULL : &record->members[chosen];
-}
-
-static void survey_others(JsonlReader *reader, const JsonMember *chosen)
-{
-    for (size_t i = 0; i < reader->record.member_count; i++) {
-        const JsonMember *other = &reader->record.members[i];
-        if (other != chosen)
-            survey_add_rival(&reader->reading->survey, other->key.start, other->key.size,
-                             other->value.kind == JSON_NESTED, (int64_t)other->text_bytes);
-    }
-}
-
-static int add_record(JsonlReader *reader, Error *err)
-{
-    JsonSpan text = reader->record.value;
-    if (reader->record.is_object) {
-        const JsonMember *member = find_member(reader);
-        if (!member && !(member = choose_member(reader, err)))
-            return -1;
-        text = member->value;
-        survey_others(reader, member);
-    }
-    bool in_row = !reader->record.is_object && reader->arrays > 1; // such as ["id", "text"] on each line
-    if (in_row || text.kind == JSON_OTHER || text.kind == JSON_NESTED) {
-        reader->reading->survey.no_column = !reader->column;
-        return fail(err, "the record is neither an object nor a string; {\"text\": \"...\"} would work");
-    }
-    if (text.kind == JSON_NULL) {
-        reader->reading->sink.counts.empty_documents++;
-        return 0;
-    }
-    json_unescape(&reader->scratch, text);
-    return reading_add(reader->reading, reader->scratch.data, reader->scratch.size, err);
-}
 
 // Passes what lies between records: white space, an enclosing array's punctuation, and the byte-order marks of files
 // that were joined.
@@ -111,27 +47,89 @@ static int explain_fault(const JsonlReader *reader, size_t fault, Error *err)
     const char *found = stream->text.data + fault;
     int shown = (int)strcspn(found, "\r\n");
     if (shown == 0)
-        return fail(err, "not valid JSON: expected %s before the end of the line", reader->record.expected);
-    return fail(err, "not valid JSON: expected %s at '%.*s'", reader->record.expected, shown < 24 ? shown : 24, found);
+        return fail(err, "not valid JSON: expected %s before the end of the line", reader->rows.record.expected);
+    return fail(err, "not valid JSON: expected %s at '%.*s'", reader->rows.record.expected, shown < 24 ? shown : 24,
+                found);
+}
+
+static int read_records(JsonlReader *reader, Error *err);
+
+// Copies the rest of the text to a file, to be passed twice. If it is no table, its records are read from there.
+static int read_large_object(JsonlReader *reader, Error *err)
+{
+    TextStream *stream = reader->stream, copy = {0};
+    const char *dir = reader->rows.reading->sink.corpus->dir;
+    int fd = nameless_file(dir, err), status = fd < 0 ? -1 : 0;
+    for (bool ended = false; status == 0 && !ended;) {
+        if (fd_write_all(fd, stream->text.data + stream->at, stream->text.size - stream->at) < 0)
+            status = fail_errno(err, "cannot write a temporary file in %s", dir);
+        stream->at = stream->text.size;
+        if (status == 0 && !(ended = stream->ended))
+            status = text_stream_more(stream, err);
+    }
+    InputFile file = {.path = xformat("/proc/self/fd/%d", fd)};
+    Mapping mapping = {0};
+    if (status == 0 && (status = file_map(&mapping, file.path, err)) == 0)
+        status =
+            read_json_table(&reader->place_is_told, &reader->rows, (const char *)mapping.data, mapping.size, true, err);
+    file_unmap(&mapping);
+    reader->place_is_told |= status < 0;
+    if (!reader->place_is_told) {
+        reader->stream = &copy;
+        reader->may_be_table = false;
+        status =
+            text_stream_open(&copy, &file, NULL, TEXT_BLOCK_BYTES, NULL, err) < 0 || text_stream_more(&copy, err) < 0
+                ? -1
+                : read_records(reader, err);
+        text_stream_close(&copy);
+        reader->stream = stream;
+    }
+    free(file.path);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+// Adds the value that was scanned up to `end`.
+static int add_value(JsonlReader *reader, size_t end, bool may_be_table, Error *err)
+{
+    const TextStream *stream = reader->stream;
+    JsonRows *rows = &reader->rows;
+    if (may_be_table) {
+        int status =
+            read_json_table(&reader->place_is_told, rows, stream->text.data + stream->at, end - stream->at, false, err);
+        if (status < 0 || reader->place_is_told)
+            return status;
+    }
+    if (rows->record.value.kind != JSON_NESTED && reader->arrays > 1) // such as ["id", "text"] on each line
+        return json_rows_refuse(rows, err);
+    return json_rows_add(rows, (JsonSpan){0}, err);
 }
 
 static int read_records(JsonlReader *reader, Error *err)
 {
     TextStream *stream = reader->stream;
+    JsonRecord *record = &reader->rows.record;
     for (;;) {
         skip_separators(reader);
         if (stream->at == stream->text.size && stream->ended)
             return reader->inside_array ? fail(err, "the file ends before its array does, so it is truncated") : 0;
         size_t end = stream->at;
-        bool scanned = json_record_scan(&reader->record, stream->text.data, stream->text.size, &end);
+        bool scanned = json_record_scan(record, stream->text.data, stream->text.size, &end);
+        bool is_alone = reader->may_be_table && !reader->arrays && record->is_object &&
+                        end + strspn(stream->text.data + end, " \t\r\n") == stream->text.size;
+        if (is_alone && !stream->ended && end - stream->at > LARGE_OBJECT_BYTES && record->values > LARGE_OBJECT_VALUES)
+            return read_large_object(reader, err);
         if (end - stream->at > MAX_RECORD_BYTES)
             return fail(err, "the record is past the limit of %d MiB", MAX_RECORD_BYTES >> 20);
-        if (scanned) {
-            if (add_record(reader, err) < 0)
+        // Whether an object is alone is known only once something follows it, or nothing can.
+        if (scanned && (!is_alone || stream->ended || stream->text.size - end > TEXT_BLOCK_BYTES)) {
+            if (add_value(reader, end, is_alone && stream->ended, err) < 0)
                 return -1;
+            reader->may_be_table = false;
             reader->line += count_line_feeds(stream->text.data + stream->at, end - stream->at);
             stream->at = end;
-        } else if (end < stream->text.size || stream->ended) {
+        } else if (!scanned && (end < stream->text.size || stream->ended)) {
             return explain_fault(reader, end, err);
         } else if (text_stream_more(stream, err) < 0) {
             return -1;
@@ -141,14 +139,15 @@ static int read_records(JsonlReader *reader, Error *err)
 
 int read_jsonl(Reading *reading, TextStream *stream, Error *err)
 {
-    JsonlReader reader = {.reading = reading, .stream = stream, .line = 1};
+    JsonlReader reader = {.rows = {.reading = reading, .wanted = reading->options->column},
+                          .stream = stream,
+                          .line = 1,
+                          .may_be_table = true};
     int status = read_records(&reader, err);
-    if (status < 0 && !stream->invalid)
+    if (status < 0 && !stream->invalid && !reader.place_is_told)
         error_prefix(err, "line %zu", reader.line);
-    if (status == 0 && !reader.column && reading->options->format == FORMAT_AUTO)
+    if (status == 0 && !reader.rows.column && reading->options->format == FORMAT_AUTO)
         status = survey_judge_strings(&reading->survey, err);
-    free(reader.column);
-    free(reader.record.members);
-    buffer_free(&reader.scratch);
+    json_rows_free(&reader.rows);
     return status;
 }

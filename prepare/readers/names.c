@@ -66,6 +66,21 @@ bool name_is_hub_metadata(const char *path)
                      name, strlen(name));
 }
 
+NamedSplit split_of_name(const InputFile *input, bool is_table)
+{
+    const char *separators = is_table ? "/.-_ 0123456789" : "/.";
+    NamedSplit split = NAMED_NO_SPLIT;
+    for (const char *at = input->path + input->root_length; input->folder && *(at += strspn(at, separators));) {
+        size_t length = strcspn(at, separators);
+        if (is_listed("train training ", at, length))
+            split = NAMED_TRAINING;
+        else if (is_listed("test testing validation valid val dev eval heldout ", at, length))
+            split = NAMED_TEST;
+        at += length;
+    }
+    return split;
+}
+
 bool name_describes_data(const char *path)
 {
     const char *name = basename(path);
@@ -73,6 +88,8 @@ bool name_describes_data(const char *path)
     bool is_table = format_of_name(path) != FORMAT_TEXT, is_json = name_has_ending(path, "json ");
     if (name_is_hub_metadata(path) || is_listed("metadata manifest ", name, stem) ||
         name_has_ending(path, "yaml yml toml cff cfg ini bib md5 sha1 sha256 lock "))
+        return true;
+    if (strncmp(name, "cache-", strlen("cache-")) == 0 && name_has_ending(path, "arrow ")) // left by datasets' map
         return true;
     if (is_table)
         return is_json && is_listed("meta state info stats statistics config schema datapackage ", name, stem);

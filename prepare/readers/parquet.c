@@ -4,113 +4,110 @@
 #include "base/memory.h"
 #include "prepare/parquet/parquet.h"
 #include "prepare/readers/column.h"
+#include "prepare/readers/columnar.h"
 
-#include <inttypes.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+
+enum { ROWS_BETWEEN_RELEASES = 4096 };
 
 typedef struct {
     Parquet file;
-    int text, score; // columns; without a filter, score is -1
-    Charset charset;
-    Buffer decoded;
+    size_t group, rows_read;
+    ParquetCursor **cursors; // one for each column, or NULL
+    int score;               // the filter's column, or -1
 } ParquetTable;
 
-static int choose_columns(ParquetTable *table, Reading *reading, Error *err)
+static int start_column(Columnar *table, size_t column, Error *err)
 {
-    const ReadOptions *options = reading->options;
-    const Parquet *file = &table->file;
-    ColumnInfo *columns = xcalloc(file->column_count, sizeof *columns);
-    for (size_t i = 0; i < file->column_count; i++) {
-        const ParquetColumn *column = &file->columns[i];
-        bool repeats = i > 0 && column->nested && strcmp(column->name, column[-1].name) == 0;
-        columns[i] = (ColumnInfo){xstrdup(repeats ? "" : column->name), column->type == PARQUET_STRING,
-                                  column->nested && !repeats};
-        if (options->filter.column && !columns[i].is_text &&
-            column_names_match(columns[i].name, options->filter.column))
-            table->score = (int)i;
-    }
-    table->text = column_choose(&reading->survey, columns, file->column_count, options->column, err);
-    if (table->text >= 0 && options->filter.column && table->score < 0)
-        return fail(err, "it has no column of numbers named '%s' to filter by", options->filter.column);
-    return table->text < 0 ? -1 : 0;
+    ParquetTable *parquet = table->file;
+    parquet_cursor_close(parquet->cursors[column]);
+    parquet->cursors[column] = NULL;
+    return parquet_cursor_open(&parquet->cursors[column], &parquet->file, parquet->group, column, err);
 }
 
-static int add_value(Reading *reading, ParquetTable *table, ParquetValue value, Error *err)
+static int next_row(Columnar *table, size_t column, Error *err)
 {
-    size_t used = 0;
-    if (reading->options->published)
-        return reading_add(reading, value.text, value.size, err);
-    buffer_resize(&table->decoded, 0);
-    if (!charset_convert(&table->decoded, &used, &table->charset, value.text, value.size, true))
-        return fail_encoding(err, value.text[used], reading->options->encoding);
-    return reading_add(reading, table->decoded.data, table->decoded.size, err);
-}
-
-// Nested values are not read, so their text is judged by the size of their pages, less what an empty one takes.
-static void survey_nested(Survey *survey, const Parquet *file, size_t group)
-{
-    enum { HEADER_BYTES = 100, BYTES_PER_ROW = 8 };
-    int64_t overhead = HEADER_BYTES + BYTES_PER_ROW * file->groups[group].rows;
-    for (size_t i = 0; i < file->column_count; i++) {
-        int64_t size = file->groups[group].chunks[i].unpacked_size;
-        if (file->columns[i].nested_strings && size > overhead)
-            survey_add_rival(survey, file->columns[i].name, strlen(file->columns[i].name), true,
-                             (size < INT32_MAX ? size : INT32_MAX) - overhead);
-    }
-}
-
-static int read_rows(Reading *reading, ParquetTable *table, size_t group, ParquetCursor *texts, ParquetCursor *scores,
-                     Error *err)
-{
-    reading->sink.new_group = true;
-    survey_nested(&reading->survey, &table->file, group);
-    for (int64_t row = 0; row < table->file.groups[group].rows; row++) {
-        ParquetValue text, score = {0};
-        if (parquet_cursor_next(texts, &text, err) < 0 || (scores && parquet_cursor_next(scores, &score, err) < 0))
+    ParquetTable *parquet = table->file;
+    ParquetValue value;
+    size_t values = 0;
+    do {
+        if (parquet_cursor_next(parquet->cursors[column], &value, err) < 0 ||
+            (!value.is_null && columnar_add(table, value.item, value.text, value.size, err) < 0))
             return -1;
-        if (scores && (score.is_null || !(score.number >= reading->options->filter.least)))
-            continue;
-        if (text.is_null)
-            reading->sink.counts.empty_documents++;
-        else if (add_value(reading, table, text, err) < 0)
-            return fail_within(err, "row group %zu, row %" PRId64, group, row);
-    }
+        if (++values > PARQUET_MAX_ROW_VALUES)
+            return fail(err, "its lists have over %d values, which is the limit", PARQUET_MAX_ROW_VALUES);
+    } while (value.row_goes_on);
     return 0;
 }
 
-static int read_group(Reading *reading, ParquetTable *table, size_t group, Error *err)
+// What was read no longer counts as our memory.
+static void release(const Parquet *file)
 {
-    ParquetCursor *texts = NULL, *scores = NULL;
-    int status = parquet_cursor_open(&texts, &table->file, group, (size_t)table->text, err);
-    if (status == 0 && table->score >= 0)
-        status = parquet_cursor_open(&scores, &table->file, group, (size_t)table->score, err);
-    if (status == 0)
-        status = read_rows(reading, table, group, texts, scores, err);
-    parquet_cursor_close(texts);
-    parquet_cursor_close(scores);
-    return status;
+    madvise((void *)file->bytes, file->size, MADV_DONTNEED);
+}
+
+static int keeps_row(bool *out, Columnar *table, Error *err)
+{
+    ParquetTable *parquet = table->file;
+    ParquetValue score;
+    if (++parquet->rows_read % ROWS_BETWEEN_RELEASES == 0)
+        release(&parquet->file);
+    if (parquet->score < 0)
+        return 0;
+    if (parquet_cursor_next(parquet->cursors[parquet->score], &score, err) < 0)
+        return -1;
+    *out = !score.is_null && score.number >= table->reading->options->filter.least;
+    return 0;
+}
+
+// Every slice chooses by the file's first rows, and so chooses the same.
+static int choose_columns(Columnar *table, ParquetTable *parquet, Error *err)
+{
+    const char *filter = table->reading->options->filter.column;
+    const Parquet *file = &parquet->file;
+    parquet->cursors = xcalloc(file->column_count, sizeof(ParquetCursor *));
+    for (size_t i = 0; i < file->column_count; i++) {
+        const ParquetColumn *column = &file->columns[i];
+        bool is_string = column->type == PARQUET_STRING;
+        leaves_add(&table->leaves, (Leaf){.name = column->name,
+                                          .is_string = is_string,
+                                          .is_nested = column->nested,
+                                          .in_list = column->most_repetition > 0,
+                                          .is_json = column->is_json});
+        if (filter && !is_string && !column->nested && column_names_match(column->name, filter))
+            parquet->score = (int)i;
+    }
+    if (columnar_choose(table, file->group_count ? file->groups[0].rows : 0, err) < 0)
+        return -1;
+    if (filter && parquet->score < 0)
+        return fail(err, "it has no column of numbers named '%s' to filter by", filter);
+    return 0;
 }
 
 int read_parquet(Reading *reading, const char *path, Slice slice, Error *err)
 {
     Mapping mapping;
-    ParquetTable table = {.score = -1};
+    ParquetTable parquet = {.score = -1};
+    Columnar table = {
+        .reading = reading, .start = start_column, .next = next_row, .keeps = keeps_row, .file = &parquet};
     int status = file_map(&mapping, path, err);
     if (status == 0)
-        status = parquet_open(&table.file, mapping.data, mapping.size, err);
+        status = parquet_open(&parquet.file, mapping.data, mapping.size, err);
     if (status == 0)
-        status = choose_columns(&table, reading, err);
-    if (status == 0)
-        status = charset_open(&table.charset, reading->options->encoding, err);
-    size_t groups = table.file.group_count, end = groups * (slice.index + 1) / slice.count;
-    for (size_t group = groups * slice.index / slice.count; group < end && status == 0; group++) {
-        status = read_group(reading, &table, group, err);
-        madvise((void *)mapping.data, mapping.size, MADV_DONTNEED); // what was read no longer counts as our memory
+        status = choose_columns(&table, &parquet, err);
+    size_t groups = parquet.file.group_count, end = groups * (slice.index + 1) / slice.count;
+    for (parquet.group = groups * slice.index / slice.count; parquet.group < end && status == 0; parquet.group++) {
+        if ((parquet.score >= 0 && start_column(&table, (size_t)parquet.score, err) < 0) ||
+            columnar_read_group(&table, parquet.file.groups[parquet.group].rows, err) < 0)
+            status = fail(err, "row group %zu, %s", parquet.group, err->message);
+        release(&parquet.file);
     }
-    charset_close(&table.charset);
-    buffer_free(&table.decoded);
-    parquet_close(&table.file);
+    for (size_t i = 0; parquet.cursors && i < parquet.file.column_count; i++)
+        parquet_cursor_close(parquet.cursors[i]);
+    free(parquet.cursors);
+    columnar_free(&table);
+    parquet_close(&parquet.file);
     file_unmap(&mapping);
     return status;
 }

@@ -62,13 +62,50 @@ static bool is_quoted(const char *text, size_t size, size_t start, size_t end)
            (end + 1 < size && strchr(",;)]}", text[end + 1]));
 }
 
-// Finds the first that starts before `limit`, in a text that starts a document. One in quotes is only mentioned, and
-// does not count.
-static bool marker_find(Marker *out, const char *text, size_t size, size_t limit)
+static Marker marker_at(const char *text, size_t size, size_t start, size_t end)
+{
+    size_t after = end;
+    if (text[end - 1] == '\n')
+        return (Marker){start, end};
+    while (after < size && after - end < MARKER_MARGIN_BYTES / 2 && text[after] && strchr(" \t\r", text[after]))
+        after++;
+    return (Marker){start, after + (after < size && text[after] == '\n')};
+}
+
+// The longest of the user's markers that the text starts with, or 0.
+static size_t named_length(const char *const *markers, const char *text, size_t size)
+{
+    size_t longest = 0;
+    for (; markers && *markers; markers++) {
+        size_t length = **markers == *text ? strlen(*markers) : 0;
+        if (length > longest && length <= size && memcmp(text, *markers, length) == 0)
+            longest = length;
+    }
+    return longest;
+}
+
+// The next place before `end` where a marker may start.
+static const char *next_start(const Reading *reading, const char *at, const char *end)
+{
+    if (reading->options->markers)
+        return at < end ? at : NULL;
+    return reading->keeps_markers ? NULL : memchr(at, '<', (size_t)(end - at));
+}
+
+// Finds the first that starts before `limit`, in a text that starts a document. A known one in quotes is only
+// mentioned, and does not count.
+static bool marker_find(Marker *out, Reading *reading, const char *text, size_t size, size_t limit)
 {
     bool struck_out = false; // after an <s> in mid-line, which is HTML's
-    for (const char *at = text; (at = memchr(at, '<', limit - (size_t)(at - text))); at++) {
-        size_t start = (size_t)(at - text), length = marker_length(at, size - start), end = start + length;
+    for (const char *at = text; (at = next_start(reading, at, text + limit)); at++) {
+        size_t start = (size_t)(at - text), named = named_length(reading->options->markers, at, size - start);
+        if (named) {
+            reading->met_marker = true;
+            *out = marker_at(text, size, start, start + named);
+            return true;
+        }
+        size_t length = *at == '<' && !reading->keeps_markers ? marker_length(at, size - start) : 0,
+               end = start + length;
         if (!length || is_quoted(text, size, start, end))
             continue;
         bool opens = length == strlen("<s>"), closes = length == strlen("</s>");
@@ -76,10 +113,7 @@ static bool marker_find(Marker *out, const char *text, size_t size, size_t limit
             struck_out = opens;
             continue;
         }
-        size_t after = end;
-        while (after < size && after - end < MARKER_MARGIN_BYTES / 2 && text[after] && strchr(" \t\r", text[after]))
-            after++;
-        *out = (Marker){start, after + (after < size && text[after] == '\n')};
+        *out = marker_at(text, size, start, end);
         return true;
     }
     return false;
@@ -140,16 +174,16 @@ static size_t longest_document(size_t size, size_t file_count)
 }
 
 // The next marker in the window, or else an empty one where the text that is surely free of them ends.
-static bool next_marker(Marker *out, const Reading *reading, const TextStream *stream, size_t at)
+static bool next_marker(Marker *out, Reading *reading, const TextStream *stream, size_t at)
 {
     size_t size = stream->text.size - at, margin = stream->ended ? 0 : MARKER_MARGIN_BYTES;
     size_t limit = size > margin ? size - margin : 0;
     *out = (Marker){limit, limit};
-    return !reading->keeps_markers && marker_find(out, stream->text.data + at, size, limit);
+    return marker_find(out, reading, stream->text.data + at, size, limit);
 }
 
 // Those between the window's markers count as so many files.
-static size_t count_sections(const Reading *reading, const TextStream *stream)
+static size_t count_sections(Reading *reading, const TextStream *stream)
 {
     size_t count = 0, at = 0;
     for (Marker marker; count < FEW_FILES; at += marker.end) {
@@ -225,8 +259,7 @@ static int add_document(Reading *reading, const char *text, size_t size, Error *
 int reading_add(Reading *reading, const char *text, size_t size, Error *err)
 {
     size_t at = 0;
-    for (Marker marker; !reading->keeps_markers && at < size && marker_find(&marker, text + at, size - at, size - at);
-         at += marker.end)
+    for (Marker marker; at < size && marker_find(&marker, reading, text + at, size - at, size - at); at += marker.end)
         if (marker.start && add_document(reading, text + at, marker.start, err) < 0)
             return -1;
     return at && at == size ? 0 : add_document(reading, text + at, size - at, err);

@@ -36,11 +36,11 @@ int fail_encoding(Error *err, char byte, const char *encoding)
                 (unsigned char)byte);
 }
 
-int text_stream_open(TextStream *out, const char *path, const char *encoding, size_t first_bytes, Progress *progress,
-                     Error *err)
+int text_stream_open(TextStream *out, const InputFile *input, const char *encoding, size_t first_bytes,
+                     Progress *progress, Error *err)
 {
     *out = (TextStream){.encoding = encoding};
-    return byte_stream_open(&out->bytes, path, progress, err) < 0 ? -1 : read_raw(out, first_bytes, err);
+    return byte_stream_open(&out->bytes, input, progress, err) < 0 ? -1 : read_raw(out, first_bytes, err);
 }
 
 static int start(TextStream *stream, size_t *mark_bytes, Error *err)

@@ -20,8 +20,8 @@ typedef struct {
 } TextStream;
 
 // Release *out with text_stream_close, also on failure. The window is empty until text_stream_more.
-int text_stream_open(TextStream *out, const char *path, const char *encoding, size_t first_bytes, Progress *progress,
-                     Error *err);
+int text_stream_open(TextStream *out, const InputFile *input, const char *encoding, size_t first_bytes,
+                     Progress *progress, Error *err);
 // Drops the text before `at`, and adds a block or as much again as is left, whichever is more. At a byte that is not
 // valid it fails, with the text before that byte in the window.
 int text_stream_more(TextStream *stream, Error *err);

@@ -15,7 +15,7 @@ static void read_column(const Parquet *file, size_t group, size_t column, int64_
     Error err;
     if (parquet_cursor_open(&cursor, file, group, column, &err) < 0)
         return;
-    for (int64_t row = 0; row < file->groups[group].rows && --*budget > 0; row++) {
+    for (int64_t row = 0; row < file->groups[group].rows && --*budget > 0; row += !value.row_goes_on) {
         if (parquet_cursor_next(cursor, &value, &err) < 0)
             break;
         if (!value.is_null && file->columns[column].type == PARQUET_STRING)

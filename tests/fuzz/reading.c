@@ -23,7 +23,7 @@ void read_as_file(const uint8_t *data, size_t size, Format format, const char *c
 {
     int fd = memfd_create("input", 0), written = fd_write_all(fd, data, size);
     assert(written == 0);
-    InputFile file = {xformat("/proc/self/fd/%d", fd), (int64_t)size, 0};
+    InputFile file = {.path = xformat("/proc/self/fd/%d", fd), .size = (int64_t)size};
     Corpus corpus = {.dir = "/tmp", .threads = 1};
     Buffer scratch = {0};
     Error err = {0};

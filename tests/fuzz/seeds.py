@@ -1,15 +1,19 @@
 """Usage: seeds.py PROGRAM NAME FOLDER. Writes valid inputs for the fuzz target NAME to start from."""
 
 import gzip
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 TEXTS = ['It\'s one, "two"\nthree', "naïve — 你好 😀", "x" * 200, "12 345\r\n\r\n  end", "aaa aaaa aaaaa"]
+CHATS = [[{"role": "user", "content": [{"text": text}, {"text": None}]}] * i for i, text in enumerate(TEXTS)]
 
 
 def saved_in_many_ways(text: str) -> Iterator[bytes]:
@@ -27,13 +31,46 @@ def jsonl_seeds(_: str) -> Iterator[bytes]:
     records = [{"id": [i, {"a": None}, float("nan")], "text": text} for i, text in enumerate(TEXTS)]
     yield from saved_in_many_ways("\n".join(map(json.dumps, records)))
     yield from saved_in_many_ways(json.dumps(records, indent=1, ensure_ascii=False))
+    rows = [[i, text] for i, text in enumerate(TEXTS)]
+    tables = [dict(enumerate(records)), {"text": dict(enumerate(TEXTS))}, {"columns": ["n", "text"], "data": rows}]
+    splits = {"train": [{"messages": chat} for chat in CHATS], "test": [{"doc": {"text": TEXTS[0]}}]}
+    yield from (json.dumps(value).encode() for value in (*tables, splits, rows, CHATS))
+
+
+def arrow_seeds(_: str) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    kinds = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
+    tables = [pa.table({"n": range(6), "text": pa.array([*TEXTS, None], kind)}) for kind in kinds]
+    as_json = pa.array([json.dumps(chat) for chat in CHATS], pa.json_())
+    for table in (*tables, pa.table({"messages": CHATS}), pa.table({"messages": as_json})):
+        for codec in (None, "lz4", "zstd"):
+            for start in (pa.ipc.new_stream, pa.ipc.new_file):
+                out = io.BytesIO()
+                with start(out, table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+                    writer.write_table(table, 3)
+                yield out.getvalue()
+
+
+def archive_seeds(_: str) -> Iterator[bytes]:
+    members = {"d/train.jsonl": "\n".join(map(json.dumps, TEXTS)).encode(), "d/é.txt": TEXTS[0].encode()}
+    for packing in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        zipped, tarred = io.BytesIO(), io.BytesIO()
+        with zipfile.ZipFile(zipped, "w", packing) as first, tarfile.open(fileobj=tarred, mode="w") as second:
+            for name, data in members.items():
+                first.writestr(name, data)
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                second.addfile(member, io.BytesIO(data))
+        yield from (zipped.getvalue(), tarred.getvalue(), gzip.compress(tarred.getvalue()))
+        members["inner.zip"] = zipped.getvalue()
 
 
 def parquet_seeds(_: str) -> Iterator[bytes]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table = pa.table({"text": [*TEXTS, None] * 8, "n": range(48), "x": [0.5, None] * 24})
+    table = pa.table({"text": [*TEXTS, None] * 8, "n": range(48), "x": [0.5, None] * 24, "chat": [*CHATS, None] * 8})
     encodings = [
         None,
         {"text": "PLAIN", "n": "PLAIN"},
@@ -107,6 +144,8 @@ def formula_seeds(_program: str) -> Iterator[bytes]:
 
 
 SEEDS: dict[str, Callable[[str], Iterator[bytes]]] = {
+    "archive": archive_seeds,
+    "arrow": arrow_seeds,
     "csv": csv_seeds,
     "formula": formula_seeds,
     "jsonl": jsonl_seeds,

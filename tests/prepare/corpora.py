@@ -4,6 +4,9 @@ import csv
 import io
 import json
 import random
+import tarfile
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -60,3 +63,36 @@ def refusal(autoresearch: Any, name: str, contents: str | bytes, *words: object)
     message: str = autoresearch("prepare", "mine", "--from", name, *words, status=1).stderr
     assert not list(autoresearch.home.rglob("manifest.json"))
     return message
+
+
+def as_arrow(table: Any, form: str = "stream", rows: int | None = None, **options: Any) -> bytes:
+    import pyarrow
+
+    out = io.BytesIO()
+    start = pyarrow.ipc.new_stream if form == "stream" else pyarrow.ipc.new_file
+    with start(out, table.schema, options=pyarrow.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, rows)
+    return out.getvalue()
+
+
+def as_zip(members: dict[str, Any], packing: int = zipfile.ZIP_DEFLATED) -> bytes:
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", packing) as archive:
+        for name, contents in members.items():
+            archive.writestr(name, contents)
+    return out.getvalue()
+
+
+def as_tar(members: dict[str, Any], form: int = tarfile.PAX_FORMAT) -> bytes:
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=form) as archive:
+        for name, contents in members.items():
+            data = contents.encode() if isinstance(contents, str) else contents
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return out.getvalue()
+
+
+def lines(records: Iterable[Any]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)

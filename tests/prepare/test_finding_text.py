@@ -3,25 +3,17 @@
 import contextlib
 import gzip
 import hashlib
-import io
 import json
-import tarfile
 import uuid
-import zipfile
 
 import pytest
 
-from tests.prepare.corpora import as_csv, as_jsonl, as_parquet, prepared, read_back, refusal, save
+from tests.prepare.corpora import as_csv, as_jsonl, as_parquet, as_zip, lines, prepared, read_back, refusal, save
 from tests.prepare.hub import Hub
 
 STORIES = [f"On day {i} the miller mended a kite, and the fox counted lamps." for i in range(10, 40)]
 JSONL = as_jsonl(STORIES)
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4f' * 32}\nsize 146000000\n"
-ARROW = b"\xff\xff\xff\xff\xf0\0\0\0\x10\0\0\0" + JSONL.encode()
-
-
-def lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 def tables(values, column):
@@ -107,24 +99,6 @@ def test_short_sentences_without_a_header(autoresearch):
     assert read_back(autoresearch, "a.csv", "\n".join(TEXT["short"])) == TEXT["short"]
 
 
-NESTED = {
-    "turns": lambda story: {"id": story[7:9], "turns": [{"from": "human", "value": story}]},
-    "doc": lambda story: {"url": f"https://example.org/{story[7:9]}", "doc": {"text": story}},
-    "paragraphs": lambda story: {"title": story[:20], "paragraphs": [story, story.upper()]},
-    "messages": lambda story: {"messages": [{"role": "user", "content": story}]},
-}
-
-
-@pytest.mark.parametrize("column", NESTED)
-def test_text_in_a_nested_column(autoresearch, column):
-    pytest.importorskip("pyarrow")
-    records = [NESTED[column](story) for story in STORIES]
-    table = as_parquet({key: [record[key] for record in records] for key in records[0]})
-    for name, contents in (("a.jsonl", lines(records)), ("a.parquet", table)):
-        for words in ([], ["--column", column], ["--column", f"{column}.text"]):
-            assert f"'{column}' is a nested column" in refusal(autoresearch, name, contents, *words)
-
-
 def test_text_beside_nested_metadata(autoresearch):
     records = [{"body": story, "meta": {"url": "https://example.org/" + "a" * 99, "n": [1]}} for story in STORIES]
     assert read_back(autoresearch, "a.jsonl", lines(records)) == STORIES
@@ -158,31 +132,12 @@ def test_text_that_starts_as_a_table_does(autoresearch, start):
     assert sorted("".join(read_back(autoresearch, "a.txt", text))) == sorted(text)
 
 
-def tar(mode):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode=mode) as archive:
-        archive.addfile(tarfile.TarInfo("a.jsonl"))
-    return out.getvalue()
-
-
-def zipped():
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w") as archive:
-        archive.writestr("a.jsonl", JSONL)
-    return out.getvalue()
-
-
 UNREAD = {
     "a.parquet": (POINTER, "git lfs pull"),
     "a.txt": (POINTER, "git lfs pull"),
     "a.csv": (POINTER.replace("\n", "\r\n"), "git lfs pull"),
     "a.bin": (POINTER, "git lfs pull"),
-    "a.zip": (zipped(), "a zip archive; unpack it with `unzip`"),
-    "a.tar.gz": (tar("w:gz"), "a tar archive; unpack it with `tar -xf`"),
-    "a.tar.xz": (tar("w:xz"), "a tar archive; unpack it with `tar -xf`"),
-    "a.arrow": (ARROW, "to_parquet"),
-    "pandas.json": (json.dumps({"text": dict(enumerate(STORIES))}), "'text' is a nested column"),
-    "splits.json": (json.dumps({"train": [{"text": story} for story in STORIES]}, indent=1), "'train' is a nested"),
+    "a.db": (b"SQLite format 3\0" + JSONL.encode(), "export its text as CSV"),
 }
 DESCRIPTIONS = {
     "README.md": "---\nlicense: mit\n---\n# Stories\n" + "They are about a miller.\n" * 200,
@@ -226,7 +181,12 @@ def test_a_file_for_each_record(autoresearch):
 def test_a_source_tree_is_read_whole(autoresearch):
     text = {f"{i}.py": f'# cut at <|endoftext|> here\nEOS{i} = """\n<|endoftext|>\n"""\n' for i in range(12)}
     text |= {"README.md": "The <|endoftext|> token.\n", "LICENSE": "Anyone may.\n", "package.json": '{"text": "a"}\n'}
-    others = {"logo.png": POINTER, "old.zip": zipped(), "ids.csv": "key\na1\na2\n", "b.json": '[{"a": "x", "b": "y"}]'}
+    others = {
+        "logo.png": POINTER,
+        "old.zip": as_zip({"a.jsonl": JSONL}),
+        "ids.csv": "key\na1\na2\n",
+        "b.json": '[{"a": "x", "b": "y"}]',
+    }
     assert prepared(autoresearch, *folder(autoresearch, text | others)).all_texts() == sorted(text.values())
 
 

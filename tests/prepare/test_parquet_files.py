@@ -67,11 +67,11 @@ def test_faults_are_placed(autoresearch):
         (good[:-100], "it does not end in PAR1, so it is truncated"),
         (b"", "it has only 0 bytes"),
         (good[:-8] + b"\xff\xff\xff\x7fPAR1", "its footer claims 2147483647 bytes; the limit is 64 MiB"),
-        (bytes(flipped), f"row group 2, column 'text', page at byte {start}: it is corrupt: its checksum"),
+        (bytes(flipped), f"row group 2, row 0: column 'text', page at byte {start}: it is corrupt: its checksum"),
         (good[: start + 3] + b"\xfe\xff\xff\xff\x0f\x15\x02\x00" + good[start + 11 :], "past the limit of 512 MiB"),
         (as_parquet({"text": TEXTS}, compression="brotli"), "Brotli, is not supported; write the file with zstd"),
         (as_parquet({"q": TEXTS, "a": TEXTS, "n": range(700)}), "several columns hold text: 'q', 'a';"),
-        (as_parquet({"text": [[text] for text in TEXTS]}), "'text' is a nested column"),
+        (as_parquet({"text": [[text] for text in TEXTS]}), "'text' is a list of strings"),
     ]
     for contents, words in faults:
         message = refusal(autoresearch, "a.parquet", contents)

@@ -78,3 +78,31 @@ def test_damage_is_mended_from_the_same_text_alone(autoresearch, dataset, damage
 def test_a_later_programs_dataset_is_not_overwritten(autoresearch, dataset):
     (dataset.folder / "manifest.json").write_text(json.dumps(dataset.manifest | {"version": 2}))
     assert "a later version of this program" in autoresearch("prepare", *FROM, status=1).stderr
+
+
+def test_adding_text_keeps_what_is_scored_and_the_earlier_version(autoresearch, dataset):
+    small = ("--steps", 1, "--seq", 32, "--eval-tokens", 256, "--set", "DEPTH=1", "--no-record")
+    autoresearch("train", "--dataset", "mine", *small, "--save", "m.safetensors")
+    score, old = autoresearch.json("eval", "m.safetensors")["val_bpb"], listed(autoresearch)["hash"]
+    new, scored = documents(100, seed=1), dataset.texts("val") + dataset.texts("heldout")
+    copies = [*scored, *(text.replace("doc", "DOC ") for text in scored), *[f"See: {max(scored, key=len)}"] * 50]
+    save(autoresearch, "c.jsonl", as_jsonl(copies))
+    added = prepared(autoresearch, "mine", "--add", "b.jsonl", "--add", "c.jsonl", "--add", "a.jsonl")
+    assert sorted(added.texts("train")) == sorted(dataset.texts("train") + new)
+    assert set(new) & set(added.texts("train")[:100])
+    assert added.spellings == dataset.spellings
+    assert all(added.shards(split) == dataset.shards(split) for split in ("val", "heldout"))
+    assert listed(autoresearch)["hash"] != old
+    assert autoresearch.json("eval", "m.safetensors")["val_bpb"] == score
+    autoresearch("train", "--dataset", "mine", "--dataset-version", old, *small)
+    before = contents(added)
+    assert "0 are added to training, 100 were there" in autoresearch("prepare", "mine", "--add", "b.jsonl").stderr
+    assert "made from other text" in autoresearch("prepare", *FROM, status=1).stderr
+    autoresearch("prepare", "mine", "--add", "missing.jsonl", status=1)
+    assert contents(added) == before
+
+
+def test_what_cannot_be_added_to(autoresearch, dataset):
+    assert "no dataset named 'other' to add to" in autoresearch("prepare", "other", "--add", "b.jsonl", status=1).stderr
+    assert "published dataset" in autoresearch("prepare", "sample", "--add", "b.jsonl", status=1).stderr
+    assert "--vocab" in autoresearch("prepare", "mine", "--add", "b.jsonl", "--vocab", 300, status=2).stderr

@@ -1,4 +1,4 @@
-#include "prepare/readers/json_record.h"
+#include "prepare/json/json_record.h"
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 200, MAX_MEMBERS = 100000, SHORTEST_TEXT = 12, JUDGED_BYTES = 64 };
+enum { MAX_DEPTH = 200, MAX_MEMBERS = 100000, SHORTEST_TEXT = 12, JUDGED_BYTES = 64, LONGEST_NAME = 1024 };
 
 typedef struct {
     const char *at, *end;
     JsonRecord *record;
-    size_t texts, text_bytes;
+    size_t values, texts, text_bytes;
 } Scanner;
 
 static bool expected(Scanner *scanner, const char *what)
@@ -74,7 +74,7 @@ static bool scan_word(Scanner *scanner, JsonSpan *out)
     (void)strtod(word, &rest);
     bool valid = missing || strcmp(word, "true") == 0 || strcmp(word, "false") == 0 || (*word && !*rest);
     free(word);
-    *out = (JsonSpan){.kind = missing ? JSON_NULL : JSON_OTHER};
+    *out = (JsonSpan){missing ? JSON_NULL : JSON_OTHER, start, (size_t)(scanner->at - start)};
     if (!valid)
         scanner->at = start;
     return valid || expected(scanner, "a value");
@@ -123,14 +123,19 @@ static bool scan_array(Scanner *scanner, int depth)
     return take(scanner, ']') || expected(scanner, "',' or ']'");
 }
 
-// Ids and URLs have no space, escape or letter outside ASCII.
+bool may_be_sentences(const char *text, size_t size)
+{
+    for (size_t i = 0; size >= SHORTEST_TEXT && i < size && i < JUDGED_BYTES; i++)
+        if (text[i] == ' ' || (text[i] & 0x80) || (text[i] == '\\' && i + 1 < size && text[i + 1] != '/'))
+            return true;
+    return false;
+}
+
 static bool scan_string_value(Scanner *scanner, JsonSpan *out)
 {
     if (!scan_string(scanner, out))
         return false;
-    bool is_text = false;
-    for (size_t i = 0; out->size >= SHORTEST_TEXT && i < out->size && i < JUDGED_BYTES && !is_text; i++)
-        is_text = out->start[i] == ' ' || (out->start[i] & 0x80) || (out->start[i] == '\\' && out->start[i + 1] != '/');
+    bool is_text = may_be_sentences(out->start, out->size);
     scanner->texts += is_text;
     scanner->text_bytes += is_text ? out->size : 0;
     return true;
@@ -138,16 +143,18 @@ static bool scan_string_value(Scanner *scanner, JsonSpan *out)
 
 static bool scan_value(Scanner *scanner, JsonSpan *out, int depth)
 {
-    *out = (JsonSpan){.kind = JSON_NESTED};
+    *out = (JsonSpan){.kind = JSON_OTHER};
+    scanner->values++;
     if (depth > MAX_DEPTH)
         return expected(scanner, "at most 200 levels of nesting");
     if (take(scanner, '"'))
         return scan_string_value(scanner, out);
-    if (take(scanner, '{'))
-        return scan_object(scanner, depth);
-    if (take(scanner, '['))
-        return scan_array(scanner, depth);
-    return scan_word(scanner, out);
+    const char *start = scanner->at;
+    if (!take(scanner, '{') && !take(scanner, '['))
+        return scan_word(scanner, out);
+    bool scanned = *start == '{' ? scan_object(scanner, depth) : scan_array(scanner, depth);
+    *out = (JsonSpan){JSON_NESTED, start, (size_t)(scanner->at - start)};
+    return scanned;
 }
 
 bool json_record_scan(JsonRecord *record, const char *text, size_t size, size_t *at)
@@ -156,8 +163,101 @@ bool json_record_scan(JsonRecord *record, const char *text, size_t size, size_t 
     record->member_count = 0;
     record->is_object = false;
     bool scanned = scan_value(&scanner, &record->value, 0);
+    record->values = scanner.values;
+    record->texts = scanner.texts;
+    record->text_bytes = scanner.text_bytes;
     *at = (size_t)(scanner.at - text);
     return scanned;
+}
+
+JsonItems json_items(const char *bracket, const char *end)
+{
+    return (JsonItems){.at = bracket + 1, .end = end, .closer = *bracket == '{' ? '}' : ']'};
+}
+
+static bool scan_to_item(Scanner *scanner, const JsonItems *items, JsonSpan *key)
+{
+    bool in_list = items->closer == ']';
+    if (take(scanner, items->closer))
+        return false;
+    if (items->started && !take(scanner, ','))
+        return expected(scanner, in_list ? "',' or ']'" : "',' or '}'");
+    if (!in_list && !take(scanner, '"'))
+        return expected(scanner, "a key in double quotes");
+    if (!in_list && !(scan_string(scanner, key) && (take(scanner, ':') || expected(scanner, "':'"))))
+        return false;
+    take(scanner, ' '); // passes white space
+    return true;
+}
+
+bool json_items_next(JsonItems *items, JsonSpan *key)
+{
+    JsonRecord faults = {0};
+    Scanner scanner = {.at = items->at, .end = items->end, .record = &faults};
+    *key = (JsonSpan){0};
+    bool found = scan_to_item(&scanner, items, key);
+    items->at = scanner.at;
+    items->started = true;
+    items->expected = faults.expected;
+    return found;
+}
+
+bool json_items_value(JsonItems *items, JsonRecord *record)
+{
+    size_t at = 0;
+    bool scanned = json_record_scan(record, items->at, (size_t)(items->end - items->at), &at);
+    items->at += at;
+    items->expected = scanned ? NULL : record->expected;
+    return scanned;
+}
+
+typedef struct {
+    Scanner scanner;
+    Buffer name, key;
+    JsonVisit *visit;
+    void *context;
+} Walk;
+
+static int walk_value(Walk *walk, JsonLeaf leaf, Error *err)
+{
+    Scanner *scanner = &walk->scanner;
+    if (take(scanner, '"')) {
+        scan_string(scanner, &leaf.string);
+        leaf.name = buffer_text(&walk->name);
+        return walk->visit(walk->context, &leaf, err);
+    }
+    if (*scanner->at != '{' && *scanner->at != '[') {
+        scan_word(scanner, &leaf.string);
+        return 0;
+    }
+    JsonItems items = json_items(scanner->at++, scanner->end);
+    size_t length = walk->name.size;
+    bool outermost = items.closer == ']' && !leaf.in_list;
+    leaf.in_list |= outermost;
+    for (JsonSpan key = {0}; scan_to_item(scanner, &items, &key); items.started = true, leaf.item += outermost) {
+        if (key.start) {
+            json_unescape(&walk->key, key);
+            buffer_printf(&walk->name, "%s%.*s", length ? "." : "", length < LONGEST_NAME ? LONGEST_NAME : 0,
+                          buffer_text(&walk->key));
+        }
+        if (walk_value(walk, leaf, err) < 0)
+            return -1;
+        buffer_resize(&walk->name, length);
+    }
+    return 0;
+}
+
+int json_walk(JsonSpan value, const char *name, JsonVisit *visit, void *context, Error *err)
+{
+    if (value.kind != JSON_NESTED)
+        return value.kind == JSON_STRING ? visit(context, &(JsonLeaf){.name = name, .string = value}, err) : 0;
+    JsonRecord faults = {0}; // there are none, as the value was scanned
+    Walk walk = {{.at = value.start, .end = value.start + value.size, .record = &faults}, {0}, {0}, visit, context};
+    buffer_puts(&walk.name, name);
+    int status = walk_value(&walk, (JsonLeaf){0}, err);
+    buffer_free(&walk.name);
+    buffer_free(&walk.key);
+    return status;
 }
 
 static uint32_t read_hex(const char *digits)
