@@ -186,10 +186,10 @@ int commits_write_base(CommitId *out, TagStore *store, const Tag *start, const c
 
 int commits_write_probe(CommitId *out, TagStore *store, const Probe *probe, const Source *source, Error *err)
 {
-    if (repo_commit(out, store->repo, store_experiment(store, probe->parent)->commit, source, probe->description, err) <
-        0)
-        return -1;
-    return repo_set_ref(store->repo, own_ref(store, "probe-%.12s", out->hex).text, *out, err);
+    char *message = xformat(PROBE_SUBJECT "%s\n", probe->description);
+    int status = repo_commit(out, store->repo, store_experiment(store, probe->parent)->commit, source, message, err);
+    free(message);
+    return status < 0 ? -1 : repo_set_ref(store->repo, own_ref(store, "probe-%.12s", out->hex).text, *out, err);
 }
 
 int commits_list_changes(TagStore *store, Experiment *experiment, const Source *parent, const Source *source,

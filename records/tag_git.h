@@ -9,7 +9,8 @@ int commits_write_base(CommitId *out, TagStore *store, const Tag *start, const c
                        const Source *resolved, Error *err);
 // Sets the experiment's commit.
 int commits_write_experiment(TagStore *store, Experiment *experiment, const SourceForms *forms, Error *err);
-// Commits a probe's source, which must hold no AUTO, under a ref of its own. Its message is the description.
+#define PROBE_SUBJECT "probe: " // then the description, which so cannot pass for a line of records/auto_values.h
+// Commits a probe's source, which must hold no AUTO, under a ref of its own.
 int commits_write_probe(CommitId *out, TagStore *store, const Probe *probe, const Source *source, Error *err);
 // Fills in how `source` differs from `parent`. The caller frees experiment->changes.
 int commits_list_changes(TagStore *store, Experiment *experiment, const Source *parent, const Source *source,

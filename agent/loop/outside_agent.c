@@ -14,10 +14,12 @@
 
 enum { LONGEST_PAUSE_SECONDS = 900, GRACE_SECONDS = 3, LOG_MAX_BYTES = 32 << 20, LINE_MAX_BYTES = 1 << 16 };
 
-static const char PROMPT[] =
-    "Do research here, as AGENTS.md describes. Begin with `autoresearch notes` and `autoresearch show`. Nobody is "
-    "watching, so ask nothing and do not stop: you are ended when the time is up. Keep the notebook current, as it is "
-    "all that you will remember.\n";
+// The guide follows it, as the lab's AGENTS.md may be missing or the user's own.
+static const char TASK[] =
+    "Do research here, as the guide below describes. `autoresearch run --agent` started you. Nobody is watching, so "
+    "ask "
+    "nothing and do not stop: you are ended when the time is up. Keep the notebook current as you go.";
+extern const char agents_guide_text[];
 
 // The kernel kills only the run's own child, so a watcher in the group waits for the run's pipe to close.
 static const char SCRIPT[] =
@@ -97,17 +99,19 @@ static int start(OutsideAgent *agent, Error *err)
         words_addf(&variables, "PATH=%s:%s", folder, env_text("PATH") ? env_text("PATH") : "/usr/bin:/bin");
     words_addf(&variables, AGENT_TAG_VARIABLE "=%s", agent->store->name);
     words_addf(&variables, "AUTORESEARCH_DATASET=%s", store_tag(agent->store)->protocol.dataset);
-    words_addf(&variables, "AUTORESEARCH_PROMPT=%s", PROMPT);
+    char *prompt = xformat("%s\n\n%s", TASK, agents_guide_text);
+    words_addf(&variables, "AUTORESEARCH_PROMPT=%s", prompt);
     ProcessOptions options = {.argv = argv.items,
                               .dir = lab,
                               .environment = ENV_NO_KEYS,
                               .extra_env = variables.items,
-                              .input = PROMPT,
-                              .input_size = strlen(PROMPT)};
+                              .input = prompt,
+                              .input_size = strlen(prompt)};
     int status = process_start(&agent->process, &options, err);
     agent->running = true;
     if (status < 0)
         release(agent);
+    free(prompt);
     free(lab);
     free(folder);
     free(self);

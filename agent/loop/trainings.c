@@ -2,6 +2,8 @@
 
 #include "agent/tools/queue.h"
 #include "base/memory.h"
+#include "base/text.h"
+#include "records/tag_git.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -86,8 +88,9 @@ static int record_probe(Trainings *trainings, const Job *job, Error *err)
     Buffer description = {0};
     repo_read_message(&description, trainings->store->repo, job->ticket.commit, &(Error){0});
     buffer_resize(&description, strcspn(buffer_text(&description), "\n"));
-    Probe probe = {job->ticket.request.hex, buffer_text(&description), job->ticket.experiment, job->ticket.length,
-                   job_result(job)};
+    size_t subject = text_starts_with(buffer_text(&description), PROBE_SUBJECT) ? strlen(PROBE_SUBJECT) : 0;
+    Probe probe = {job->ticket.request.hex, buffer_text(&description) + subject, job->ticket.experiment,
+                   job->ticket.length, job_result(job)};
     if (faults_struck(trainings->faults, &probe.training, job->running_since))
         probe.training.outcome = OUTCOME_CANCELLED;
     int status = store_add_probe(trainings->store, &probe, &job->curve.brief, err);

@@ -2,9 +2,11 @@
 
 #include "agent/judge/review.h"
 #include "engine/engine.h"
+#include "records/layout.h"
 #include "train/instance.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 int view_open(View *out, const Bench *bench, Error *err)
@@ -159,8 +161,11 @@ void view_describe_best(Answer *out, const View *view)
     answer_text(out, "tag", tag->name);
     answer_experiment(out, "best", tag->best);
     answer_number(out, "best_val_bpb", "%.6f", or_unknown(headline_of(&view->journal, tag).best));
-    if (strcmp(view->bench->proposer, PROPOSER_OUTSIDE) == 0 &&
-        strspn(best->commit.hex, "0123456789abcdef") == strlen(best->commit.hex))
-        answer_textf(out, "restore_best", "git restore --source=%.12s -- " SOURCE_CONFIG_PATH " " SOURCE_MODEL_PATH,
-                     best->commit.hex);
+    if (strcmp(view->bench->proposer, PROPOSER_OUTSIDE) != 0 ||
+        best->commit.hex[strspn(best->commit.hex, "0123456789abcdef")])
+        return;
+    char *config = lab_path(SOURCE_CONFIG_PATH), *model = lab_path(SOURCE_MODEL_PATH);
+    answer_textf(out, "restore_best", "git restore --source=%.12s -- %s %s", best->commit.hex, config, model);
+    free(model);
+    free(config);
 }

@@ -44,7 +44,7 @@ def write_curve(events: str, excess: float, steps: int) -> None:
 def ablation(by_number: dict[int, dict]) -> list[dict]:
     """As an experiment: "exp5 without exp3" is a child of exp5 that loses the gain of exp3."""
     with os.popen(f"git log -1 --format=%s {option('--rev')}") as log:
-        best, *undone = (by_number[int(name[3:])] for name in log.read().split()[::2])
+        best, *undone = (by_number[int(name[3:])] for name in log.read().split()[1::2])
     loss = sum(float(orders_of(keep).get("gain", 0)) for keep in undone)
     return [best | {"parent": best["exp"], "commit": option("--rev"), "description": f"gain={-loss}"}]
 

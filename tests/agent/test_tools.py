@@ -1,5 +1,6 @@
 """The researcher's commands: alone, beside a run, and under an outside agent."""
 
+import html
 import json
 import re
 import shlex
@@ -81,7 +82,8 @@ def test_a_night_by_commands_with_real_trainings(tiny):
     lab.program("notes", "--add", "<script>the head must learn (exp1)")
     summary = lab.program.json("finish", "--final-seeds", 2)
     page = (lab.dir / summary["report"]).read_text()
-    assert summary["final"]["winner"] == 2 and "&lt;script&gt;the head" in page and "<b>learn" not in page
+    assert summary["final"]["winner"] == 2 and "<script>the head" in html.unescape(page)
+    assert "<script>the head" not in page and "<b>learn" not in page
     assert page.index("What was learned") < page.index("each kept change is worth") < page.index("Best val_bpb")
 
 
@@ -147,7 +149,7 @@ def test_an_outside_agent_is_restarted_and_dies_with_the_run(tiny):
     wait_until(lambda: len(read_lines(lab.home / "starts.jsonl")) == 2)
     wait_until(lambda: {"try", "optimiser"} <= {row["proposer"] for row in lab.rows()})
     first, second = read_lines(lab.home / "starts.jsonl")
-    assert "AGENTS.md" in first["prompt"] and "OPENAI_API_KEY" not in first["names"] and not is_alive(first["child"])
+    assert "autoresearch try" in first["prompt"] and "OPENAI_API_KEY" not in first["names"] and not is_alive(first["child"])
     assert "was a keep" in lab.program.json("notes")["text"]
     assert "thinking" in (log := (lab.results / "tags/text/agent.log").read_text()) and "\x1b" not in log
     run.kill()
