@@ -2,7 +2,7 @@
 #pragma once
 
 #include "prepare/readers/column_survey.h"
-#include "prepare/readers/text_stream.h"
+#include "prepare/streams/text_stream.h"
 
 enum { MAX_MARKER_BYTES = 100 };
 enum { MAX_RECORD_BYTES = 128 << 20 }; // of one JSON or CSV record, escapes and other columns included

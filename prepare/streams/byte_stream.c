@@ -1,6 +1,6 @@
 // libarchive unpacks, but for two formats that their own libraries take before it. Its gzip reader checks no CRC and
 // stops in silence at padding between members, and its zstd reader refuses the long windows that public dumps use.
-#include "prepare/readers/byte_stream.h"
+#include "prepare/streams/byte_stream.h"
 
 #include "base/memory.h"
 

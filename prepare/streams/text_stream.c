@@ -1,4 +1,4 @@
-#include "prepare/readers/text_stream.h"
+#include "prepare/streams/text_stream.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/charset.h"
-#include "prepare/readers/byte_stream.h"
+#include "prepare/streams/byte_stream.h"
 
 enum { TEXT_BLOCK_BYTES = 1 << 20 };
 
