@@ -186,7 +186,7 @@ void drive_heads_backward(Trial *trial, const Case *shape)
     trial->backend->heads_backward(trial->backend, &a);
 }
 
-// a is so near 1 that what is carried between a card's chunks of a row counts.
+// a is so near 1 that tokens far back count.
 static ScanArgs scan_inputs(Trial *trial, const Case *shape)
 {
     ScanArgs s = {shape->tokens, shape->tokens / shape->rows, .width = shape->width};

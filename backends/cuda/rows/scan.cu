@@ -1,114 +1,109 @@
-// h = a h + b along each row. Backward is the same scan from the row's end: g = dh + the next token's a g, and then
-// db = g and da = g times the previous h. Each tensor is moved once.
+// h = a h + b along each row. Backward runs from the row's end: g = dh + the next token's a g, and then db = g and
+// da = g times the previous h. Each tensor is moved once.
 //
-// A block takes 64 channels of one row, 128 tokens at a time. A thread joins its four tokens into one step of the same
-// form, the steps are joined across the block, and the thread then goes through its tokens from the right value.
+// A warp walks 64 channels of one row, a token at a time. That is so little arithmetic that a few warps to an SM keep
+// up with memory, as long as they copy their inputs into shared memory several stages ahead.
 #include "backends/cuda/common/vector.cuh"
 
-constexpr int LANES = 8, WARPS = 8, EACH = 4; // threads across the channels; tokens of a thread
-constexpr int CHUNK = 32 * WARPS / LANES * EACH;
+#include <cuda_pipeline.h>
 
-// h -> a h + b
-struct Step {
-    Vec a, b;
+constexpr int CHANNELS = 64, STAGE = 16; // tokens
+
+enum { A, B, DH = B, H, DA_ADD, DB_ADD };
+
+template <bool BACKWARD> struct alignas(16) Stage {
+    __nv_bfloat162 tensors[BACKWARD ? 5 : 2][STAGE][CHANNELS / 2];
+    int starts[STAGE];
 };
 
-static __device__ Vec apply(const Step &step, const Vec &h)
-{
-    return step.a * h + step.b;
-}
+template <bool BACKWARD> struct Strip {
+    const ScanArgs &s;
+    int64_t first_token;
+    int first_channel;
 
-static __device__ Step after(const Step &second, const Step &first)
-{
-    return {second.a * first.a, apply(second, first.b)};
-}
-
-static __device__ Vec from_earlier(Vec x, int threads)
-{
-    FOR_8(i) x[i] = __shfl_up_sync(~0U, x[i], threads);
-    return x;
-}
-
-// Widens a value afresh, where the compiler would keep the wide one in twice the registers.
-static __device__ Vec widen_again(uint4 raw)
-{
-    asm volatile("" : "+r"(raw.x), "+r"(raw.y), "+r"(raw.z), "+r"(raw.w));
-    return widen(raw);
-}
-
-// Gives h before this thread's step, and takes `carry` past the steps of the whole block.
-static __device__ Vec scan_block(Step step, Vec &carry, Step (&of_warps)[WARPS][LANES])
-{
-    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-#pragma unroll
-    for (int back = LANES; back < 32; back *= 2) {
-        Step earlier = {from_earlier(step.a, back), from_earlier(step.b, back)};
-        if (lane >= back)
-            step = after(step, earlier);
+    // Steps count the tokens in the order in which they are walked.
+    __device__ int position(int step) const
+    {
+        return BACKWARD ? s.seq - 1 - step : step;
     }
-    if (lane >= 32 - LANES)
-        of_warps[warp][lane % LANES] = step;
-    __syncthreads();
-    Vec before_warp = carry;
-#pragma unroll 2
-    for (int i = 0; i < WARPS; i++) {
-        if (i == warp)
-            before_warp = carry;
-        carry = apply(of_warps[i][lane % LANES], carry);
-    }
-    Vec before = from_earlier(apply(step, before_warp), LANES);
-    return lane < LANES ? before_warp : before;
-}
 
-template <bool BACKWARD> static __global__ void __launch_bounds__(32 * WARPS, 2) scan_kernel(ScanArgs s, int columns)
-{
-    __shared__ __align__(16) Step of_warps[2][WARPS][LANES]; // used in turn, so that a chunk needs one barrier
-    int64_t row = int64_t{blockIdx.x / columns} * s.seq;
-    int channel = 8 * (blockIdx.x % columns * LANES + threadIdx.x % LANES), direction = BACKWARD ? -1 : 1;
-    auto place = [&](int t) { return (row + t) * s.width + channel; };
-    auto exists = [&](int t) { return t >= 0 && t < s.seq && channel < s.width; };
-    auto continues = [&](int t) { return exists(t) && t != (s.document_starts ? s.document_starts[row + t] : 0); };
-    Vec carry = {};
-    for (int done = 0; done < s.seq; done += CHUNK) {
-        int offset = done + threadIdx.x / LANES * EACH, first = BACKWARD ? s.seq - 1 - offset : offset;
-        uint4 a[EACH], b[EACH], earlier[EACH];
+    __device__ int64_t place(int t, int channel) const
+    {
+        return (first_token + t) * s.width + first_channel + channel;
+    }
+
+    __device__ void fetch(Stage<BACKWARD> &stage, int first_step) const
+    {
+        const void *from[] = {s.a, BACKWARD ? s.dh : s.b, s.h, s.da_add, s.db_add == s.da ? nullptr : s.db_add};
+        int channel = threadIdx.x % 8 * 8;
 #pragma unroll
-        for (int i = 0; i < EACH; i++) {
-            int t = first + direction * i;
-            b[i] = load_raw_if(exists(t), BACKWARD ? s.dh : s.b, place(t));
-            a[i] = load_raw_if(exists(t + BACKWARD), s.a, place(t + BACKWARD));
-            earlier[i] = load_raw_if(BACKWARD && exists(t) && t > 0, s.h, place(t - 1));
+        for (int part = 0; part < STAGE; part += 4) {
+            int i = part + threadIdx.x / 8, t = position(first_step + i);
+            bool exists = first_step + i < s.seq && first_channel + channel < s.width;
+#pragma unroll
+            for (int k = 0; k < (BACKWARD ? 5 : 2); k++)
+                if (exists && from[k] && (k != H || t > 0))
+                    __pipeline_memcpy_async(&stage.tensors[k][i][channel / 2],
+                                            static_cast<const bf16 *>(from[k]) + place(t - (k == H), channel), 16);
         }
-        Step step;
+        int step = first_step + threadIdx.x;
+        if (s.document_starts && threadIdx.x < STAGE && step < s.seq)
+            __pipeline_memcpy_async(&stage.starts[threadIdx.x], s.document_starts + first_token + position(step), 4);
+        __pipeline_commit();
+    }
+
+    // `carry` is h, or backward the next token's a g.
+    __device__ void walk(const Stage<BACKWARD> &stage, int first_step, float2 &carry) const
+    {
+        int steps = first_channel + 2 * int(threadIdx.x) < s.width ? s.seq - first_step : 0;
+        int64_t at = place(position(first_step), 2 * threadIdx.x) / 2;
 #pragma unroll
-        for (int i = 0; i < EACH; i++) {
-            if (!continues(first + direction * i + BACKWARD))
-                a[i] = uint4{};
-            Step own = {widen(a[i]), widen(b[i])};
-            step = i ? after(own, step) : own;
-        }
-        Vec h = scan_block(step, carry, of_warps[done / CHUNK % 2]);
-#pragma unroll
-        for (int i = 0; i < EACH; i++) {
-            int t = first + direction * i;
-            h = apply({widen_again(a[i]), widen_again(b[i])}, h);
-            if (!exists(t))
-                continue;
-            if (BACKWARD) {
-                Vec da = continues(t) ? h * widen(earlier[i]) : Vec{};
-                store(s.da, place(t), da + widen(load_raw_if(true, s.da_add, place(t))));
-                store(s.db, place(t), h + widen(load_raw_if(true, s.db_add, place(t))));
+        for (int i = 0; i < STAGE; i++, at += BACKWARD ? -s.width / 2 : s.width / 2) {
+            auto read = [&](bool wanted, int k) {
+                float2 value = __bfloat1622float2(stage.tensors[k][i][threadIdx.x]);
+                return wanted ? value : float2{};
+            };
+            auto write = [&](void *tensor, float2 value) {
+                if (i < steps)
+                    static_cast<uint32_t *>(tensor)[at] = narrow(value.x, value.y);
+            };
+            bool continues = position(first_step + i) != (s.document_starts ? stage.starts[i] : 0);
+            float2 a = read(continues, A), b = read(true, B);
+            if constexpr (BACKWARD) {
+                float2 g = {b.x + carry.x, b.y + carry.y}, h = read(continues, H), add = read(s.da_add, DA_ADD);
+                float2 da = {g.x * h.x + add.x, g.y * h.y + add.y};
+                add = s.db_add == s.da ? da : read(s.db_add, DB_ADD);
+                write(s.da, da);
+                write(s.db, {g.x + add.x, g.y + add.y});
+                carry = {a.x * g.x, a.y * g.y};
             } else {
-                store(s.h, place(t), h);
+                carry = {a.x * carry.x + b.x, a.y * carry.y + b.y};
+                write(s.h, carry);
             }
         }
+    }
+};
+
+template <bool BACKWARD> static __global__ void __launch_bounds__(32) scan_kernel(ScanArgs s, int strips)
+{
+    constexpr int STAGES = BACKWARD ? 4 : 8;
+    __shared__ Stage<BACKWARD> stages[STAGES];
+    Strip<BACKWARD> strip = {s, int64_t{blockIdx.x / strips} * s.seq, int(blockIdx.x % strips) * CHANNELS};
+    float2 carry = {};
+    for (int i = 1 - STAGES; i * STAGE < s.seq; i++) {
+        strip.fetch(stages[(i + STAGES - 1) % STAGES], (i + STAGES - 1) * STAGE);
+        __pipeline_wait_prior(STAGES - 1);
+        __syncwarp();
+        if (i >= 0)
+            strip.walk(stages[i % STAGES], i * STAGE, carry);
+        __syncwarp();
     }
 }
 
 template <bool BACKWARD> static void launch(Cuda *cuda, const ScanArgs *args)
 {
-    int columns = divide_up(args->width, 8 * LANES);
-    scan_kernel<BACKWARD><<<args->tokens / args->seq * columns, 32 * WARPS, 0, cuda->stream>>>(*args, columns);
+    int strips = divide_up(args->width, CHANNELS);
+    scan_kernel<BACKWARD><<<args->tokens / args->seq * strips, 32, 0, cuda->stream>>>(*args, strips);
     CUDA_LAUNCHED(cuda);
 }
 
