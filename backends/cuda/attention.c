@@ -1,10 +1,9 @@
 // Attention by our own kernels on Hopper, and otherwise through cuDNN. That finds its fused kernels by matching the
 // graph's structure, so the order and the form of these operations matter, down to a multiplication by 1.
-#include "backends/cuda/attention.h"
-
-#include "backends/cuda/cudnn_graph.h"
 #include "backends/cuda/hopper/attention.h"
+#include "backends/cuda/cudnn_graph.h"
 #include "backends/cuda/libraries.h"
+#include "backends/cuda/rows/around_attention.h"
 #include "base/memory.h"
 
 #include <math.h>

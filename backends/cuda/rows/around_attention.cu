@@ -2,8 +2,8 @@
 //
 // With lse' = logaddexp(lse, sink) and out' = out exp(lse - lse'), the usual backward pass on out' and lse' is exact,
 // and dsink = -sum(exp(sink - lse') dout . out').
-#include "backends/cuda/attention.h"
 #include "backends/cuda/common/vector.cuh"
+#include "backends/cuda/rows/around_attention.h"
 
 constexpr int LANES = 16, THREADS = 256; // a head of up to 128 channels takes LANES threads
 constexpr int EACH = 4;                  // tokens to a thread, to keep that many loads in flight

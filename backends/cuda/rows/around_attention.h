@@ -1,4 +1,4 @@
-// The passes of rows/around_attention.cu.
+// Passes that the attention kernels leave to others.
 #pragma once
 
 #include "backends/cuda/common/context.h"
