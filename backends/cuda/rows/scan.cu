@@ -12,7 +12,7 @@ constexpr int CHANNELS = 64, STAGE = 16; // tokens
 enum { A, B, DH = B, H, DA_ADD, DB_ADD };
 
 template <bool BACKWARD> struct alignas(16) Stage {
-    __nv_bfloat162 tensors[BACKWARD ? 5 : 2][STAGE][CHANNELS / 2];
+    uint32_t pairs[BACKWARD ? 5 : 2][STAGE][CHANNELS / 2];
     int starts[STAGE];
 };
 
@@ -43,7 +43,7 @@ template <bool BACKWARD> struct Strip {
 #pragma unroll
             for (int k = 0; k < (BACKWARD ? 5 : 2); k++)
                 if (exists && from[k] && (k != H || t > 0))
-                    __pipeline_memcpy_async(&stage.tensors[k][i][channel / 2],
+                    __pipeline_memcpy_async(&stage.pairs[k][i][channel / 2],
                                             static_cast<const bf16 *>(from[k]) + place(t - (k == H), channel), 16);
         }
         int step = first_step + threadIdx.x;
@@ -52,34 +52,41 @@ template <bool BACKWARD> struct Strip {
         __pipeline_commit();
     }
 
-    // `carry` is h, or backward the next token's a g.
+    // `carry` is h, or backward the next token's a g. The stores come last, as their branches would keep the tokens'
+    // arithmetic from overlapping.
     __device__ void walk(const Stage<BACKWARD> &stage, int first_step, float2 &carry) const
     {
+        uint32_t results[STAGE], db[STAGE];
+        bool is_one_gradient = s.db_add == s.da;
+#pragma unroll
+        for (int i = 0; i < STAGE; i++) {
+            auto read = [&](bool wanted, int k) {
+                uint32_t pair = stage.pairs[k][i][threadIdx.x] & (wanted ? ~0U : 0);
+                return float2{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
+            };
+            bool continues = position(first_step + i) != (stage.starts[i] & (s.document_starts ? ~0 : 0));
+            float2 a = read(continues, A), b = read(true, B);
+            if constexpr (BACKWARD) {
+                float2 g = {b.x + carry.x, b.y + carry.y}, h = read(continues, H);
+                float2 da_add = read(s.da_add, DA_ADD), db_add = read(s.db_add, DB_ADD);
+                float2 da = {g.x * h.x + da_add.x, g.y * h.y + da_add.y};
+                results[i] = narrow(da.x, da.y);
+                db[i] = narrow(g.x + (is_one_gradient ? da.x : db_add.x), g.y + (is_one_gradient ? da.y : db_add.y));
+                carry = {a.x * g.x, a.y * g.y};
+            } else {
+                carry = {a.x * carry.x + b.x, a.y * carry.y + b.y};
+                results[i] = narrow(carry.x, carry.y);
+            }
+        }
         int steps = first_channel + 2 * int(threadIdx.x) < s.width ? s.seq - first_step : 0;
         int64_t at = place(position(first_step), 2 * threadIdx.x) / 2;
 #pragma unroll
         for (int i = 0; i < STAGE; i++, at += BACKWARD ? -s.width / 2 : s.width / 2) {
-            auto read = [&](bool wanted, int k) {
-                float2 value = __bfloat1622float2(stage.tensors[k][i][threadIdx.x]);
-                return wanted ? value : float2{};
-            };
-            auto write = [&](void *tensor, float2 value) {
-                if (i < steps)
-                    static_cast<uint32_t *>(tensor)[at] = narrow(value.x, value.y);
-            };
-            bool continues = position(first_step + i) != (s.document_starts ? stage.starts[i] : 0);
-            float2 a = read(continues, A), b = read(true, B);
-            if constexpr (BACKWARD) {
-                float2 g = {b.x + carry.x, b.y + carry.y}, h = read(continues, H), add = read(s.da_add, DA_ADD);
-                float2 da = {g.x * h.x + add.x, g.y * h.y + add.y};
-                add = s.db_add == s.da ? da : read(s.db_add, DB_ADD);
-                write(s.da, da);
-                write(s.db, {g.x + add.x, g.y + add.y});
-                carry = {a.x * g.x, a.y * g.y};
-            } else {
-                carry = {a.x * carry.x + b.x, a.y * carry.y + b.y};
-                write(s.h, carry);
-            }
+            if (i >= steps)
+                break;
+            static_cast<uint32_t *>(BACKWARD ? s.da : s.h)[at] = results[i];
+            if (BACKWARD)
+                static_cast<uint32_t *>(s.db)[at] = db[i];
         }
     }
 };
