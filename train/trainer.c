@@ -204,7 +204,8 @@ static void tell_repeats(const Trainer *trainer)
         report_line(
             trainer->reporter,
             "Note: training reached pass %d over its text (%.2f passes in all), and repeated text flatters large "
-            "models. Prepare a dataset with more text, or train for less time.",
+            "models. Add text (`autoresearch prepare` takes --add PATH for your own files, and a larger --shards for a "
+            "hub's), or train for less time.",
             place->epoch, place->passes);
 }
 
