@@ -99,7 +99,8 @@ def test_a_night_outlasts_a_gc_that_never_rests(lab):
 def test_a_repository_that_cannot_be_read_gets_advice(lab, extension, advice):
     with open(lab.dir / ".git/config", "a") as config:
         config.write(f"[core]\nrepositoryformatversion = 1\n[extensions]\n{extension} = true\n")
-    done = lab.run("--max", 1, status=None)
+    # libgit2 1.5 leaks its own pattern matches on this path.
+    done = lab.run("--max", 1, status=None, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert done.returncode == 0 or advice in done.stderr  # a later libgit2 reads them
 
 
