@@ -228,7 +228,8 @@ static int walk_value(Walk *walk, JsonLeaf leaf, Error *err)
     }
     if (*scanner->at != '{' && *scanner->at != '[') {
         scan_word(scanner, &leaf.string);
-        return 0;
+        leaf.name = buffer_text(&walk->name);
+        return leaf.string.kind == JSON_NULL ? walk->visit(walk->context, &leaf, err) : 0;
     }
     JsonItems items = json_items(scanner->at++, scanner->end);
     size_t length = walk->name.size;

@@ -50,7 +50,7 @@ JsonItems json_items(const char *bracket, const char *end);
 bool json_items_next(JsonItems *items, JsonSpan *key);
 bool json_items_value(JsonItems *items, JsonRecord *record);
 
-// A string at any depth, named by the keys on the way to it with dots between them.
+// A string or a null at any depth, named by the keys on the way to it with dots between them.
 typedef struct {
     const char *name;
     JsonSpan string;
@@ -59,5 +59,5 @@ typedef struct {
 } JsonLeaf;
 
 typedef int JsonVisit(void *context, const JsonLeaf *leaf, Error *err);
-// Visits the strings of a value that was scanned, and whose own name is `name`.
+// Visits the leaves of a value that was scanned, and whose own name is `name`.
 int json_walk(JsonSpan value, const char *name, JsonVisit *visit, void *context, Error *err);

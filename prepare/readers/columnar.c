@@ -14,7 +14,7 @@ static int add_from_json(void *context, const JsonLeaf *leaf, Error *err)
 {
     Columnar *table = context;
     Part part = part_of(table->column, leaf->name, leaf->in_list || table->leaf->in_list);
-    if (part == PART_NONE)
+    if (part == PART_NONE || leaf->string.kind == JSON_NULL)
         return 0;
     json_unescape(&table->scratch, leaf->string);
     return row_add(&table->row, part, table->leaf->in_list ? table->item : leaf->item, table->scratch.data,

@@ -1,6 +1,7 @@
 #include "prepare/readers/json_rows.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "prepare/readers/column.h"
 
 #include <stdio.h>
@@ -28,9 +29,13 @@ static const JsonMember *find_flat(const JsonRows *rows)
 static int note_leaf(void *context, const JsonLeaf *found, Error *err)
 {
     (void)err;
-    Leaves *leaves = context;
+    JsonRows *rows = context;
+    Leaves *leaves = &rows->leaves;
+    const char *wanted = rows->column ? rows->column : rows->wanted;
+    // A null counts only where the text is expected.
+    bool named = wanted ? column_names_match(found->name, wanted) : text_ends_with(found->name, ".text");
     size_t i = 0;
-    if (leaves->count > MAX_LEAVES)
+    if (leaves->count > MAX_LEAVES || (found->string.kind == JSON_NULL && !named))
         return 0;
     while (i < leaves->count && strcmp(leaves->items[i].name, found->name) != 0)
         i++;
@@ -55,7 +60,7 @@ static bool find_leaves(JsonRows *rows, const char *wanted, Error *err)
         json_unescape(&rows->scratch, member->key);
         char *key = (char *)buffer_text(&rows->scratch);
         if (kind == JSON_NESTED)
-            json_walk(member->value, key, note_leaf, &rows->leaves, err);
+            json_walk(member->value, key, note_leaf, rows, err);
         if (rows->leaves.count > before)
             continue;
         bool named = column_names_match(key, name);
@@ -71,6 +76,8 @@ static bool find_leaves(JsonRows *rows, const char *wanted, Error *err)
 static int add_leaf(void *context, const JsonLeaf *leaf, Error *err)
 {
     JsonRows *rows = context;
+    if (leaf->string.kind == JSON_NULL)
+        return 0;
     Part part = part_of(rows->column, leaf->name, leaf->in_list);
     if (part == PART_NONE) {
         if (may_be_sentences(leaf->string.start, leaf->string.size))

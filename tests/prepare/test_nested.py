@@ -74,6 +74,7 @@ def test_a_file_for_each_chat(autoresearch):
 
 def test_a_nested_column(autoresearch):
     records = [{"url": f"https://example.org/{s[7:9]}", "doc": {"n": 1, "text": s, "lang": "en"}} for s in STORIES]
+    records.insert(0, {"url": "https://example.org/", "doc": {"n": 0, "text": None, "lang": "en"}})
     for name, contents in in_each_format(records).items():
         for words in ([], ["--column", "doc.text"]):
             assert read_back(autoresearch, name, contents, *words) == STORIES
