@@ -24,15 +24,16 @@ char *notebook_path(void)
 
 int notebook_read(char **out, const char *path, Error *err)
 {
-    Buffer bytes = {0};
-    int status = 0;
-    if (!path_exists(path))
+    if (!path_exists(path)) {
         *out = xstrdup(notebook_blank);
-    else if ((status = file_read(&bytes, path, READ_MAX_BYTES, err)) == 0 &&
-             source_decode(out, buffer_text(&bytes), bytes.size, err) < 0)
+        return 0;
+    }
+    Buffer bytes = {0};
+    int status = file_read(&bytes, path, READ_MAX_BYTES, err);
+    if (status >= 0 && source_decode(out, buffer_text(&bytes), bytes.size, err) < 0)
         status = fail_within(err, "%s", path);
     buffer_free(&bytes);
-    return status;
+    return status < 0 ? -1 : 0;
 }
 
 void notebook_append_bounded(Buffer *out, const char *text)

@@ -91,10 +91,10 @@ static double learning_slope(const Curve *curve)
     for (int i = CURVE_POINTS / 4; i < 3 * CURVE_POINTS / 4; i++) {
         if (curve->steps[i] == 0 || curve->loss[i] <= 0)
             continue;
-        double x = log(i + 0.5), y = log(curve->loss[i]);
+        double x = log(i + 0.5), y = log((double)curve->loss[i]);
         n++, sx += x, sy += y, sxx += x * x, sxy += x * y;
     }
-    return n < 3 ? NAN : fmin((n * sxy - sx * sy) / (n * sxx - sx * sx), 0);
+    return n < 5 ? NAN : fmin((n * sxy - sx * sy) / (n * sxx - sx * sx), 0);
 }
 
 // The speed's part is what the parent would have gained or lost from the same change in tokens a second.

@@ -149,7 +149,11 @@ def test_an_outside_agent_is_restarted_and_dies_with_the_run(tiny):
     wait_until(lambda: len(read_lines(lab.home / "starts.jsonl")) == 2)
     wait_until(lambda: {"try", "optimiser"} <= {row["proposer"] for row in lab.rows()})
     first, second = read_lines(lab.home / "starts.jsonl")
-    assert "autoresearch try" in first["prompt"] and "OPENAI_API_KEY" not in first["names"] and not is_alive(first["child"])
+    assert (
+        "autoresearch try" in first["prompt"]
+        and "OPENAI_API_KEY" not in first["names"]
+        and not is_alive(first["child"])
+    )
     assert "was a keep" in lab.program.json("notes")["text"]
     assert "thinking" in (log := (lab.results / "tags/text/agent.log").read_text()) and "\x1b" not in log
     run.kill()
@@ -172,7 +176,11 @@ def test_a_night_with_hours_left_ablates_its_keeps(tiny):
     tiny.program(*words)
     assert not tiny.records("probe")
     tiny.program(*words, "--max-hours", 1)
-    assert [probe["description"] for probe in tiny.records("probe")] == ["exp2", "exp2 without exp2", "exp2 without exp1"]
+    assert [probe["description"] for probe in tiny.records("probe")] == [
+        "exp2",
+        "exp2 without exp2",
+        "exp2 without exp1",
+    ]
     assert [row["worth"] for row in tiny.program.json("ablate")["keeps"]] == [0.2, 0.1]
     assert "+0.1" in (tiny.results / "report.html").read_text().split('id="worth"')[1]
 
