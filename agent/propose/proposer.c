@@ -85,8 +85,9 @@ static int ask_tuner(Candidate *out, Proposer *proposer, const Situation *situat
         if (cancelled(proposer))
             return fail(err, "cancelled");
         Proposal proposal = {0};
-        bool combined = attempt < COMBINATION_TRIES && tuner_combine(&proposal, situation, buffer_text(refused));
-        if (!combined && tuner_suggest(&proposal, situation, &random, err) < 0)
+        bool combined = attempt < COMBINATION_TRIES && (tuner_retune(&proposal, situation, buffer_text(refused)) ||
+                                                        tuner_combine(&proposal, situation, buffer_text(refused)));
+        if (!combined && tuner_suggest(&proposal, situation, attempt, &random, err) < 0)
             return -1;
         int status = admit(out, &proposal, PROPOSER_TUNER, proposer, situation, err);
         if (status < 0 && combined)
@@ -349,11 +350,10 @@ int proposer_open(Proposer **out, const ProposerOptions *options, Error *err)
         return -1;
     }
     if (!proposer->llm)
-        activity_say(proposer->options.activity,
-                     "No LLM is %s, so the tuner (TPE) searches the ranges in " SOURCE_CONFIG_PATH "%s",
-                     options->llm.service ? "used" : "configured",
-                     options->llm.service ? ""
-                                          : ". For one, run `autoresearch key set`, or give --model and --base-url");
+        activity_say(
+            proposer->options.activity, "No LLM is %s, so the tuner searches the ranges in " SOURCE_CONFIG_PATH "%s",
+            options->llm.service ? "used" : "configured",
+            options->llm.service ? "" : ". For one, run `autoresearch key set`, or give --model and --base-url");
     *out = proposer;
     return 0;
 }

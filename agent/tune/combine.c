@@ -88,7 +88,9 @@ static bool merge(Proposal *out, const Trial *closer, const Trial *other, const 
     bool in_order = closer->number < other->number;
     snprintf(title, sizeof title, COMBINE "%d and exp%d:", (in_order ? closer : other)->number,
              (in_order ? other : closer)->number);
-    if (strstr(refused, title) || was_tried(title, history))
+    // What the tuner's own values are worth together is for its model to say.
+    bool modelled = !closer->by_llm && !other->by_llm && !closer->proposal.edit_count && !other->proposal.edit_count;
+    if (modelled || strstr(refused, title) || was_tried(title, history))
         return false;
     const Proposal *first = &closer->proposal, *second = &other->proposal;
     char *description = xformat("%s %s + %s", title, first->description, second->description);

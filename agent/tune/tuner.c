@@ -1,269 +1,298 @@
-// Maps settings and trials to the unit cube and back.
+// Chooses the moves of a trial. Most trials test a few moves from which the model expects to learn of a gain. Once the
+// moves that it believes in add up to more than the noise, a trial makes them together.
 #include "agent/tune/tuner.h"
 
-#include "agent/tune/tpe.h"
+#include "agent/tune/space.h"
 #include "base/memory.h"
-#include "base/text.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-// The best trials and the latest are all that is modelled, so a suggestion takes no longer as a run goes on.
-enum { BEST_MODELLED = 25, LATEST_MODELLED = 200 };
+enum { MOST_TESTED = 3, MOST_GATHERED = 6, DRAWS = 30 };
+static const double CAUTION = 0.3;      // deviations by which a move must be a gain to be believed in
+static const double OVER_REFUSED = 0.5; // noises by which a gain must exceed one that the judge has turned down
+static const double WHIM = 0.25;        // the spread of the random factor on a move's merit
+static const double LEAST_SHARE = 0.1;  // of the first test's promise, that another must have to join it
 
 typedef struct {
-    const Trial *trial;
-    double score; // INFINITY for none
-} Ranked;
+    Move move;
+    double mean, deviation; // of the loss that it adds
+    double merit;           // for the trial that is being chosen; at most 0 for a move that it cannot take
+} Option;
 
 typedef struct {
-    Settings settings; // only those with a range
-    Dimension *dimensions;
-    Ranked *ranked; // the trial of each observation
-    double *points;
-    Observations seen;
-} Space;
+    Space space;
+    Effects effects;
+    Option *options; // those of an axis are together
+    size_t count;
+} Search;
 
-static int whole_levels(const Setting *setting)
+typedef struct {
+    Move moves[MOST_GATHERED];
+    size_t count;
+    double mean;
+} Choice;
+
+// ---- The moves within reach ----
+
+static Option add_option(Search *search, Move move)
 {
-    enum { AS_GOOD_AS_CONTINUOUS = 64 };
-    double levels = setting->high - setting->low + 1;
-    return setting->range == RANGE_WHOLE && !setting->logarithmic && levels < AS_GOOD_AS_CONTINUOUS ? (int)levels : 0;
+    const Setting *setting = &search->space.settings.items[move.axis];
+    char value[SETTING_TEXT_BYTES];
+    space_value(value, setting, move.to);
+    Option option = {.move = {move.axis, space_position(setting, value)}};
+    if (!(fabs(option.move.to) > 0.05))
+        return option;
+    option.mean = effects_mean(&search->effects, option.move);
+    option.deviation = sqrt(fmax(effects_covariance(&search->effects, option.move, option.move), 1e-18));
+    search->options = array_grow(search->options, search->count, sizeof option);
+    return search->options[search->count++] = option;
 }
 
-static Dimension dimension_of(const Setting *setting)
+static bool is_believed(const Option *option)
 {
-    if (setting->range == RANGE_CHOICES)
-        return (Dimension){.levels = setting->choice_count, .unordered = setting->choices[0][0] == '"'};
-    return (Dimension){.levels = whole_levels(setting)};
+    return option->mean + CAUTION * option->deviation < 0;
 }
 
-static double encode_choice(const Setting *setting, const char *value)
+// A step either way, and further in a direction that pays.
+static void add_options(Search *search, size_t d)
 {
-    double number = 0, choice = 0;
-    for (int i = 0; i < setting->choice_count; i++)
-        if (strcmp(setting->choices[i], value) == 0 ||
-            (text_to_double(&number, value) && text_to_double(&choice, setting->choices[i]) && number == choice))
-            return (i + 0.5) / setting->choice_count;
-    return NAN;
-}
-
-// A value outside the range lies outside [0, 1].
-static double encode(const Setting *setting, const char *value)
-{
-    double number = 0;
-    if (setting->range == RANGE_CHOICES)
-        return encode_choice(setting, value);
-    if (!text_to_double(&number, value))
-        return NAN;
-    if (whole_levels(setting))
-        return (number - setting->low + 0.5) / whole_levels(setting);
-    if (setting->logarithmic)
-        return number > 0 ? log(number / setting->low) / log(setting->high / setting->low) : NAN;
-    return (number - setting->low) / (setting->high - setting->low);
-}
-
-// Three digits, or as many more as a narrow range needs. With a point, so that C does not divide it as an integer.
-static void format_real(char out[SETTING_TEXT_BYTES], double number, const Setting *setting)
-{
-    double relative_span = (setting->high - setting->low) / fmax(fabs(setting->low), fabs(setting->high));
-    int digits = (int)fmin(3 + floor(-log10(fmin(relative_span, 1))), 15);
-    snprintf(out, SETTING_TEXT_BYTES, "%.*g", digits, number);
-    number = fmin(fmax(strtod(out, NULL), setting->low), setting->high);
-    int length = snprintf(out, SETTING_TEXT_BYTES, "%.15g", number);
-    if (!strpbrk(out, ".e"))
-        snprintf(out + length, SETTING_TEXT_BYTES - (size_t)length, ".0");
-}
-
-static void decode(char out[SETTING_TEXT_BYTES], const Setting *setting, double x)
-{
-    if (setting->range == RANGE_CHOICES) {
-        snprintf(out, SETTING_TEXT_BYTES, "%s", setting->choices[(int)(x * setting->choice_count)]);
+    const Axis *axis = &search->space.survey.axes[d];
+    if (axis->kind == AXIS_UNORDERED) {
+        for (int level = (int)axis->low; level <= (int)axis->high; level++)
+            add_option(search, (Move){d, level});
         return;
     }
-    double number = setting->low + x * (setting->high - setting->low);
-    if (whole_levels(setting))
-        number = setting->low + floor(x * whole_levels(setting));
-    else if (setting->logarithmic)
-        number = setting->low * pow(setting->high / setting->low, x);
-    if (setting->range == RANGE_WHOLE)
-        snprintf(out, SETTING_TEXT_BYTES, "%.0f", number);
-    else
-        format_real(out, number, setting);
-}
-
-static int by_score(const void *left, const void *right)
-{
-    const Ranked *a = left, *b = right;
-    if (a->score != b->score)
-        return a->score < b->score ? -1 : 1;
-    return b->trial->number - a->trial->number;
-}
-
-// A kept edit of the code moves every later score, so its gain is taken out again. One that was not kept says nothing
-// about the values, and nor does a stale trial.
-static size_t rank_trials(Ranked *ranked, const History *history)
-{
-    size_t count = 0;
-    double gain_from_code = 0;
-    for (size_t i = 0; i < history->count; i++) {
-        const Trial *trial = &history->trials[i];
-        if ((trial->edits_code && trial->status != STATUS_KEEP) || (trial->stale && i != history->best))
-            continue;
-        if (trial->edits_code)
-            gain_from_code -= trial->margin;
-        bool scored = (trial->val_bpb > 0 && trial->status != STATUS_EARLY_STOP) || i == history->best;
-        ranked[count++] = (Ranked){trial, scored ? trial->val_bpb + gain_from_code : INFINITY};
+    for (int side = -1; side <= 1; side += 2) {
+        Option step = add_option(search, (Move){d, side});
+        if (axis->kind == AXIS_SMOOTH)
+            add_option(search, (Move){d, 0.5 * side});
+        if (is_believed(&step) && !setting_is_size(search->space.settings.items[d].name))
+            add_option(search, (Move){d, (axis->kind == AXIS_SMOOTH ? 1.5 : 2) * side});
     }
-    qsort(ranked, count, sizeof *ranked, by_score);
-    size_t modelled = 0;
-    for (size_t i = 0; i < count; i++)
-        if (i < BEST_MODELLED || history->trials + history->count - ranked[i].trial <= LATEST_MODELLED)
-            ranked[modelled++] = ranked[i];
-    return modelled;
 }
 
-static bool is_searchable(const Setting *setting)
+// Release *search with search_free, also on failure.
+static int search_open(Search *search, const Situation *situation, Error *err)
 {
-    return setting->range == RANGE_CHOICES ? setting->choice_count > 1
-                                           : setting->range != RANGE_NONE && setting->high > setting->low;
-}
-
-static const char *proposed_value(const Proposal *proposal, const Setting *setting)
-{
-    for (size_t i = 0; i < proposal->change_count; i++)
-        if (strcmp(proposal->changes[i].name, setting->name) == 0)
-            return proposal->changes[i].value;
-    return setting->value;
-}
-
-static void observe(Space *space, const Situation *situation)
-{
-    const History *history = situation->history;
-    const Setting *settings = space->settings.items;
-    size_t width = space->settings.count;
-    space->ranked = xcalloc(history->count, sizeof(Ranked));
-    size_t count = rank_trials(space->ranked, history), scored = 0;
-    space->points = xcalloc((count + situation->in_flight_count) * width, sizeof(double));
-    for (size_t i = 0; i < count; i++) {
-        scored += isfinite(space->ranked[i].score);
-        for (size_t d = 0; d < width; d++) {
-            char value[SETTING_TEXT_BYTES];
-            bool known = trial_value(value, space->ranked[i].trial, settings[d].name);
-            space->points[i * width + d] = known ? encode(&settings[d], value) : NAN;
-        }
-    }
-    // What is running counts as bad for now, which steers the next trial elsewhere.
-    for (size_t i = 0; i < situation->in_flight_count; i++) {
-        const Proposal *in_flight = &situation->in_flight[i];
-        if (in_flight->edit_count)
-            continue;
-        for (size_t d = 0; d < width; d++)
-            space->points[count * width + d] = encode(&settings[d], proposed_value(in_flight, &settings[d]));
-        count++;
-    }
-    space->seen = (Observations){space->dimensions, width, space->points, count, scored};
-}
-
-// Release *space with space_free, also on failure.
-static int space_build(Space *space, const Situation *situation, Error *err)
-{
-    *space = (Space){0};
-    if (source_settings(&space->settings, &situation->history->best_source, err) < 0)
+    *search = (Search){0};
+    if (space_build(&search->space, situation, err) < 0)
         return -1;
-    size_t width = 0;
-    for (size_t i = 0; i < space->settings.count; i++)
-        if (is_searchable(&space->settings.items[i]))
-            space->settings.items[width++] = space->settings.items[i];
-    space->settings.count = width;
-    if (width == 0)
-        return fail(err, SOURCE_CONFIG_PATH " has no range to search; end a setting's comment with one, such as "
-                                            "[0.01..0.1 log], [2..12] or [64|128]");
-    space->dimensions = xcalloc(width, sizeof(Dimension));
-    for (size_t d = 0; d < width; d++)
-        space->dimensions[d] = dimension_of(&space->settings.items[d]);
-    observe(space, situation);
+    search->effects = effects_fit(&search->space.survey);
+    for (size_t d = 0; d < search->space.survey.axis_count; d++)
+        add_options(search, d);
     return 0;
 }
 
-static void space_free(Space *space)
+static void search_free(Search *search)
 {
-    settings_free(&space->settings);
-    free(space->dimensions);
-    free(space->ranked);
-    free(space->points);
+    free(search->options);
+    effects_free(&search->effects);
+    space_free(&search->space);
 }
 
-static Proposal write_proposal(const Space *space, const Trial *anchor, const double *moves)
+// ---- Choosing among them ----
+
+// Takes the option of most merit, and rules out those that cannot go with it: a trial changes at most one size.
+static const Option *take_best(Choice *choice, Search *search)
+{
+    const Option *best = NULL;
+    for (const Option *option = search->options; option < search->options + search->count; option++)
+        if (option->merit > (best ? best->merit : 0))
+            best = option;
+    if (!best)
+        return NULL;
+    choice->moves[choice->count++] = best->move;
+    choice->mean += best->mean;
+    const Setting *settings = search->space.settings.items;
+    bool resizes = setting_is_size(settings[best->move.axis].name);
+    for (Option *option = search->options; option < search->options + search->count; option++)
+        if (option->move.axis == best->move.axis || (resizes && setting_is_size(settings[option->move.axis].name)))
+            option->merit = 0;
+    return best;
+}
+
+// A move that is training now need not be tested twice.
+static bool is_in_flight(Move move, const Search *search, const Situation *situation)
+{
+    const Setting *setting = &search->space.settings.items[move.axis];
+    for (const Proposal *other = situation->in_flight; other < situation->in_flight + situation->in_flight_count;
+         other++)
+        for (size_t i = 0; i < other->change_count; i++)
+            if (strcmp(other->changes[i].name, setting->name) == 0 &&
+                space_position(setting, other->changes[i].value) * move.to > 0)
+                return true;
+    return false;
+}
+
+static Choice gather(Search *search, const Situation *situation)
+{
+    Choice choice = {0};
+    for (Option *option = search->options; option < search->options + search->count; option++)
+        option->merit = is_in_flight(option->move, search, situation) ? 0 : -option->mean - CAUTION * option->deviation;
+    while (choice.count < MOST_GATHERED && take_best(&choice, search))
+        continue;
+    return choice;
+}
+
+// The judge must be able to tell the gain from noise, and from what it has turned down on this best already.
+static bool is_worth_judging(const Choice *choice, const Search *search, const History *history)
+{
+    double score = history->trials[history->best].val_bpb, refused = 0;
+    for (size_t i = history->best + 1; i < history->count; i++)
+        if (!history->trials[i].edits_code)
+            refused = fmax(refused, -history->trials[i].margin / score);
+    double noise = fmax(search->space.survey.noise, search->effects.jitter);
+    return -choice->mean > fmax(noise, refused + OVER_REFUSED * noise);
+}
+
+static double expected_improvement(double gain, double deviation)
+{
+    double z = gain / deviation;
+    return gain * erfc(-z / M_SQRT2) / 2 + deviation * exp(-z * z / 2) / sqrt(2 * M_PI);
+}
+
+static Choice choose_tests(Search *search, const Situation *situation, double whim, Random *random)
+{
+    Option *end = search->options + search->count;
+    for (Option *option = search->options; option < end; option++) {
+        double known = 0; // the best that its axis offers as it is
+        for (const Option *other = search->options; other < end; other++)
+            if (other->move.axis == option->move.axis)
+                known = fmin(known, other->mean + other->deviation);
+        option->merit =
+            expected_improvement(known - option->mean, option->deviation) * exp(whim * random_normal(random));
+        option->merit = fmax(option->merit, 1e-18) * (is_in_flight(option->move, search, situation) ? 0.01 : 1);
+    }
+    Choice choice = {0};
+    double least = 0;
+    for (const Option *taken; choice.count < MOST_TESTED && (taken = take_best(&choice, search));) {
+        // Moves that the trials so far cannot tell apart go into different trials.
+        for (Option *option = search->options; option < end; option++) {
+            double covariance = option->merit > 0 ? effects_covariance(&search->effects, taken->move, option->move) : 0;
+            option->merit *= 1 - fmin(fabs(covariance) / (taken->deviation * option->deviation), 1);
+        }
+        least = fmax(least, LEAST_SHARE * expected_improvement(-taken->mean, taken->deviation));
+        for (Option *option = search->options; option < end; option++)
+            option->merit *= option->merit >= least;
+    }
+    return choice;
+}
+
+// For when the best's neighbourhood has been tried: anywhere in the ranges.
+static Choice choose_at_random(const Survey *survey, Random *random)
+{
+    Choice choice = {0};
+    size_t first = random_below(random, survey->axis_count), count = 1 + random_below(random, MOST_TESTED);
+    for (size_t d = first; choice.count < count && choice.count < survey->axis_count;
+         d = (d + 1) % survey->axis_count) {
+        const Axis *axis = &survey->axes[d];
+        double span = axis->high - axis->low, draw = random_uniform(random);
+        choice.moves[choice.count++] =
+            (Move){d, axis->low + (axis->kind == AXIS_SMOOTH ? draw * span : floor(draw * (span + 1)))};
+    }
+    return choice;
+}
+
+static bool was_tried(const Choice *choice, const Survey *survey)
+{
+    for (const Observation *seen = survey->seen; seen < survey->seen + survey->count; seen++) {
+        bool same = seen->era == 0;
+        for (size_t d = 0; d < survey->axis_count && same; d++) {
+            double to = 0;
+            for (size_t i = 0; i < choice->count; i++)
+                to = choice->moves[i].axis == d ? choice->moves[i].to : to;
+            same = fabs(seen->at[d] - to) < 0.02;
+        }
+        if (same)
+            return true;
+    }
+    return false;
+}
+
+// ---- Proposals ----
+
+static Proposal write_proposal(const Choice *choice, const Space *space, const char *hypothesis)
 {
     Proposal changes = {0};
-    for (size_t d = 0; d < space->settings.count; d++) {
-        const Setting *setting = &space->settings.items[d];
+    for (size_t i = 0; i < choice->count; i++) {
+        const Setting *setting = &space->settings.items[choice->moves[i].axis];
         char value[SETTING_TEXT_BYTES];
-        if (!isnan(moves[d]))
-            decode(value, setting, moves[d]);
-        else if (!trial_value(value, anchor, setting->name))
-            continue;
+        space_value(value, setting, choice->moves[i].to);
         if (strcmp(value, setting->value) != 0)
             proposal_add_change(&changes, setting->name, value);
     }
     Buffer description = {0};
     proposal_append_changes(&description, &changes);
-    char *hypothesis = xformat("the tuner's choice, near exp%d", anchor->number);
     Proposal proposal = proposal_make(buffer_text(&description), hypothesis);
     proposal_add_all(&proposal, &changes);
     proposal_free(&changes);
     buffer_free(&description);
-    free(hypothesis);
     return proposal;
 }
 
-int tuner_suggest(Proposal *out, const Situation *situation, Random *random, Error *err)
+static Proposal suggest(Search *search, const Situation *situation, int refusals, Random *random)
 {
-    Space space;
-    int status = space_build(&space, situation, err);
-    if (status == 0) {
-        double *moves = xcalloc(space.settings.count, sizeof *moves);
-        size_t anchor = tpe_suggest(moves, &space.seen, random);
-        *out = write_proposal(&space, space.ranked[anchor].trial, moves);
-        free(moves);
+    const History *history = situation->history;
+    const Survey *survey = &search->space.survey;
+    Choice choice = gather(search, situation);
+    if (refusals == 0 && is_worth_judging(&choice, search, history) && !was_tried(&choice, survey)) {
+        char *hypothesis = xformat("the trials so far put these changes at a gain of %.2g together",
+                                   -choice.mean * history->trials[history->best].val_bpb);
+        Proposal proposal = write_proposal(&choice, &search->space, hypothesis);
+        free(hypothesis);
+        return proposal;
     }
-    space_free(&space);
+    // Each choice that was refused or tried before makes the next one freer.
+    for (int draw = refusals; draw < refusals + DRAWS; draw++) {
+        choice = draw < DRAWS / 3 ? choose_tests(search, situation, WHIM * (1 + draw), random)
+                                  : choose_at_random(survey, random);
+        if (!was_tried(&choice, survey))
+            break;
+    }
+    return write_proposal(&choice, &search->space, "a test of the changes that are likeliest to gain");
+}
+
+int tuner_suggest(Proposal *out, const Situation *situation, int refusals, Random *random, Error *err)
+{
+    Search search;
+    int status = search_open(&search, situation, err);
+    if (status == 0)
+        *out = suggest(&search, situation, refusals, random);
+    search_free(&search);
     return status;
 }
 
-static void describe_setting(Buffer *out, const Space *space, size_t d)
+// Appends the moves that are gains (sign -1) or losses (sign 1) by more than their deviation, the largest first.
+static void describe_moves(Buffer *out, Search *search, int sign, double score)
 {
-    size_t width = space->settings.count, lowest = 0, highest = 0;
-    const double *column = space->points + d;
-    for (size_t i = 1; i < tpe_good_count(&space->seen); i++) {
-        lowest = column[i * width] < column[lowest * width] ? i : lowest;
-        highest = column[i * width] > column[highest * width] ? i : highest;
+    for (Option *option = search->options; option < search->options + search->count; option++)
+        option->merit = sign * option->mean - option->deviation;
+    Choice choice = {0};
+    for (const Option *option; choice.count < MOST_GATHERED && (option = take_best(&choice, search));) {
+        const Setting *setting = &search->space.settings.items[option->move.axis];
+        char value[SETTING_TEXT_BYTES];
+        space_value(value, setting, option->move.to);
+        buffer_printf(out, " %s=%s %+.2g (sd %.1g);", setting->name, value, option->mean * score,
+                      option->deviation * score);
     }
-    const char *name = space->settings.items[d].name;
-    char low[SETTING_TEXT_BYTES], high[SETTING_TEXT_BYTES];
-    if (lowest != highest && trial_value(low, space->ranked[lowest].trial, name) &&
-        trial_value(high, space->ranked[highest].trial, name))
-        buffer_printf(out, " %s %s to %s;", name, low, high);
+    buffer_puts(out, choice.count ? "\n" : " none yet.\n");
 }
 
 void tuner_describe(Buffer *out, const History *history)
 {
-    Space space;
+    Search search;
     Error err;
-    if (space_build(&space, &(Situation){.history = history}, &err) < 0) {
+    if (search_open(&search, &(Situation){.history = history}, &err) < 0) {
         buffer_printf(out, "It is idle: %s.\n", err.message);
     } else {
-        size_t good = tpe_good_count(&space.seen);
-        buffer_printf(out, "TPE over the %zu settings with a range, fitted to %zu trials. It samples around:",
-                      space.settings.count, space.seen.count);
-        for (size_t i = 0; i < good; i++)
-            buffer_printf(out, " exp%d", space.ranked[i].trial->number);
-        buffer_puts(out, good > 1 ? ".\nThese agree except in:" : ".");
-        for (size_t d = 0; d < space.settings.count; d++)
-            describe_setting(out, &space, d);
-        buffer_putc(out, '\n');
+        const Trial *best = &history->trials[history->best];
+        buffer_printf(out, "It models the %zu settings with a range from %zu trials, and searches near exp%d.\n",
+                      search.space.settings.count, search.space.survey.count, best->number);
+        buffer_puts(out, "Likely gains in val_bpb:");
+        describe_moves(out, &search, -1, best->val_bpb);
+        buffer_puts(out, "Likely losses:");
+        describe_moves(out, &search, 1, best->val_bpb);
     }
-    space_free(&space);
+    search_free(&search);
 }

@@ -5,12 +5,16 @@
 #include "agent/history.h"
 #include "base/random.h"
 
-// New values within the ranges of config.h, for the best source. Fails if nothing has a range.
-int tuner_suggest(Proposal *out, const Situation *situation, Random *random, Error *err);
+// New values for a few settings of the best source, within their ranges. `refusals` is how many suggestions for this
+// trial have been turned down; the more, the further afield it looks. Fails if nothing has a range.
+int tuner_suggest(Proposal *out, const Situation *situation, int refusals, Random *random, Error *err);
 
-// On a plateau: two near misses as one proposal. Its description starts with a title that ends in a colon, and pairs
-// whose titles are in `refused` are passed over. False if none is due.
+// These two take up earlier trials again. The description starts with a title that ends in a colon, and proposals whose
+// titles are in `refused` are passed over. False if none is due.
+// A change of structure that lost narrowly, with other learning rates.
+bool tuner_retune(Proposal *out, const Situation *situation, const char *refused);
+// On a plateau: two near misses as one proposal.
 bool tuner_combine(Proposal *out, const Situation *situation, const char *refused);
 
-// Appends, for the LLM, where the good trials lie in each range.
+// Appends, for the LLM, what the tuner takes changes of the settings to be worth.
 void tuner_describe(Buffer *out, const History *history);

@@ -102,7 +102,7 @@ TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
                               "0.00077",
                               "exp1 keep 0.990000 (-0.010000)",
                               "3.250@50%",
-                              "samples around: exp1",
+                              "searches near exp1",
                               "[DEPTH=7]",
                               "wider: does not fit"};
     for (size_t i = 0; i < COUNT_OF(expected); i++)
