@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "engine/formula.h"
-#include "engine/phase.h"
+#include "engine/gauge.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -31,6 +31,7 @@ struct Engine {
     Params params, scored; // the second is a view of the first, for evaluation
     Constants constants;
     Programs programs;
+    Gauge *gauge;    // or NULL
     char *workspace; // shared by the passes of all phases
     Staging staging[ENGINE_QUEUE];
 
@@ -77,15 +78,24 @@ static void run_pass(Engine *e, Phase *phase, EnginePass pass)
 }
 
 // Outside any graph, since the exchanges go to another stream; the host has a whole step in which to queue it.
-static void run_reducing_pass(Engine *e, Phase *phase)
+static void run_reducing_pass(Engine *e, Phase *phase, Gauge *gauge)
 {
     Launcher launcher = {.backend = e->backend};
     Reduction reduction = reduction_begin(e->backend, &phase->params, &phase->touched);
     Walk walk = walk_of(e, phase, PASS_TRAIN, &launcher);
     walk.reduction = &reduction;
+    walk.gauge = gauge;
     walk_run(&walk);
     reduction_end(&reduction);
     e->reduced = true;
+}
+
+static void run_gauged_pass(Engine *e, Phase *phase)
+{
+    Launcher launcher = {.backend = e->backend};
+    Walk walk = walk_of(e, phase, PASS_TRAIN, &launcher);
+    walk.gauge = e->gauge;
+    walk_run(&walk);
 }
 
 // Gives the size of e->memory. While that is NULL, it also plans the arenas.
@@ -292,6 +302,7 @@ void engine_close(Engine *e)
         return;
     if (e->backend)
         e->backend->wait(e->backend, EVERYTHING, &(Error){0});
+    gauge_close(e->gauge);
     if (e->backend && e->memory)
         e->backend->release(e->backend, e->memory);
     if (e->backend && e->staging_memory)
@@ -356,8 +367,11 @@ static int queue_micro_batch(Engine *e, EnginePass pass, bool reduces, const int
         touched_add(&phase->touched, &phase->inputs, e->staging[slot].inputs);
     if (reduces && touched_unite(&phase->touched, slot, err) < 0)
         return -1;
+    bool is_gauged = pass == PASS_TRAIN && gauge_wants_pass(e->gauge, phase);
     if (reduces)
-        run_reducing_pass(e, phase);
+        run_reducing_pass(e, phase, is_gauged ? e->gauge : NULL);
+    else if (is_gauged)
+        run_gauged_pass(e, phase);
     else
         run_pass(e, phase, pass);
     e->backend->download(e->backend, e->staging[slot].losses, phase->inputs.losses,
@@ -400,11 +414,13 @@ int engine_update(Engine *e, int64_t step, double progress, Error *err)
     int slot = (int)(e->updates % ENGINE_QUEUE);
     if (e->updates >= ENGINE_QUEUE && e->backend->wait(e->backend, UPDATE_EVENTS + slot, err) < 0)
         return -1;
+    gauge_before_update(e->gauge, e->training, step, progress, e->micro_batches);
     upload_step_values(e, e->training, &e->staging[slot], step, progress);
     run_pass(e, e->training, PASS_UPDATE);
     optimiser_launch_cadenced(&e->training->optimiser, &(Launcher){.backend = e->backend}, e->workspace, step);
     exchange_weights(&e->training->optimiser, e->backend);
     optimiser_average(&e->training->optimiser, &(Launcher){.backend = e->backend}, step, progress);
+    gauge_after_update(e->gauge, e->training);
     e->reduced = false;
     e->backend->event_record(e->backend, UPDATE_EVENTS + slot);
     e->updates++;
@@ -468,6 +484,14 @@ int engine_write(Engine *e, int param, TensorKind kind, const float *values, Err
     assert(kind == TENSOR_WEIGHT || kind == TENSOR_SCORED || e->training->trains);
     params_write(&e->params, e->backend, param, kind, values);
     return e->backend->wait(e->backend, EVERYTHING, err);
+}
+
+int engine_open_gauge(Engine *e, Gauge **out, Error *err)
+{
+    assert(!e->gauge && e->training->trains);
+    int status = gauge_open(&e->gauge, e->backend, e->phases, (int)(e->scoring - e->phases) + 1, e->workspace, err);
+    *out = e->gauge;
+    return status;
 }
 
 static int profile_pass(Engine *e, Profile *profile, EnginePass pass, int share, int64_t step, double progress,

@@ -77,6 +77,10 @@ int engine_gather_moments(Engine *engine, Error *err);
 int engine_read(Engine *engine, int param, TensorKind kind, float *values, Error *err);
 int engine_write(Engine *engine, int param, TensorKind kind, const float *values, Error *err);
 
+// Once, before training. The engine closes it (engine/gauge.h).
+typedef struct Gauge Gauge;
+int engine_open_gauge(Engine *engine, Gauge **out, Error *err);
+
 // Time by kernel: launches with the same label are added up. Figures are for one whole optimiser step.
 typedef struct {
     const char *label;     // such as "mlp up"

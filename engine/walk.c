@@ -1,6 +1,7 @@
 #include "engine/walk.h"
 
 #include "base/memory.h"
+#include "engine/gauge.h"
 #include "plan/head_program.h"
 
 #include <assert.h>
@@ -113,6 +114,14 @@ void pass_gradient(Walk *w, int node, Buf part)
     LAUNCH(w->launcher, mix_forward, args, row_cost(w, "gradient sum", 3L * width));
 }
 
+// The arena was planned without the gauge, so a value counts only while some launch of the walk still holds its memory.
+static void show_value(Walk *w, int node)
+{
+    Buf value = w->nodes[node].value;
+    if (value && w->arena->buffers[value - 1].last_use >= w->launcher->count)
+        gauge_activation(w->gauge, node, at(w, value), w->tokens);
+}
+
 void walk_run(Walk *w)
 {
     const Plan *plan = w->plan;
@@ -127,9 +136,12 @@ void walk_run(Walk *w)
             w->nodes[node->inputs[i]].is_scored |= w->nodes[id].is_scored;
         }
     }
-    for (int id = 1; id <= plan->node_count; id++)
+    for (int id = 1; id <= plan->node_count; id++) {
         if (w->backward || w->nodes[id].is_scored)
             plan->nodes[id].op->forward(w, &plan->nodes[id], &w->nodes[id]);
+        if (w->gauge)
+            show_value(w, id);
+    }
     for (int id = plan->node_count; w->backward && id >= 1; id--) {
         const PlanNode *node = &plan->nodes[id];
         if (node->add_to)

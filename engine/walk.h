@@ -44,6 +44,7 @@ struct Walk {
     char *base; // of the arena; NULL while planning
     bool backward;
     Reduction *reduction; // if not NULL, it hears of each node whose backward pass is queued
+    Gauge *gauge;         // if not NULL, it is shown each node's value
     // If not NULL, the raw logits of this position are copied here.
     void *peek;
     int64_t peek_position;

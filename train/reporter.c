@@ -187,6 +187,22 @@ void report_profile(Reporter *reporter, const char *text)
     send_event(reporter, event);
 }
 
+void report_norms(Reporter *reporter, cJSON *reading)
+{
+    cJSON *event = new_event(reporter, "norms");
+    cJSON_AddItemToObject(event, "reading", reading);
+    send_event(reporter, event);
+}
+
+void report_diagnostics(Reporter *reporter, const char *text, int readings, double seconds)
+{
+    cJSON *event = new_event(reporter, "diagnostics");
+    cJSON_AddStringToObject(event, "text", text);
+    add_number(event, "readings", readings);
+    add_number(event, "seconds", seconds);
+    send_event(reporter, event);
+}
+
 void report_summary(Reporter *reporter, const TrainSummary *summary)
 {
     close_bar(reporter);

@@ -29,5 +29,9 @@ void report_phase(Reporter *reporter, const char *phase);
 void report_conditions(Reporter *reporter, const TrainSummary *summary);
 void report_step(Reporter *reporter, const StepReport *step);
 void report_profile(Reporter *reporter, const char *text);
+// These two are only events. The first releases `reading`.
+void report_norms(Reporter *reporter, cJSON *reading);
+// With the number of readings that were taken on the clock, and what they are reckoned to have cost.
+void report_diagnostics(Reporter *reporter, const char *text, int readings, double seconds);
 // The last event. For a run that was scored or stopped, also the lines from `---` on.
 void report_summary(Reporter *reporter, const TrainSummary *summary);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "plan/phases.h"
 #include "train/card_watch.h"
+#include "train/diagnostics.h"
 #include "train/evaluate.h"
 #include "train/profile.h"
 #include "train/stepper.h"
@@ -30,6 +31,7 @@ typedef struct {
     Instance instance;
     Loader *train_rows, *eval_rows;
     Stepper stepper;
+    Diagnostics diagnostics;
     TrainingState state;
     int step_tokens, step_phase; // of the next step
     bool foretold_repeats;
@@ -118,6 +120,8 @@ static int set_up(Trainer *trainer, Error *err)
     report_conditions(trainer->reporter, trainer->summary);
     if (job->resume && checkpoint_restore(job->resume, trainer->instance.engine, true, err) < 0)
         return -1;
+    if (job->diagnostics && team_rank(job->team) == 0)
+        trainer->diagnostics = diagnostics_start(&trainer->instance, &job->protocol, trainer->reporter);
     trainer->stepper = stepper_new(&trainer->instance, trainer->train_rows);
     return done_rows ? stepper_catch_up(&trainer->stepper, err) : 0;
 }
@@ -260,6 +264,7 @@ static int run_steps(Trainer *trainer, Error *err)
         bool last = step.step + 1 == job->protocol.steps || step.step + 1 == job->stop_after;
         choose_next_step(trainer, step.step + 1, budget_next_progress(spent, &job->protocol, tokens));
         Step next = {step.step, step.progress, tokens, last ? 0 : trainer->step_tokens, trainer->step_phase};
+        diagnostics_before_step(&trainer->diagnostics, step.step, step.progress);
         if (stepper_step(&trainer->stepper, &step.loss, next, err) < 0)
             return -1;
         step.seconds = clock_now() - mark;
@@ -269,6 +274,9 @@ static int run_steps(Trainer *trainer, Error *err)
             return -1;
         if (!(step.loss <= WORST_LOSS))
             return diverge(trainer, "loss", step.loss, err);
+        if (diagnostics_after_step(&trainer->diagnostics, step.loss, trainer->summary->train_loss, trainer->reporter,
+                                   err) < 0)
+            return -1;
         budget_enter(spent, job->plan, phase);
         budget_spend(spent, tokens, step.seconds);
         trainer->state.progress = step.progress;
@@ -314,6 +322,12 @@ static int score(Trainer *trainer, Error *err)
     return 0;
 }
 
+static void tell_diagnostics(Trainer *trainer)
+{
+    diagnostics_report(&trainer->diagnostics, &trainer->stepper, &trainer->state.spent,
+                       trainer->summary->status == TRAIN_DIVERGED, trainer->reporter);
+}
+
 // The score stands whether or not this works.
 static void tell_profile(Trainer *trainer)
 {
@@ -354,6 +368,7 @@ static int save_and_score(Trainer *trainer, Error *err)
         status = fail(err, "%s", problem.message);
     } else {
         status = waits ? checkpoint_commit(&draft, &job->save, err) : status;
+        tell_diagnostics(trainer); // the profile spoils the weights
         if (job->profile)
             tell_profile(trainer);
     }
@@ -366,6 +381,8 @@ int train_job_run(TrainSummary *summary, const TrainJob *job, Reporter *reporter
     Trainer trainer = {.job = job, .reporter = reporter, .summary = summary};
     report_phase(reporter, "setup");
     int status = set_up(&trainer, err) < 0 || train_watched(&trainer, err) < 0 ? -1 : save_and_score(&trainer, err);
+    if (summary->status != TRAIN_FAILED)
+        tell_diagnostics(&trainer);
     // No rank closes its device while another may still need it.
     if (summary->status == TRAIN_FAILED)
         team_abandon(job->team, err);

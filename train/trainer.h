@@ -14,6 +14,7 @@ typedef struct {
     Team *team; // NULL on its own; each of its ranks runs the same job
     bool deterministic;
     bool profile;                      // report the time per op after the score
+    bool diagnostics;                  // and before that, norms by layer
     const Checkpoint *resume;          // or NULL
     SaveOptions save;                  // its path is NULL for none
     int64_t stop_after;                // save and stop when so many steps are done in all; 0 for never
