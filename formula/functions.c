@@ -141,7 +141,8 @@ static int explain_unknown(const FunctionCall *call, Error *err)
 {
     Buffer names = {0};
     for (size_t i = 0; i < COUNT_OF(functions); i++)
-        if (functions[i].name[0] != '_' && (call->dialect->has_tokens || !functions[i].needs_tokens))
+        if (functions[i].name[0] != '_' && (call->dialect->has_tokens || !functions[i].needs_tokens) &&
+            !(functions[i].op == FORMULA_HIGHEST && functions[i].most == 1)) // max() is listed already
             buffer_printf(&names, " %s", functions[i].name);
     for (const DialectFunction *own = call->dialect->functions; own && own->name; own++)
         buffer_printf(&names, " %s", own->name);

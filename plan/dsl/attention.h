@@ -20,7 +20,7 @@ typedef struct {
     ValueTable values[4];
     Weights qkv, out;
     Tensor add_to;
-    int rope_channels;   // how many of a head's channels turn; 0 is all
+    int rope_channels;   // how many turn, in pairs (j, j + head_dim / 2) from j = 0; 0 is all
     double qk_scale;     // multiplies the scores' usual 1 / sqrt(head_dim); 0 is 1
     Weights sharpness;   // if given, each head's q is multiplied by exp of a learned value
     int key_offset;      // this many channels of a key, those that turn slowest, are the previous key's

@@ -48,7 +48,7 @@ FormulaOperand operand_tiled(Param param);
 // formula(text, operands...) makes a Formula for an option that takes one, which adds names of its own and runs it
 // fused:
 //   f.activation_formula = formula("square(relu(x - t))", t);
-// compute(m, text, operands...) gives a Tensor as wide as its widest operand, in one pass however long the text:
+// compute(m, text, operands...) gives a Tensor as wide as its widest operand, which cannot be gates(), in one pass:
 //   x = compute(m, "x + a * prev(h, 1) + b * prev(h, 2)", x, h, a, b);
 // Pass all that the text names: up to 16 operands, each a Tensor, scalar(), vector(), Schedule or number, and named
 // after its C variable (s->x0 is x0). Name any other with named("w", w[i]). One with n values that is narrower than the
@@ -56,7 +56,7 @@ FormulaOperand operand_tiled(Param param);
 // The text is statements, then the result:  "t = x - mean(x); t / rms(t)". It has C's + - * / < <= > >= == != && || !
 // ?: and ^ for a power, and:
 //   exp expm1 log log1p sqrt rsqrt square tanh sigmoid erf sin cos abs sign floor round relu silu gelu softplus
-//   min(a,b) max(a,b) pow(a,b) clamp(a,low,high) lerp(a,b,t) stop_gradient(a)
+//   where(c,a,b) min(a,b) max(a,b) pow(a,b) clamp(a,low,high) lerp(a,b,t) stop_gradient(a)
 //   sum mean amax rms norm softmax logsumexp: over a token's channels, or with (a, n) over each of n groups
 //   prev(a, k): a as it was k tokens earlier, or 0 before the row's start;  position() channel() width()
 //   mask(p): 0 with chance p, else 1 / (1 - p), so dropout is "x * mask(0.1)";  noise(): normal(1). In scoring they are

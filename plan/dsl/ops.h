@@ -11,9 +11,10 @@
 //       head_loss(m, norm(m, x), (HeadLoss){.weights = w});
 //   }
 // A Tensor is [tokens, width]. Every op is causal. Options that are left out are 0, or none. Every tensor and parameter
-// must lead to a loss. Widths are multiples of 8, up to 4096, and fastest as multiples of 128.
-// Time is the budget. Matmuls and attention take most of it. Any other op costs a pass over memory each way. A
-// formula or an add_to inside an op costs less, and more rows in an n-gram table cost little but memory.
+// must lead to a loss. A tensor's width is a multiple of 8, up to 4096, and fastest as one of 128. A card stores
+// tensors in bf16, and computes and keeps parameters in fp32. No op can see another row, so there is no routing or
+// batch norm. Time is the budget. Matmuls and attention take most of it. Any other op costs a pass over memory each
+// way. A formula or an add_to inside an op costs less, and more rows in an n-gram table cost little but memory.
 #pragma once
 
 #include <math.h>
@@ -70,7 +71,7 @@ typedef struct {
     bool recompute;          // less memory, more time
     bool fp8;                // for plain RELU2 MLPs and the head, on Hopper cards
     Schedule clip_schedule;  // multiplies clip
-    int row_length;          // train on sequences cut into rows this long, which divides them
+    int row_length;          // train on sequences cut into rows this long, which divides them; scoring does not cut
 } Training;
 void training(Model *m, Training options);
 

@@ -25,7 +25,7 @@ typedef struct {
 } Muon;
 Group muon(Model *m, const char *name, Muon options);
 
-// Any other optimiser, at the same speed:
+// Other optimisers, at the same speed. A rule has no matmul but orthogonalise(), so it cannot be Shampoo or SOAP.
 //   optimiser_rule(m, "sgd", (OptimiserRule){formula("v = b * v + g; w -= lr * v", b), .lr = 0.1, .per_weight = "v"})
 // The rule's statements assign to w, a [rows, cols] parameter, and to its states. It reads w, its gradient g, lr (times
 // lr_schedule), step (from 1), rows, cols, and its operands: numbers and Schedules. mean(), sum(), norm() and the like
