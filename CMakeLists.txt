@@ -74,7 +74,10 @@ embed_text(core kernel_ring_text kernel_search/task/device/product_ring.cuh)
 embed_text(core kernel_ptx_text backends/cuda/hopper/ptx.cuh)
 embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
 embed_files(core generated_kernel_headers . formula/operations.h formula/random.h
-    backends/cuda/formula/params.h backends/cuda/formula/totals.cuh backends/cuda/formula/values.cuh)
+    backends/cuda/formula/params.h backends/cuda/formula/totals.cuh backends/cuda/formula/values.cuh
+    backends/cuda/formula/fused.cuh backends/cuda/formula/fused_params.h
+    backends/cuda/hopper/cluster.cuh backends/cuda/hopper/matmul_grid.h backends/cuda/hopper/matmul_loop.cuh
+    backends/cuda/hopper/pipeline.cuh backends/cuda/hopper/ptx.cuh backends/cuda/hopper/ring.cuh)
 include(cmake/SourceHash.cmake)
 add_source_hash(core trainer_source_hash backends data formula plan engine train)
 include(cmake/Kernels.cmake)

@@ -1,8 +1,11 @@
 // Formulas on this backend's card: as passes of their own, and after or within a matmul.
 #include "backends/cuda/common/context.h"
+#include "backends/cuda/formula/fused.h"
 #include "backends/cuda/formula/pass.h"
+#include "backends/cuda/tuning.h"
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 struct Formulas {
@@ -42,14 +45,42 @@ void cuda_formula(Backend *self, const FormulaArgs *args)
         check(cuda_of(self), pass_launch(card, args, &err), &err);
 }
 
-void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args)
+// The fused kernel's variants come first.
+enum { AS_PASSES = FUSED_VARIANTS, ALGORITHMS };
+
+static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
 {
+    const MatmulArgs *args = context;
+    if (algorithm != AS_PASSES) {
+        Error err;
+        cuda->backend.launches[ROUTE_HOPPER_MATMUL]++;
+        check(cuda, fused_launch(&cuda->formulas->card, args, algorithm, &err), &err);
+        return;
+    }
     MatmulArgs plain = *args;
     plain.formula_count = 0;
     cuda_matmul(&cuda->backend, &plain);
     for (int i = 0; i < args->formula_count; i++)
         cuda_formula(&cuda->backend, &args->formulas[i]);
-    cuda->backend.slow_path = "the formula is a pass of its own";
+}
+
+void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args)
+{
+    FormulaCard *card = card_of(cuda);
+    if (!card)
+        return;
+    const Module *fused = NULL;
+    const char *obstacle = cuda->hopper ? fused_foresee(&fused, card, args) : "the formula is a pass of its own";
+    int algorithm = AS_PASSES;
+    if (fused && !cuda->backend.surveying) {
+        char key[128];
+        snprintf(key, sizeof key, "%lldx%lldx%lld formula %.16s", (long long)args->m, (long long)args->n,
+                 (long long)args->k, fused->key.hex);
+        algorithm = tuning_choose(cuda, key, ALGORITHMS, run_algorithm, args);
+    }
+    run_algorithm(cuda, args, algorithm);
+    if (algorithm == AS_PASSES)
+        cuda->backend.slow_path = obstacle ? obstacle : "the formula is a pass of its own, as fusing it is slower";
 }
 
 void cuda_formulas_close(Cuda *cuda)

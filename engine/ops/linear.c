@@ -34,10 +34,16 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     Buf x = w->nodes[node->x].value, add = w->nodes[node->add_to].value;
     state->value = new_activation(w, node->width);
     Buf raw = state->kept[RAW] = a->on_result ? new_activation(w, node->width) : state->value;
-    launch_matmul(w->launcher, "linear", matmul_forward(w, matrix_of(w, a->weight), x, raw, a->on_result ? 0 : add));
+    MatmulArgs project = matmul_forward(w, matrix_of(w, a->weight), x, raw, a->on_result ? 0 : add);
     FormulaSite site = {{{.buffer = raw}}, .result.buffer = state->value, .add.buffer = add};
-    if (a->on_result)
-        formula_forward(w, a->on_result, &site, "linear formula");
+    FormulaLaunch on_result;
+    if (a->on_result) {
+        on_result = formula_forward_launch(w, a->on_result, &site);
+        project.formulas = &on_result.args;
+        project.formula_count = 1;
+        project.c_is_scratch = !w->backward;
+    }
+    launch_matmul(w->launcher, "linear", project);
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)

@@ -1,5 +1,5 @@
 // y = activation(x Wup^T) Wdown^T + add_to. Plain relu^2 runs in the matmuls' epilogues, and only its result is kept,
-// as its derivative is 2 sqrt of that. Any other takes one pass between the matmuls, and its input is kept too.
+// as its derivative is 2 sqrt of that. Any other is a formula that follows the matmuls, and its input is kept too.
 #include "engine/formula.h"
 #include "engine/ops/fp8.h"
 
@@ -73,13 +73,18 @@ static void make_hidden(Walk *w, const PlanNode *node, NodeState *state, const c
     Buf hidden = state->kept[HIDDEN] = new_activation(w, down.cols);
     Buf raw = state->kept[RAW] = in_epilogue(node) ? 0 : new_activation(w, up.rows);
     MatmulArgs project = matmul_forward(w, up, w->nodes[node->x].value, raw ? raw : hidden, 0);
-    project.epilogue = raw ? EPILOGUE_NONE : EPILOGUE_RELU2;
-    launch_matmul(w->launcher, label, project);
+    FormulaSite site = {.result.buffer = hidden};
+    FormulaLaunch activation;
     if (raw) {
-        FormulaSite site = {.result.buffer = hidden};
         view_halves(site.own, w, node, raw);
-        formula_forward(w, a->activation_formula, &site, "mlp activation");
+        activation = formula_forward_launch(w, a->activation_formula, &site);
+        project.formulas = &activation.args;
+        project.formula_count = 1;
+        project.c_is_scratch = !w->backward;
+    } else {
+        project.epilogue = EPILOGUE_RELU2;
     }
+    launch_matmul(w->launcher, label, project);
 }
 
 static bool in_fp8(const Walk *w, const PlanNode *node)
@@ -158,14 +163,27 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
                   matmul_forward(w, down, state->kept[HIDDEN], state->value, w->nodes[node->add_to].value));
 }
 
-static Buf activation_backward(Walk *w, const PlanNode *node, Buf raw, Buf dhidden)
+// Takes dy back through the second matrix and the activation.
+static Buf raw_gradient(Walk *w, const PlanNode *node, const NodeState *state)
 {
     const MlpNode *a = node->attributes;
-    Buf draw = new_activation(w, up_matrix(w, node).rows);
+    Matrix down = matrix_of(w, a->out_weight);
+    Buf dhidden = new_activation(w, down.cols), draw = a->gated ? new_activation(w, 2 * (int64_t)down.cols) : dhidden;
+    MatmulArgs through = matmul_input_gradient(w, down, state->gradient, (Gradient){.sum = dhidden});
     FormulaSite site = {.dresult.buffer = dhidden};
-    view_halves(site.own, w, node, raw);
-    view_halves(site.down, w, node, draw);
-    formula_backward(w, a->activation_formula, &site, "mlp activation backward");
+    FormulaLaunch activation;
+    if (in_epilogue(node)) {
+        through.epilogue = EPILOGUE_RELU2_BACKWARD;
+        through.activated = at(w, state->kept[HIDDEN]);
+    } else {
+        view_halves(site.own, w, node, state->kept[RAW]);
+        view_halves(site.down, w, node, draw);
+        activation = formula_backward_launch(w, a->activation_formula, &site);
+        through.formulas = &activation.args;
+        through.formula_count = 1;
+        through.c_is_scratch = a->gated;
+    }
+    launch_matmul(w->launcher, "mlp down dx", through);
     return draw;
 }
 
@@ -179,17 +197,9 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     if (w->plan->recompute)
         make_hidden(w, node, state, "mlp up again");
     Matrix up = up_matrix(w, node), down = matrix_of(w, a->out_weight);
-    Buf x = w->nodes[node->x].value, hidden = state->kept[HIDDEN], raw = state->kept[RAW], dy = state->gradient;
-    Buf dhidden = new_activation(w, down.cols);
-
-    launch_matmul(w->launcher, "mlp down dW", matmul_weight_gradient(w, down, dy, hidden));
-    MatmulArgs through = matmul_input_gradient(w, down, dy, (Gradient){.sum = dhidden});
-    if (!raw) {
-        through.epilogue = EPILOGUE_RELU2_BACKWARD;
-        through.activated = at(w, hidden);
-    }
-    launch_matmul(w->launcher, "mlp down dx", through);
-    Buf draw = raw ? activation_backward(w, node, raw, dhidden) : dhidden;
+    Buf x = w->nodes[node->x].value;
+    launch_matmul(w->launcher, "mlp down dW", matmul_weight_gradient(w, down, state->gradient, state->kept[HIDDEN]));
+    Buf draw = raw_gradient(w, node, state);
     launch_matmul(w->launcher, "mlp up dW", matmul_weight_gradient(w, up, draw, x));
     launch_matmul(w->launcher, "mlp up dx", matmul_input_gradient(w, up, draw, next_gradient(w, node->x)));
 }

@@ -1,5 +1,6 @@
 // The kernels that are generated for programs: against the interpreter, emulated and on a card; and under NVRTC.
 // Two arguments may give the number of random formulas, and a pattern for the tests to run.
+#include "backends/cuda/formula/fused.h"
 #include "backends/cuda/formula/pass.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CONVOLUTION "x + v * x + t * prev(x, 1) + h * prev(x, 2) + s * prev(x, 3)"
+#define CONVOLUTION "z = norm(x); x + v * z + t * prev(z, 1) + h * prev(z, 2) + s * prev(z, 3)"
 #define XIELU "x > 0 ? softplus(s) * x * x + 0.5 * x : (0.5 + softplus(s)) * (expm1(x) - x) + 0.5 * x"
 
 static const ProgramTrial passes[] = {
@@ -36,6 +37,18 @@ static const ProgramTrial large_passes[] = {
     {CONVOLUTION, 512, 8192, 2048, .backward = true},
     {"gelu(x) + log1p(abs(y)) + sqrt(abs(x) + 0.1) / (2 + sigmoid(y)) + " XIELU, 2048, 1000, .backward = true},
     {"x * n + mean(y)", 512, 20000, .fp32 = true, .in_place = true, .skips_rows = true},
+};
+
+// Hopper's matmul must fuse these. The tallest give each block several tiles.
+static const ProgramTrial fused[] = {
+    {XIELU, 1024, 9000, .depth = 512, .keeps_matmul = true},
+    {XIELU, 1024, 9000, .depth = 512, .from_gradient = true},
+    {"square(relu(x - v)) * h * t", 416, 333, .depth = 72, .from_gradient = true},
+    {"silu(x) * y", 608, 9000, .depth = 128, .gated = true, .keeps_matmul = true},
+    {"gelu(x) * y * v", 608, 9000, .depth = 128, .gated = true, .from_gradient = true},
+    {"norm(x, 4) * v", 512, 20000, .depth = 192, .from_gradient = true},
+    {"softmax(x / 8, 6) * 30 + amax(x, 12) / 16", 384, 200, .depth = 64, .in_place = true, .keeps_matmul = true},
+    {"x * n * mask(0.2) + y + position() / 64", 320, 20000, 100, .depth = 256, .keeps_matmul = true},
 };
 
 static int random_formulas = 3;
@@ -94,13 +107,35 @@ static void a_card_agrees_with_the_interpreter(void **state)
     assert_int_equal(failures, 0);
 }
 
+static void formulas_after_a_matmul_agree_with_the_interpreter(void **state)
+{
+    (void)state;
+    int failures = 0;
+    for (int portable = 0; portable < 2; portable++) {
+        Backend *card = open_card((BackendOptions){.portable = portable});
+        for (size_t i = 0; i < COUNT_OF(fused); i++) {
+            card->slow_path = NULL;
+            failures += !trial_agrees(&fused[i], card);
+            failures += (card->slow_path == NULL) != (card_is_hopper() && !portable);
+        }
+        card->close(card);
+    }
+    assert_int_equal(failures, 0);
+}
+
 // Gives the sources of the trial's kernels, as the card's modules.
 static FormulaCard foresee(const ProgramTrial *trial)
 {
     FormulaCard card = {.sms = 132, .workspace_bytes = 64 << 20};
     Program *program = trial_program(trial);
     FormulaArgs args = {program, trial->rows, trial->seq ? trial->seq : trial->rows, .batch = trial->batch};
-    pass_foresee(&card, &args);
+    const Module *module = NULL;
+    if (trial->depth) {
+        MatmulArgs matmul = trial_matmul(trial, &args, (char *)4096, 2); // NOLINT(performance-no-int-to-ptr)
+        assert_null(fused_foresee(&module, &card, &matmul));
+    } else {
+        pass_foresee(&card, &args);
+    }
     free(program);
     return card;
 }
@@ -134,6 +169,8 @@ static void nvrtc_compiles_them_for_ampere_and_hopper(void **state)
         assert_compiles(trials[i], 80);
         assert_compiles(trials[i], 90);
     }
+    for (size_t i = 0; i < COUNT_OF(fused); i += random_formulas > 3 ? 1 : 5)
+        assert_compiles(&fused[i], 90);
 }
 
 static void a_source_holds_nothing_of_the_text(void **state)
@@ -152,6 +189,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(emulated_kernels_agree_with_the_interpreter),
         cmocka_unit_test(a_card_agrees_with_the_interpreter),
+        cmocka_unit_test(formulas_after_a_matmul_agree_with_the_interpreter),
         cmocka_unit_test(nvrtc_compiles_them_for_ampere_and_hopper),
         cmocka_unit_test(a_source_holds_nothing_of_the_text),
     };
@@ -162,7 +200,7 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(argv[2]);
     if (dir_make_temporary(&folder, &err) < 0)
         return 1;
-    setenv("AUTORESEARCH_CACHE", folder, 1);
+    setenv("AUTORESEARCH_CACHE", folder, argc < 2);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     path_remove(folder, &err);
     free(folder);

@@ -5,7 +5,7 @@
 
 enum { WARP = 32, USUAL_THREADS = 128, MAX_TEAM = 512, MAX_VECTOR = 32, MAX_UNROLL = 4 };
 // A thread asks for about this many bytes before it uses any, unless its code would grow past this many nodes.
-enum { BYTES_IN_FLIGHT = 128, MAX_UNROLLED_NODES = 400 };
+enum { BYTES_IN_FLIGHT = 128, MAX_UNROLLED_NODES = 512 };
 
 void sums_add(Sums *sums, const Program *program, int slot, int parts, int entries)
 {

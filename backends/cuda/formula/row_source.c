@@ -157,7 +157,7 @@ static void write_held_rows(Writer *w, const RowLayout *l)
         write_line(w, "%s();", l->team > 32 ? "__syncthreads" : "__syncwarp");
     for (w->ahead = 0; w->ahead < l->unroll; w->ahead++) {
         for (int id = 1; id <= program->node_count; id++)
-            if (w->by_row[id])
+            if (w->by_row[id] && !value_is_known(w, id))
                 write_held_node(w, l, id);
         FOR_STORES(store, program)
         write_held_store(w, l, store);
@@ -168,6 +168,7 @@ static void write_held_rows(Writer *w, const RowLayout *l)
 static void write_held(Writer *w, const RowLayout *l)
 {
     const Program *program = w->program;
+    writer_share_values(w);
     write_line(w, "const unsigned y = threadIdx.x / %d, place = blockIdx.y * %d + threadIdx.x %% %d;", l->across,
                l->across, l->across);
     write_line(w, "const unsigned member = place %% %d, segment = place / %d;", l->team, l->team);

@@ -89,6 +89,53 @@ static void choose_precision(Writer *w)
     }
 }
 
+// Whether the arguments of `node` are those of `other`, all *shift rows earlier.
+static bool has_shifted_arguments(int *shift, const Writer *w, const FormulaNode *node, const int other[3])
+{
+    const int own[] = {node->a, node->b, node->c};
+    bool found = false;
+    for (int i = 0; i < 3; i++) {
+        int distance = w->twins[own[i]].shift - w->twins[other[i]].shift;
+        if (w->twins[own[i]].first != w->twins[other[i]].first || (w->by_row[own[i]] && found && distance != *shift))
+            return false;
+        *shift = w->by_row[own[i]] ? distance : *shift;
+        found |= w->by_row[own[i]];
+    }
+    return true;
+}
+
+static struct Twin find_twin(const Writer *w, int id)
+{
+    const FormulaNode *node = &w->program->nodes[id];
+    bool commutes = node->op == FORMULA_ADD || node->op == FORMULA_MULTIPLY;
+    for (int first = 1; first < id && w->by_row[id]; first++) {
+        const FormulaNode *other = &w->program->nodes[first];
+        int shift = node->shift - other->shift;
+        if (w->twins[first].first == first && other->op == node->op && other->index == node->index &&
+            other->groups == node->groups && w->exact[first] == w->exact[id] &&
+            (has_shifted_arguments(&shift, w, node, (int[]){other->a, other->b, other->c}) ||
+             (commutes && has_shifted_arguments(&shift, w, node, (int[]){other->b, other->a, 0}))))
+            return (struct Twin){first, shift};
+    }
+    return (struct Twin){id, 0};
+}
+
+void writer_share_values(Writer *w)
+{
+    for (int id = 1; id <= w->program->node_count; id++)
+        w->twins[id] = find_twin(w, id);
+}
+
+bool value_is_known(const Writer *w, int id)
+{
+    for (int other = 1; other <= w->program->node_count; other++) {
+        int ahead = w->ahead - w->twins[id].shift + w->twins[other].shift; // where `other` has this value
+        if (w->twins[other].first == w->twins[id].first && ahead >= 0 && ahead < w->ahead + (other < id))
+            return true;
+    }
+    return false;
+}
+
 Writer *writer_new(const Program *program, const Placement *placement, int vector)
 {
     Writer *w = xcalloc(1, sizeof *w);
@@ -99,6 +146,8 @@ Writer *writer_new(const Program *program, const Placement *placement, int vecto
     for (int id = 1; id <= program->node_count; id++)
         w->by_channel[id] = differs_by_channel(w, &program->nodes[id]);
     choose_precision(w);
+    for (int id = 1; id <= program->node_count; id++)
+        w->twins[id] = (struct Twin){id, 0};
     return w;
 }
 
@@ -115,7 +164,9 @@ void write_line(Writer *w, const char *format, ...)
 Name value_name(const Writer *w, int id)
 {
     Name name;
-    snprintf(name.text, sizeof name.text, "v%d_%d%s", id, w->by_row[id] ? w->ahead : 0, w->by_channel[id] ? "[e]" : "");
+    int ahead = w->by_row[id] ? w->ahead - w->twins[id].shift : 0;
+    snprintf(name.text, sizeof name.text, "v%d_%s%d%s", w->twins[id].first, ahead < 0 ? "back" : "",
+             ahead < 0 ? -ahead : ahead, w->by_channel[id] ? "[e]" : "");
     return name;
 }
 

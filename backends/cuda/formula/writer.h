@@ -23,10 +23,16 @@ typedef struct {
     int vector; // V
     int ahead;  // the statements are for this many rows after `row`
     NodeSet by_row, by_channel, fast, exact;
+    // A node's value is that of the node `first`, `shift` rows earlier. So neighbouring rows can share values.
+    struct Twin {
+        int first, shift;
+    } twins[PROGRAM_MAX_NODES + 1];
 } Writer;
 
 // The caller takes `out` and frees the writer.
 Writer *writer_new(const Program *program, const Placement *placement, int vector);
+// Finds the twins. Until then each node is its own.
+void writer_share_values(Writer *w);
 void write_line(Writer *w, const char *format, ...) PRINTF_LIKE(2);
 
 typedef struct {
@@ -34,6 +40,8 @@ typedef struct {
 } Name;
 // The node's value, for channel `e` of the thread's if it differs among them.
 Name value_name(const Writer *w, int id);
+// Whether the value is declared already, if all nodes are being written for each row from `row` on.
+bool value_is_known(const Writer *w, int id);
 // Declares the node's value, from an expression that may use `e`.
 void write_value(Writer *w, int id, const char *format, ...) PRINTF_LIKE(3);
 // Declares the slots' arrays.

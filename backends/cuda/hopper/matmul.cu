@@ -1,15 +1,7 @@
 // c = epilogue(a b) in bf16 or FP8, for a row-major a. Places in FP8 matrices count pairs of columns.
-//
-// Blocks are persistent. One thread streams tiles of a and b into a ring of stages; two warpgroups multiply, each
-// taking half of the block's rows. The two blocks of a cluster lie one above the other and share each read of b.
-// Tiles go along a row of c first, so a is read from memory once, and b stays in L2.
-//
-// A tile takes as long to leave the SM as a quarter of its matmuls at k = 512. So a finished tile is only packed
-// into spare registers; its epilogue and its stores are spread over the next tile's matmuls.
 #include "backends/cuda/hopper/matmul.h"
 
 #include "backends/cuda/hopper/matmul_epilogues.cuh"
-#include "backends/cuda/hopper/pipeline.cuh"
 
 struct Tiling {
     bool wide;   // 128 x 256, or else 256 x 128
@@ -20,15 +12,12 @@ struct Tiling {
 // the tall tiling beats a wide one that ends each row with half a tile.
 constexpr Tiling TILINGS[] = {{true, 2}, {true, 1}, {false, 2}};
 
-constexpr int STEP_K = PANEL_COLS;
-constexpr int B_PANEL_BYTES = 64 * PANEL_ROW_BYTES, OUT_PANEL_BYTES = 16 * PANEL_ROW_BYTES;
 constexpr int MAX_FP8_DEPTH = 4096; // a longer sum would lose its small terms, which cuBLASLt's kernels keep
 
 struct Problem {
     CUtensorMap a, b, c, other;
     MatmulArgs args;
-    Tiling tiling;
-    int steps, tiles_across, tiles; // a tile here is a whole cluster's
+    TileGrid grid;
 };
 
 // Beside the stages: two panels for each warp's stores, the epilogue's floats, and a barrier for each warp.
@@ -48,83 +37,24 @@ struct Layout : Pipeline<BARRIERS_AT + 8 * CONSUMER_WARPS> {
     }
 };
 
-template <bool WIDE> struct Tiles {
-    static constexpr int ROWS = WIDE ? 128 : 256, COLS = WIDE ? 256 : 128;
-    const Problem &p;
-    int index = blockIdx.x / p.tiling.cluster, rank = blockIdx.x % p.tiling.cluster;
-
-    DEVICE bool more() const
-    {
-        return index < p.tiles;
-    }
-    DEVICE void next()
-    {
-        index += gridDim.x / p.tiling.cluster;
-    }
-    DEVICE int row() const
-    {
-        return (index / p.tiles_across * p.tiling.cluster + rank) * ROWS;
-    }
-    DEVICE int col() const
-    {
-        return index % p.tiles_across * COLS;
-    }
-};
-
-template <bool WIDE, Major B, class Epi> static DEVICE void produce(const Problem &p, Layout shared)
-{
-    Cursor<STAGES> ring;
-    for (Tiles<WIDE> tile{p}; tile.more(); tile.next()) {
-        int row = tile.row(), col = tile.col();
-        for (int k = 0; k < p.steps * STEP_K; k += STEP_K, ring.advance()) {
-            uint32_t to = shared.stage(ring.slot()), full = shared.full(ring.slot());
-            barrier_wait(shared.empty(ring.slot()), ring.parity() ^ 1);
-            barrier_expect(full, STAGE_BYTES);
-            load_panel(to, &p.a, row, k, full);
-            to += tile.ROWS * PANEL_ROW_BYTES;
-            for (int panel = tile.rank; panel < tile.COLS / 64; panel += p.tiling.cluster) {
-                int n = col + 64 * panel, b_row = B == K_MAJOR ? n : k, b_col = B == K_MAJOR ? k : n;
-                if (Epi::C)
-                    load_dealt_panel(to + panel * B_PANEL_BYTES, &p.b, n, k, full, p.tiling.cluster == 2);
-                else if (p.tiling.cluster == 2)
-                    load_panel_for_pair(to + panel * B_PANEL_BYTES, &p.b, b_row, b_col, full);
-                else
-                    load_panel(to + panel * B_PANEL_BYTES, &p.b, b_row, b_col, full);
-            }
-        }
-    }
-}
-
-template <Major B, Fp8Format A, int PARTS, int EACH>
-static DEVICE void multiply_stage(float (&sums)[PARTS][EACH], uint32_t stage, int group, bool accumulate)
-{
-    constexpr int PART_BYTES = 64 * PANEL_ROW_BYTES;
-    uint64_t a = panel_descriptor(stage + group * PARTS * PART_BYTES);
-    uint64_t b = panel_descriptor(stage + 2 * PARTS * PART_BYTES, B == K_MAJOR ? 16 : B_PANEL_BYTES);
-    wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < STEP_K / 16; k++) {
-        uint64_t b_step = descriptor_plus(b, k * (B == K_MAJOR ? 32 : 16 * PANEL_ROW_BYTES));
-#pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            uint64_t a_step = descriptor_plus(a, part * PART_BYTES + 32 * k);
-            if constexpr (A == FP8_NONE)
-                wgmma<K_MAJOR, B>(sums[part], a_step, b_step, accumulate || k);
-            else
-                wgmma_fp8<A>(sums[part], a_step, b_step, accumulate || k);
-        }
-    }
-    wgmma_commit();
-}
-
 // A warp's finished tile, on its way out. A panel of the second input lands where the result then leaves from.
-template <bool WIDE, class Epi> struct Outgoing {
-    static constexpr int PANELS = Epi::C ? 2 : 4;
+template <bool WIDE, Major B, class Epi> struct Outgoing {
+    static constexpr int NARROWING = Epi::C ? 2 : 1, PARTS = 4 / NARROWING; // a part is a panel
+    static constexpr bool READS = Epi::READS;
+    static constexpr Major B_MAJOR = B;
     const Problem &p;
     Layout shared;
     int warp, lane;
     Place<WIDE> place;
     Pairs pairs;
+
+    template <int EACH> static DEVICE void multiply(float (&sums)[EACH], uint64_t a, uint64_t b, bool accumulate)
+    {
+        if constexpr (Epi::A == FP8_NONE)
+            wgmma<K_MAJOR, B>(sums, a, b, accumulate);
+        else
+            wgmma_fp8<Epi::A>(sums, a, b, accumulate);
+    }
 
     DEVICE void request_other(Place<WIDE> of, int panel) const
     {
@@ -150,9 +80,9 @@ template <bool WIDE, class Epi> struct Outgoing {
         Epi::transform(p.args, shared.floats(), place, pairs, panel);
         if (Epi::READS) {
             barrier_wait(shared.other_full(warp), panel % 2);
-            if (lane == 0 && (panel < PANELS - 1 || has_next)) {
+            if (lane == 0 && (panel < PARTS - 1 || has_next)) {
                 stores_wait_read<0>();
-                request_other(panel < PANELS - 1 ? place : next, (panel + 1) % PANELS);
+                request_other(panel < PARTS - 1 ? place : next, (panel + 1) % PARTS);
             }
         } else if (lane == 0) {
             stores_wait_read<1>();
@@ -180,54 +110,6 @@ template <bool WIDE, class Epi> struct Outgoing {
     }
 };
 
-template <bool WIDE, Major B, class Epi> static DEVICE void consume(const Problem &p, Layout shared, int warp)
-{
-    constexpr int PARTS = WIDE ? 1 : 2, EACH = 128 / PARTS; // a part is one wgmma
-    int group = warp / 4, lane = threadIdx.x % 32;
-    int delay = p.steps >= (Epi::C ? 4 : 8) ? group : 0; // the two warpgroups store at different steps
-    auto release = [&](int stage) {
-        if (lane < p.tiling.cluster)
-            barrier_arrive_in(shared.empty(stage), lane);
-    };
-    Cursor<STAGES> ring;
-    float sums[PARTS][EACH];
-    Outgoing<WIDE, Epi> last = {p, shared, warp, lane};
-    bool has_last = false;
-    for (Tiles<WIDE> tile{p}; tile.more(); tile.next(), has_last = true) {
-        Place<WIDE> place = {tile.row() + group * tile.ROWS / 2 + warp % 4 * 16, tile.col() / (Epi::C ? 2 : 1)};
-        if (Epi::READS && !has_last && lane == 0)
-            last.request_other(place, 0);
-        __syncwarp();
-        int last_stage = 0;
-        for (int step = 0; step < p.steps; step++, ring.advance()) {
-            barrier_wait(shared.full(ring.slot()), ring.parity());
-            multiply_stage<B, Epi::A>(sums, shared.stage(ring.slot()), group, step > 0);
-            wgmma_wait<1>();
-            if (step > 0)
-                release(last_stage);
-            last_stage = ring.slot();
-#pragma unroll
-            for (int panel = 0; panel < last.PANELS; panel++)
-                if (has_last && step == panel * p.steps / last.PANELS + delay)
-                    last.store(panel, place, true);
-        }
-        wgmma_wait<0>();
-        for (auto &part : sums)
-            pin(part);
-        release(last_stage);
-        last.place = place;
-#pragma unroll
-        for (int i = 0; i < 128; i += 2)
-            last.pairs[i / 2] = pack_bf16(sums[i / EACH][i % EACH], sums[i / EACH][i % EACH + 1]);
-        pin(last.pairs);
-    }
-#pragma unroll
-    for (int panel = 0; panel < last.PANELS; panel++)
-        last.store(panel, last.place, false);
-    if (lane == 0)
-        stores_wait<0>();
-}
-
 template <bool WIDE, Major B, class Epi>
 static __global__ void __launch_bounds__(THREADS, 1) matmul_kernel(const __grid_constant__ Problem p)
 {
@@ -235,9 +117,18 @@ static __global__ void __launch_bounds__(THREADS, 1) matmul_kernel(const __grid_
     Epi::start(p.args, shared.floats());
     for (int warp = 0; threadIdx.x == 0 && warp < CONSUMER_WARPS; warp++)
         barrier_init(shared.other_full(warp), 1);
+    auto load_b = [&](uint32_t to, int col, int panel, int k, uint32_t full) {
+        if (Epi::C)
+            load_dealt_panel(to, &p.b, col + 64 * panel, k, full, p.grid.cluster == 2);
+        else
+            load_b_panel<B>(to, &p.b, col + 64 * panel, k, full, p.grid.cluster);
+    };
     shared.run(
-        p.tiling.cluster, [&] { produce<WIDE, B, Epi>(p, shared); },
-        [&](int warp) { consume<WIDE, B, Epi>(p, shared, warp); });
+        p.grid.cluster, [&] { produce<WIDE>(p.grid, &p.a, shared, load_b); },
+        [&](int warp) {
+            Outgoing<WIDE, B, Epi> last = {p, shared, warp, int(threadIdx.x % 32)};
+            consume<WIDE>(p.grid, shared, warp, last);
+        });
 }
 
 struct Kernel {
@@ -300,14 +191,14 @@ static int divide_up(int64_t count, int each)
 cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_t stream)
 {
     int64_t k = a->a8.format ? a->k / 2 : a->k, n = a->c8.format ? a->n / 2 : a->n;
-    Problem p = {.args = *a, .tiling = TILINGS[variant], .steps = divide_up(k, STEP_K)};
-    p.tiling.wide |= a->a8.format != FP8_NONE;
-    int rows = p.tiling.wide ? 128 : 256;
-    p.tiles_across = divide_up(a->n, p.tiling.wide ? 256 : 128);
-    p.tiles = p.tiles_across * divide_up(a->m, rows * p.tiling.cluster);
+    Problem p = {.args = *a, .grid = {TILINGS[variant].cluster, divide_up(k, STEP_K)}};
+    bool wide = TILINGS[variant].wide || a->a8.format != FP8_NONE;
+    int rows = wide ? 128 : 256;
+    p.grid.tiles_across = divide_up(a->n, wide ? 256 : 128);
+    p.grid.tiles = p.grid.tiles_across * divide_up(a->m, rows * p.grid.cluster);
 
     Kernel kernels = find_kernel(*a);
-    auto kernel = p.tiling.wide ? kernels.wide : kernels.tall;
+    auto kernel = wide ? kernels.wide : kernels.tall;
     const void *other = a->add ? a->add : a->activated ? a->activated : a->c;
     int64_t b_rows = a->b_transposed ? a->n : k, b_cols = a->b_transposed ? k : a->n;
     for (cudaError_t status :
@@ -320,8 +211,8 @@ cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_
             return status;
 
     cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension};
-    cluster.val.clusterDim = {unsigned(p.tiling.cluster), 1, 1};
-    int blocks = min(sms / p.tiling.cluster, p.tiles) * p.tiling.cluster;
+    cluster.val.clusterDim = {unsigned(p.grid.cluster), 1, 1};
+    int blocks = min(sms / p.grid.cluster, p.grid.tiles) * p.grid.cluster;
     cudaLaunchConfig_t config = {dim3(blocks), dim3(THREADS), Layout::BYTES, stream, &cluster, 1};
     return cudaLaunchKernelEx(&config, kernel, p);
 }

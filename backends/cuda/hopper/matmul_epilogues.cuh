@@ -7,24 +7,8 @@
 #pragma once
 
 #include "backends/cuda/hopper/fp8.cuh"
+#include "backends/cuda/hopper/matmul_loop.cuh"
 #include "backends/cuda/hopper/rope.cuh"
-
-// A warp's part of a tile: four panels of 16 rows by 64 columns. In a wide tile they lie side by side; in a tall one,
-// the last two lie 64 rows below the first two.
-template <bool WIDE> struct Place {
-    int first_row, first_col;
-    DEVICE int row(int panel) const
-    {
-        return first_row + (WIDE ? 0 : panel / 2 * 64);
-    }
-    DEVICE int col(int panel) const
-    {
-        return first_col + PANEL_COLS * (WIDE ? panel : panel % 2);
-    }
-};
-
-// Pair 16 panel + 2 c + h is row 8 h + lane / 4 of its panel, and column 8 c + 2 (lane % 4) and the next.
-using Pairs = uint32_t[64];
 
 constexpr int EPILOGUE_SHARED_FLOATS = 64;
 

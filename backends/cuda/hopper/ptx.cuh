@@ -15,6 +15,7 @@ constexpr int PANEL_COLS = 64;
 constexpr int PANEL_ROW_BYTES = 128;
 constexpr int MAX_SHARED_BYTES = 227 * 1024;
 
+#ifndef __CUDACC_RTC__
 // A bf16 tensor of up to 5 dimensions, innermost first. Strides are in bytes, and start with the second dimension's.
 inline cudaError_t encode_map(CUtensorMap *map, const void *tensor, int rank, const cuuint64_t *sizes,
                               const cuuint64_t *strides, const cuuint32_t *box)
@@ -48,6 +49,7 @@ inline cudaError_t encode_panel_map(CUtensorMap *map, const void *matrix, int64_
     const cuuint32_t box[] = {PANEL_COLS, (cuuint32_t)box_rows};
     return encode_map(map, matrix, 2, sizes, row_bytes, box);
 }
+#endif
 
 #define DEVICE __device__ __forceinline__
 

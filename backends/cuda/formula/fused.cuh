@@ -1,0 +1,139 @@
+// The Hopper matmul with a generated epilogue, in tiles of 128 x 256.
+//
+// A warp sends its 16 rows of a tile out in parts of SPAN panels. A part's inputs land in shared memory while the part
+// before is worked on, and its outputs leave from the same place. With two HALVES, a tile takes its panels in turn from
+// the left and the right half of the matmul's columns, so that a thread holds the same channel of both.
+#pragma once
+
+#include "backends/cuda/hopper/matmul_loop.cuh"
+
+using TensorMap = CUtensorMap;
+#include "backends/cuda/formula/fused_params.h"
+#include "backends/cuda/formula/values.cuh"
+
+constexpr int V = 2;
+
+// A generated epilogue E has the constants of FusedLayout (fused_layout.h), and three functions for each warp: `start`,
+// `apply` for each part, and `finish`.
+template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS * (E::PANELS * OUT_PANEL_BYTES + 8), E::STAGES> {
+    static_assert(FusedShared::BYTES == E::SHARED_BYTES && THREADS == E::THREADS && CONSUMER_WARPS == E::WARPS);
+
+    DEVICE uint32_t panel(int warp, int part, int array, int panel) const
+    {
+        int index = part % E::SETS * (E::PANELS / E::SETS) + array * E::SPAN + panel;
+        return this->own((warp * E::PANELS + index) * OUT_PANEL_BYTES);
+    }
+    DEVICE uint32_t inputs_full(int warp) const
+    {
+        return this->own(CONSUMER_WARPS * E::PANELS * OUT_PANEL_BYTES + 8 * warp);
+    }
+};
+
+// A part is made of blocks of 16 x 16, of which a thread has four words: word i is at row(i) and col(block, i).
+template <class E> struct FusedOutgoing {
+    static constexpr int NARROWING = E::HALVES, PARTS = 4 / (E::HALVES * E::SPAN);
+    static constexpr bool READS = E::INPUTS > 0;
+    static constexpr Major B_MAJOR = E::B_TRANSPOSED ? K_MAJOR : MN_MAJOR;
+    const FusedParams &p;
+    FusedShared<E> shared;
+    int warp, lane;
+    E epilogue;
+    Place<true> place;
+    Pairs pairs;
+
+    static DEVICE void multiply(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate)
+    {
+        wgmma<K_MAJOR, B_MAJOR>(sums, a, b, accumulate);
+    }
+
+    DEVICE int row(int i) const
+    {
+        return place.first_row + lane / 4 + i % 2 * 8;
+    }
+    DEVICE int col(int part, int block, int i) const
+    {
+        return place.col(part * E::SPAN) + 2 * (lane % 4) + 16 * block + i / 2 * 8;
+    }
+    DEVICE uint32_t &result(int part, int half, int block, int i)
+    {
+        return pairs[16 * ((part * E::SPAN + block / 4) * E::HALVES + half) + 4 * (block % 4) + i];
+    }
+    DEVICE uint32_t address(int part, int array, int block) const
+    {
+        return shared.panel(warp, part, array, block / 4) + panel_offset(lane % 16, 2 * (block % 4) + lane / 16);
+    }
+
+    // There are no registers to keep what one sweep over the part has worked out for the next.
+    DEVICE void forget(int part)
+    {
+        UNROLLED(i, 64 / PARTS) asm volatile("" : "+r"(pairs[64 / PARTS * part + i]));
+    }
+
+    // Adds a block's four sums over this thread's rows, with those of the other rows, to the warp's own floats. Always
+    // the same lane adds to a float, so the order is fixed; the instruction is atomic only so that it need not wait.
+    DEVICE void add_columns(float *floats, int part, int block, const float (&sums)[2][V]) const
+    {
+        bool right = lane & 16, odd = lane & 8;
+        float kept[V];
+        EACH kept[e] = (right ? sums[1][e] : sums[0][e]) + __shfl_xor_sync(~0U, right ? sums[0][e] : sums[1][e], 16);
+        float sum = (odd ? kept[1] : kept[0]) + __shfl_xor_sync(~0U, odd ? kept[0] : kept[1], 8);
+        sum += __shfl_xor_sync(~0U, sum, 4);
+        int at = col(part, block, 0) + 8 * right + odd;
+        if (!(lane & 4) && at < E::WIDTH)
+            atomicAdd(floats + at, sum);
+    }
+
+    DEVICE void request_other(Place<true> of, int part) const
+    {
+        barrier_expect(shared.inputs_full(warp), E::INPUTS * E::SPAN * OUT_PANEL_BYTES);
+        UNROLLED(i, E::INPUTS * E::SPAN)
+        load_panel(shared.panel(warp, part, i / E::SPAN, i % E::SPAN), &p.inputs[i / E::SPAN], of.first_row,
+                   of.col(part * E::SPAN + i % E::SPAN), shared.inputs_full(warp));
+    }
+
+    // `next` is the tile that follows, if has_next.
+    DEVICE void store(int part, Place<true> next, bool has_next)
+    {
+        if (READS) {
+            barrier_wait(shared.inputs_full(warp), part % 2);
+            __syncwarp();
+            if (lane == 0) {
+                stores_wait_read<0>();
+                if (part < PARTS - 1 || has_next)
+                    request_other(part < PARTS - 1 ? place : next, (part + 1) % PARTS);
+            }
+        } else if (lane == 0) {
+            stores_wait_read<E::SETS - 1>();
+        }
+        __syncwarp();
+        epilogue.apply(p.formula, *this, part);
+        fence_shared_for_async();
+        __syncwarp();
+        if (lane == 0) {
+            UNROLLED(i, E::OUTPUTS * E::SPAN)
+            store_panel(&p.outputs[i / E::SPAN], place.first_row, place.col(part * E::SPAN + i % E::SPAN),
+                        shared.panel(warp, part, i / E::SPAN, i % E::SPAN));
+            stores_commit();
+        }
+        __syncwarp();
+    }
+};
+
+template <class E> DEVICE void fused_matmul(const FusedParams &p)
+{
+    const FusedShared<E> shared;
+    for (int warp = 0; threadIdx.x == 0 && warp < CONSUMER_WARPS; warp++)
+        barrier_init(shared.inputs_full(warp), 1);
+    auto load_b = [&](uint32_t to, int col, int panel, int k, uint32_t full) {
+        int n = col / E::HALVES + panel / E::HALVES * PANEL_COLS + panel % E::HALVES * E::WIDTH;
+        load_b_panel<FusedOutgoing<E>::B_MAJOR>(to, &p.b, n, k, full, p.grid.cluster);
+    };
+    shared.run(
+        p.grid.cluster, [&] { produce<true>(p.grid, &p.a, shared, load_b); },
+        [&](int warp) {
+            FusedOutgoing<E> last = {p, shared, warp, int(threadIdx.x % 32)};
+            last.epilogue.start(p.formula);
+            consume<true>(p.grid, shared, warp, last);
+            last.epilogue.finish(p.formula, warp);
+        });
+}

@@ -1,0 +1,12 @@
+// Runs a matmul on Hopper with its formula in the epilogue.
+#pragma once
+
+#include "backends/cuda/formula/modules.h"
+#include "backends/kernels.h"
+
+enum { FUSED_VARIANTS = 2 };
+
+// Notes the kernel and gives NULL, or gives a constant text that says why the formula must be a pass of its own.
+const char *fused_foresee(const Module **out, FormulaCard *card, const MatmulArgs *matmul);
+// For a matmul that fused_foresee takes.
+int fused_launch(FormulaCard *card, const MatmulArgs *matmul, int variant, Error *err);

@@ -1,0 +1,26 @@
+// How a program lies in the epilogue of fused.cuh.
+#pragma once
+
+#include "backends/cuda/formula/row_layout.h"
+#include "backends/kernels.h"
+
+enum { FUSED_THREADS = 384, FUSED_WARPS = 8, FUSED_MAX_ARRAYS = 5, FUSED_TILE_ROWS = 128, FUSED_TILE_COLS = 256 };
+
+typedef struct {
+    Placement placement;
+    int b_transposed;
+    int halves; // 2 if the matmul's result is twice as wide as the program
+    int span;   // panels of 64 channels in a part: enough for any reduction
+    int sets;   // of panels, which the parts take in turn
+    int panels, stages, shared_bytes;
+    int half_of[PROGRAM_MAX_SLOTS]; // which half of the matmul's result a slot is, or -1
+    // What the copy engine moves. An input is a slot. An output is a store's number, or -1 - half for the plain result.
+    int input_count, output_count, inputs[FUSED_MAX_ARRAYS], outputs[FUSED_MAX_ARRAYS];
+    Sums sums;
+} FusedLayout;
+
+// NULL, or a constant text that says why the matmul's formula must be a pass of its own.
+const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul);
+
+// The kernel's source, which the caller frees.
+char *fused_source(const Program *program, const FusedLayout *layout);

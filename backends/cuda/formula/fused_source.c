@@ -1,0 +1,174 @@
+// The epilogue for fused.cuh. It sweeps over a part once for each reduction, and once more for the stores.
+#include "backends/cuda/formula/fused_layout.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    Writer *w;
+    const Program *program;
+    const FusedLayout *layout;
+    NodeSet everywhere; // values that are the same in all rows and channels, which `start` works out
+} Sweeper;
+
+static int input_number(const FusedLayout *l, int slot)
+{
+    int i = l->input_count - 1;
+    while (i >= 0 && l->inputs[i] != slot)
+        i--;
+    return i;
+}
+
+static void write_start(Sweeper *e)
+{
+    Writer *w = e->w;
+    write_line(w, "DEVICE void start(const FormulaParams &p) { const int col = 0;");
+    write_arrays(w);
+    e->everywhere[0] = true;
+    for (int id = 1; id <= e->program->node_count; id++) {
+        const FormulaNode *node = &e->program->nodes[id];
+        bool operation = node->op >= FORMULA_FIRST_OPERATION;
+        bool scalar = node->op == FORMULA_LOAD && !w->by_row[id] && e->program->slots[node->index].cols == 1;
+        e->everywhere[id] = node->op == FORMULA_CONSTANT || scalar ||
+                            (operation && e->everywhere[node->a] && e->everywhere[node->b] && e->everywhere[node->c]);
+        if (scalar)
+            write_fetch(w, node->index, 0, "true");
+        if (e->everywhere[id]) {
+            write_node(w, id);
+            write_line(w, "kept%d = %s;", id, value_name(w, id).text);
+        }
+    }
+    write_line(w, "}");
+    for (int id = 1; id <= e->program->node_count; id++)
+        if (e->everywhere[id])
+            write_line(w, "float kept%d;", id);
+}
+
+static void write_load(const Sweeper *e, int id)
+{
+    Writer *w = e->w;
+    int slot = e->program->nodes[id].index, half = e->layout->half_of[slot], input = input_number(e->layout, slot);
+    if (half >= 0) {
+        write_value(w, id, "Raw<Bf16, V>{{tile.result(part, %d, block, i)}}.get(e)", half);
+    } else if (input >= 0) {
+        write_value(w, id, "Raw<Bf16, V>{{in[%d][i]}}.get(e)", input);
+    } else {
+        write_fetch(w, slot, 0, w->by_row[id] ? "inside" : "in_width");
+        write_node(w, id);
+    }
+}
+
+// Opens the loops over a part's blocks and a thread's words, and declares the marked nodes there.
+static void open_sweep(const Sweeper *e, NodeSet wanted, const char *for_each_block)
+{
+    Writer *w = e->w;
+    write_line(w, "UNROLLED(block, 4 * SPAN) { uint32_t in[INPUTS + 1][4]; %s", for_each_block);
+    write_line(w, "UNROLLED(input, INPUTS) load_matrices(in[input], tile.address(part, input, block));");
+    write_line(w, "UNROLLED(i, 4) { const int row = tile.row(i), position = (unsigned)row %% (unsigned)p.seq;\n"
+                  "const unsigned col = tile.col(part, block, i), at = 16 * block;\n"
+                  "const bool in_width = WIDTH %% (256 / HALVES) == 0 || col < WIDTH;\n"
+                  "const bool inside = in_width && row < (int)p.rows;\n"
+                  "const unsigned seed = p.seeds && inside ? p.seeds[(unsigned)row / (unsigned)p.seq] : 0;");
+    mark_arguments(wanted, e->program);
+    for (int id = 1; id <= e->program->node_count; id++) {
+        const FormulaNode *node = &e->program->nodes[id];
+        if (!wanted[id])
+            continue;
+        if (e->everywhere[id])
+            write_value(w, id, "kept%d", id);
+        else if (is_reduction(node))
+            write_value(w, id, "t%d[at / %d][i %% 2]", id, e->program->width / node->groups);
+        else if (node->op == FORMULA_LOAD)
+            write_load(e, id);
+        else
+            write_node(w, id);
+    }
+}
+
+// Four neighbouring lanes hold a row.
+static void write_reduction(const Sweeper *e, int id)
+{
+    Writer *w = e->w;
+    const FormulaNode *node = &e->program->nodes[id];
+    const char *op = reduction_name(node);
+    int channels = e->program->width / node->groups, groups = 64 * e->layout->span / channels;
+    write_line(w, "float t%d[%d][2]; UNROLLED(i, %d) t%d[i / 2][i %% 2] = %s::none();", id, groups, 2 * groups, id, op);
+    NodeSet wanted = {0};
+    wanted[node->a] = true;
+    open_sweep(e, wanted, "");
+    write_line(w, "float &t = t%d[at / %d][i %% 2]; EACH t = %s::of(t, %s);\n} }", id, channels, op,
+               value_name(w, node->a).text);
+    write_line(w, "UNROLLED(i, %d) t%d[i / 2][i %% 2] = across_lanes<%s, 4>(t%d[i / 2][i %% 2]);\ntile.forget(part);",
+               2 * groups, id, op, id);
+}
+
+static void write_stores(const Sweeper *e)
+{
+    Writer *w = e->w;
+    const FusedLayout *l = e->layout;
+    const ProgramStore *stores = e->program->stores, *end = stores + e->program->store_count;
+    NodeSet wanted = {0};
+    for (const ProgramStore *store = stores; store < end; store++)
+        wanted[store->node] = true;
+    open_sweep(e, wanted, "uint32_t out[OUTPUTS + 1][4]; float columns[SUMS + 1][2][V] = {};");
+    for (int i = 0; i < l->output_count; i++)
+        if (l->outputs[i] < 0)
+            write_line(w, "out[%d][i] = tile.result(part, %d, block, i);", i, -1 - l->outputs[i]);
+        else
+            write_line(w, "{ float y[V]; EACH y[e] = %s; out[%d][i] = round_pair(y[0], y[1]); }",
+                       value_name(w, stores[l->outputs[i]].node).text, i);
+    for (const ProgramStore *store = stores; store < end; store++) {
+        if (e->program->slots[store->slot].per_row)
+            continue;
+        const Total *total = sums_find(&l->sums, store->slot);
+        write_line(w, "if (inside) { EACH %s[%d]%s += %s; }", total->cols == 1 ? "scalars" : "columns",
+                   (int)(total - l->sums.totals), total->cols == 1 ? "" : "[i / 2][e]", value_name(w, store->node).text);
+    }
+    write_line(w, "}\nUNROLLED(output, OUTPUTS) store_matrices(tile.address(part, output, block), out[output]);");
+    for (int i = 0; i < l->sums.count; i++)
+        if (l->sums.totals[i].cols > 1)
+            write_line(w,
+                       "tile.add_columns(p.partials + %lldLL * gridDim.x + (blockIdx.x * WARPS + tile.warp) * WIDTH, "
+                       "part, block, columns[%d]);",
+                       (long long)l->sums.totals[i].offset, i);
+    write_line(w, "}");
+}
+
+static void write_finish(const Sweeper *e)
+{
+    const Sums *sums = &e->layout->sums;
+    write_line(e->w, "DEVICE void finish(const FormulaParams &p, int warp) {");
+    for (int i = 0; i < sums->count; i++)
+        if (sums->totals[i].cols == 1)
+            write_line(e->w,
+                       "{ float sum = across_lanes<Sum, 32>(scalars[%d]); if (threadIdx.x %% 32 == 0) "
+                       "p.partials[%lldLL * gridDim.x + blockIdx.x * WARPS + warp] = sum; }",
+                       i, (long long)sums->totals[i].offset);
+    write_line(e->w, "}");
+}
+
+char *fused_source(const Program *program, const FusedLayout *l)
+{
+    Writer *w = writer_new(program, &l->placement, 2);
+    Sweeper e = {w, program, .layout = l};
+    write_line(w, "#include \"backends/cuda/formula/fused.cuh\"\nstruct Epilogue {");
+    write_line(w,
+               "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
+               "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, SUMS = %d;\n"
+               "float scalars[SUMS + 1];",
+               program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes,
+               FUSED_THREADS, FUSED_WARPS, l->input_count, l->output_count, l->sums.count);
+    write_start(&e);
+    write_line(w, "template <class Tile> DEVICE void apply(const FormulaParams &p, Tile &tile, int part) {");
+    write_arrays(w);
+    for (int id = 1; id <= program->node_count; id++)
+        if (is_reduction(&program->nodes[id]))
+            write_reduction(&e, id);
+    write_stores(&e);
+    write_line(w, "}");
+    write_finish(&e);
+    write_line(w, "};\nextern \"C\" __global__ void __launch_bounds__(THREADS, 1) formula(const __grid_constant__ "
+                  "FusedParams p) { fused_matmul<Epilogue>(p); }");
+    char *source = buffer_take(&w->out);
+    free(w);
+    return source;
+}
