@@ -23,4 +23,9 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Each experiment's source is compiled at run time.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc, libc6-dev, ca-certificates")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "git, openssh-client, rsync")
+# On a card, formulas are compiled at run time too. NVRTC may also come from a wheel, so it cannot be demanded.
+if(TARGET CUDNN::cudnn)
+    set(major ${CUDAToolkit_VERSION_MAJOR})
+    string(APPEND CPACK_DEBIAN_PACKAGE_RECOMMENDS ", cuda-nvrtc-${major}-${CUDAToolkit_VERSION_MINOR} | libnvrtc${major}")
+endif()
 include(CPack)

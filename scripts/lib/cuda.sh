@@ -67,6 +67,15 @@ nvcc_beside_headers() {
     return 1
 }
 
+# Every training on a card compiles its formulas with NVRTC.
+has_nvrtc() {
+    local library
+    for library in "$toolkit"/lib{,64,/*-linux-gnu}/libnvrtc.so."$cuda_major"; do
+        [[ -f $library ]] && return
+    done
+    return 1
+}
+
 # Sets nvcc, toolkit and cuda_major to the first toolkit that is whole, runs on the driver and knows the architectures.
 find_toolkit() {
     local architecture codes
@@ -77,6 +86,7 @@ find_toolkit() {
         ((cuda_major * 100 + BASH_REMATCH[2] >= toolkit_least && cuda_major <= newest_cuda)) || continue
         nvcc=$(nvcc_beside_headers "$nvcc") || continue
         toolkit=$(dirname "$(dirname "$nvcc")")
+        has_nvrtc || continue
         codes=$("$nvcc" --list-gpu-code)
         for architecture in ${1//;/ }; do
             grep -qx "sm_${architecture%a}" <<<"$codes" || continue 2

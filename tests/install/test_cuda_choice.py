@@ -20,13 +20,15 @@ def write(path, text):
 
 @pytest.fixture
 def choose(tmp_path):
-    def choose(cards, smi_status=0, cudnn_minor=19, **env):
+    def choose(cards, smi_status=0, cudnn_minor=19, nvrtc=True, **env):
         toolkit = tmp_path / "cuda"
         write_script(tmp_path / "bin/nvidia-smi", f"echo '{cards}'; exit {smi_status}")
         write_script(toolkit / "bin/nvcc", NVCC)
         write(toolkit / "include/cudnn_version.h", f"#define CUDNN_MAJOR 9\n#define CUDNN_MINOR {cudnn_minor}\n")
         for name in "include/cublasLt.h", "include/cudnn.h", "include/nccl.h", "lib/libcudnn.so.9", "lib/libnccl.so.2":
             write(toolkit / name, "")
+        if nvrtc:
+            write(toolkit / "lib/libnvrtc.so.12", "")
         script = """set -euo pipefail; source "$1"
             install_wheels() { echo "wheels $*"; }; install_toolkit_12() { echo "toolkit 12"; }
             choose_cuda ''; echo "${cuda_options[*]}" """
@@ -73,7 +75,14 @@ def test_a_script_that_has_the_headers_beside_it_is_the_toolkit(choose, tmp_path
     write_script(bare, NVCC)
     write_script(tmp_path / "usr/bin/nvcc", f'exec {bare} "$@"')
     write(tmp_path / "usr/include/cublasLt.h", "")
+    write(tmp_path / "usr/lib/x86_64-linux-gnu/libnvrtc.so.12", "")
     assert f" -DCMAKE_CUDA_COMPILER={tmp_path}/usr/bin/nvcc " in choose(H100, CUDACXX=f"{tmp_path}/usr/bin/nvcc").stdout
+
+
+def test_a_toolkit_without_nvrtc_is_passed_over(choose, tmp_path):
+    compiler = f"-DCMAKE_CUDA_COMPILER={tmp_path}/cuda/bin/nvcc"
+    assert compiler not in choose(H100, nvrtc=False).stdout
+    assert compiler in choose(H100).stdout
 
 
 def test_only_an_old_cudnn_is_replaced(choose):
