@@ -154,8 +154,8 @@ template <class Params> static bool run_grid(void (*kernel)(Params), const unsig
 }
 
 // It follows the kernel's source.
-#define EMULATE_KERNEL                                                         \
+#define EMULATE_KERNEL                                                          \
     extern "C" bool emulate(const unsigned *grid, unsigned block, void *params) \
-    {                                                                          \
-        return run_grid(formula, grid, block, params);                         \
+    {                                                                           \
+        return run_grid(formula, grid, block, params);                          \
     }

@@ -169,7 +169,7 @@ static void nvrtc_compiles_them_for_ampere_and_hopper(void **state)
         assert_compiles(trials[i], 80);
         assert_compiles(trials[i], 90);
     }
-    for (size_t i = 0; i < COUNT_OF(fused); i += random_formulas > 3 ? 1 : 5)
+    for (size_t i = 0; i<COUNT_OF(fused); i += random_formulas> 3 ? 1 : 5)
         assert_compiles(&fused[i], 90);
 }
 

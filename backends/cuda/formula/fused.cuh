@@ -15,7 +15,7 @@ constexpr int V = 2;
 
 // A generated epilogue E has the constants of FusedLayout (fused_layout.h), and three functions for each warp: `start`,
 // `apply` for each part, and `finish`.
-template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS * (E::PANELS * OUT_PANEL_BYTES + 8), E::STAGES> {
+template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS *(E::PANELS *OUT_PANEL_BYTES + 8), E::STAGES> {
     static_assert(FusedShared::BYTES == E::SHARED_BYTES && THREADS == E::THREADS && CONSUMER_WARPS == E::WARPS);
 
     DEVICE uint32_t panel(int warp, int part, int array, int panel) const

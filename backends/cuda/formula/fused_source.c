@@ -121,7 +121,8 @@ static void write_stores(const Sweeper *e)
             continue;
         const Total *total = sums_find(&l->sums, store->slot);
         write_line(w, "if (inside) { EACH %s[%d]%s += %s; }", total->cols == 1 ? "scalars" : "columns",
-                   (int)(total - l->sums.totals), total->cols == 1 ? "" : "[i / 2][e]", value_name(w, store->node).text);
+                   (int)(total - l->sums.totals), total->cols == 1 ? "" : "[i / 2][e]",
+                   value_name(w, store->node).text);
     }
     write_line(w, "}\nUNROLLED(output, OUTPUTS) store_matrices(tile.address(part, output, block), out[output]);");
     for (int i = 0; i < l->sums.count; i++)

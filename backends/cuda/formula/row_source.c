@@ -124,9 +124,10 @@ static void write_held_store(Writer *w, const RowLayout *l, const ProgramStore *
         write_line(w, "if (%s) { EACH s%d[%s] += %s; }", live, slot, stretch % l->vector ? "e" : "0",
                    value_name(w, store->node).text);
     else if (store_is_narrow(program, store))
-        write_line(w, "if (%s && col %% %d == 0) { const int e = 0; store_one(a%d + (row + %d) * %lldLL + col / %d, %s); }",
-                   live, stretch, slot, w->ahead, (long long)l->placement.strides[slot], stretch,
-                   value_name(w, store->node).text);
+        write_line(
+            w, "if (%s && col %% %d == 0) { const int e = 0; store_one(a%d + (row + %d) * %lldLL + col / %d, %s); }",
+            live, stretch, slot, w->ahead, (long long)l->placement.strides[slot], stretch,
+            value_name(w, store->node).text);
     else
         write_full_store(w, store, live);
 }
@@ -225,7 +226,8 @@ static void write_looped_reduction(Writer *w, int id)
                    id, node->groups, node->groups);
     write_line(w, "float t%d = %s::none();", id, op);
     if (node->groups > 1)
-        write_line(w, "for (unsigned col = group * %d + threadIdx.x %% 32 * V; col < (group + 1) * %d; col += 32 * V) {",
+        write_line(w,
+                   "for (unsigned col = group * %d + threadIdx.x %% 32 * V; col < (group + 1) * %d; col += 32 * V) {",
                    channels, channels);
     else
         write_line(w, "for (unsigned col = threadIdx.x * V; col < %d; col += THREADS * V) {", channels);

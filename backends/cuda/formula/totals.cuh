@@ -20,7 +20,8 @@ extern "C" __global__ void __launch_bounds__(TOTALS_THREADS) formula(const __gri
         if (threadIdx.x < step)
             sums[threadIdx.x] += sums[threadIdx.x + step];
     }
-    void *const *arrays = p.formula.batch_arrays ? p.formula.batch_arrays + blockIdx.z * p.slot_count : p.formula.arrays;
+    void *const *arrays =
+        p.formula.batch_arrays ? p.formula.batch_arrays + blockIdx.z * p.slot_count : p.formula.arrays;
     if (threadIdx.x < total.across && col < total.cols)
         ((float *)arrays[total.slot])[col] += sums[threadIdx.x];
 }

@@ -9,10 +9,10 @@
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define EACH UNROLLED(e, V) // V is the number of neighbouring channels that a thread holds
 
-#define DEFINE_OPERATION(enumerator, name, arguments, value)       \
+#define DEFINE_OPERATION(enumerator, name, arguments, value)        \
     DEVICE float op_##enumerator(float a, float b = 0, float c = 0) \
-    {                                                              \
-        return value;                                              \
+    {                                                               \
+        return value;                                               \
     }
 FORMULA_OPERATIONS(DEFINE_OPERATION)
 DEVICE FORMULA_RANDOM_FUNCTION;

@@ -12,8 +12,8 @@ static const char *const operation_names[FORMULA_OP_COUNT] = {
 #undef OPERATION_NAME
 };
 static const bool has_approximation[FORMULA_OP_COUNT] = {
-    [FORMULA_DIVIDE] = true, [FORMULA_EXP] = true,  [FORMULA_EXPM1] = true, [FORMULA_LOG] = true,
-    [FORMULA_LOG1P] = true,  [FORMULA_SQRT] = true, [FORMULA_RSQRT] = true, [FORMULA_TANH] = true,
+    [FORMULA_DIVIDE] = true,  [FORMULA_EXP] = true,  [FORMULA_EXPM1] = true, [FORMULA_LOG] = true,
+    [FORMULA_LOG1P] = true,   [FORMULA_SQRT] = true, [FORMULA_RSQRT] = true, [FORMULA_TANH] = true,
     [FORMULA_SIGMOID] = true, [FORMULA_ERF] = true};
 // The compiler never fuses these, so a value that is computed twice has the same bits twice.
 static const char *const unfused_names[FORMULA_OP_COUNT] = {

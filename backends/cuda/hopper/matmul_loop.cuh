@@ -55,8 +55,7 @@ template <bool WIDE> struct Tiles {
 };
 
 // The 64 columns of b from n on, for one step.
-template <Major B>
-DEVICE void load_b_panel(uint32_t to, const CUtensorMap *b, int n, int k, uint32_t full, int cluster)
+template <Major B> DEVICE void load_b_panel(uint32_t to, const CUtensorMap *b, int n, int k, uint32_t full, int cluster)
 {
     int row = B == K_MAJOR ? n : k, col = B == K_MAJOR ? k : n;
     if (cluster == 2)
