@@ -1,6 +1,6 @@
 # What is installed beside the program, and the .deb and tarball that `cpack` makes of it all.
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
+install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(FILES packaging/autoresearch@.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
 
 # `autoresearch cloud` sends this copy of the source to the machines that it sets up.

@@ -48,7 +48,7 @@ static int argument_gradient(FormulaGraph *graph, int id, int argument, int grad
     return formula_expand(graph, rules[node.op][argument], (int[5]){node.a, b, node.c, id, gradient});
 }
 
-// With no branches there is nothing to keep out, and a plain product is cheaper.
+// Outside branches there is nothing to keep out, and a plain product is cheaper.
 static void drop_guards(FormulaGraph *graph, int first)
 {
     for (int id = first; id <= graph->count; id++)
@@ -59,7 +59,7 @@ static void drop_guards(FormulaGraph *graph, int first)
 void formula_derive(int *gradients, FormulaGraph *graph, int result, int seed, const int *leaves, int leaf_count)
 {
     int count = graph->count, *of = xcalloc((size_t)count + 1, sizeof *of);
-    bool *learns = xcalloc((size_t)count + 1, sizeof *learns), branches = false;
+    bool *learns = xcalloc((size_t)count + 1, sizeof *learns), *in_branch = xcalloc((size_t)count + 1, sizeof *in_branch);
     for (int i = 0; i < leaf_count; i++)
         learns[leaves[i]] = leaves[i] != 0;
     for (int id = 1; id <= result; id++) {
@@ -67,7 +67,6 @@ void formula_derive(int *gradients, FormulaGraph *graph, int result, int seed, c
         assert(node->op != FORMULA_CALL);
         learns[id] |= (learns[node->a] && passes_gradient(node, 0)) || (learns[node->b] && passes_gradient(node, 1)) ||
                       (learns[node->c] && passes_gradient(node, 2));
-        branches |= learns[id] && (node->op == FORMULA_WHERE || node->op == FORMULA_SHIFT);
     }
     of[result] = seed;
     for (int id = result; id >= 1; id--) {
@@ -77,14 +76,16 @@ void formula_derive(int *gradients, FormulaGraph *graph, int result, int seed, c
             int argument = arguments[i];
             if (!learns[argument] || !passes_gradient(node, i))
                 continue;
-            int part = argument_gradient(graph, id, i, of[id]);
+            int first = graph->count + 1, part = argument_gradient(graph, id, i, of[id]);
+            if (!in_branch[id])
+                drop_guards(graph, first);
+            in_branch[argument] |= in_branch[id] || node->op == FORMULA_WHERE || node->op == FORMULA_SHIFT;
             of[argument] = of[argument] ? formula_apply(graph, FORMULA_ADD, of[argument], part, 0) : part;
         }
     }
-    if (!branches)
-        drop_guards(graph, count + 1);
     for (int i = 0; i < leaf_count; i++)
         gradients[i] = of[leaves[i]];
     free(learns);
+    free(in_branch);
     free(of);
 }

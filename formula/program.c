@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "formula/factor.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -137,8 +138,11 @@ int program_build(Program **out, const ProgramDraft *draft, Error *err)
     l->out = formula_graph_new(draft->graph->width);
     l->out->full = draft->graph->full;
     int stored[PROGRAM_MAX_SLOTS];
-    for (int i = 0; i < draft->store_count; i++)
+    for (int i = 0; i < draft->store_count; i++) {
         stored[i] = lower(l, draft->stores[i].node, 0);
+        if (!draft->slots[draft->stores[i].slot].per_row)
+            stored[i] = formula_gather_factors(l->out, draft->slots, stored[i]);
+    }
     Program *program = l->out->full ? NULL : gather(draft, l->out, stored);
     free(l->out);
     free(l);

@@ -20,6 +20,8 @@
 #define __fadd_rn(a, b) ((a) + (b))
 #define __fsub_rn(a, b) ((a) - (b))
 #define __fmul_rn(a, b) ((a) * (b))
+#define fast_LARGER op_LARGER
+#define fast_SMALLER op_SMALLER
 #define __fdividef(a, b) ((a) / (b))
 #define DEFINE_APPROXIMATION(name, instruction, exact) \
     inline float name(float a)                         \

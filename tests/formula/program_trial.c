@@ -206,6 +206,22 @@ static double error_of(const Array *got, const Array *want)
     return sqrt(errors / squares);
 }
 
+void trial_survey(const ProgramTrial *trial, Backend *backend)
+{
+    Program *program = trial_program(trial);
+    Run run = {.backend = backend};
+    ProgramTrial small = *trial;
+    small.rows = MIN(trial->rows, 4);
+    small.seq = trial->seq ? trial->seq : trial->rows;
+    backend->surveying = true;
+    launch(&run, &small, program);
+    backend->surveying = false;
+    finish(&run);
+    for (int i = 0; i < run.count; i++)
+        free(run.arrays[i].values);
+    free(program);
+}
+
 bool trial_agrees(const ProgramTrial *trial, Backend *backend)
 {
     Program *program = trial_program(trial);

@@ -23,5 +23,7 @@ typedef struct {
 Program *trial_program(const ProgramTrial *trial);
 // The arguments of its matmul, for programs and arrays at these made-up or real places.
 MatmulArgs trial_matmul(const ProgramTrial *trial, FormulaArgs *formula, char *c, size_t activation_bytes);
+// Shows the backend its program, as the engine's survey does.
+void trial_survey(const ProgramTrial *trial, Backend *backend);
 // It prints what differs.
 bool trial_agrees(const ProgramTrial *trial, Backend *backend);

@@ -10,6 +10,7 @@
 #include "tests/support/check.h"
 #include "tests/support/random_formula.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,6 +58,8 @@ static char *folder;
 static int count_failures(const ProgramTrial *trials, size_t count, Backend *backend)
 {
     int failures = 0;
+    for (size_t i = 0; backend->stream && i < count; i++)
+        trial_survey(&trials[i], backend);
     for (size_t i = 0; i < count; i++)
         failures += !trial_agrees(&trials[i], backend);
     return failures;
@@ -113,6 +116,8 @@ static void formulas_after_a_matmul_agree_with_the_interpreter(void **state)
     int failures = 0;
     for (int portable = 0; portable < 2; portable++) {
         Backend *card = open_card((BackendOptions){.portable = portable});
+        for (size_t i = 0; i < COUNT_OF(fused); i++)
+            trial_survey(&fused[i], card);
         for (size_t i = 0; i < COUNT_OF(fused); i++) {
             card->slow_path = NULL;
             failures += !trial_agrees(&fused[i], card);
@@ -194,6 +199,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_source_holds_nothing_of_the_text),
     };
     Error err;
+    setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc > 1)
         random_formulas = (int)strtol(argv[1], NULL, 10);
     if (argc > 2)

@@ -32,7 +32,7 @@ template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS *(E::PANELS *OUT
 // A part is made of blocks of 16 x 16, of which a thread has four words: word i is at row(i) and col(block, i).
 template <class E> struct FusedOutgoing {
     static constexpr int NARROWING = E::HALVES, PARTS = 4 / (E::HALVES * E::SPAN);
-    static constexpr bool READS = E::INPUTS > 0;
+    static constexpr bool READS = E::INPUTS > 0, COPIES = E::COPIES;
     static constexpr Major B_MAJOR = E::B_TRANSPOSED ? K_MAJOR : MN_MAJOR;
     const FusedParams &p;
     FusedShared<E> shared;
@@ -91,6 +91,32 @@ template <class E> struct FusedOutgoing {
                    of.col(part * E::SPAN + i % E::SPAN), shared.inputs_full(warp));
     }
 
+    DEVICE void drain() const
+    {
+        if (lane == 0)
+            stores_wait_read<0>();
+    }
+
+    // The matmul's own result has the panels and the maps after the outputs'. Copies and stores take turns, so one
+    // of them may still be on its way when the other starts.
+    DEVICE void copy(int part)
+    {
+        if (lane == 0)
+            stores_wait_read<1>();
+        __syncwarp();
+        UNROLLED(half, E::HALVES)
+        UNROLLED(block, 4) store_matrices(address(part, E::OUTPUTS + half, block), &result(part, half, block, 0));
+        fence_shared_for_async();
+        __syncwarp();
+        if (lane == 0) {
+            UNROLLED(half, E::HALVES)
+            store_panel(&p.outputs[E::OUTPUTS + half], place.first_row, place.col(part),
+                        shared.panel(warp, part, E::OUTPUTS + half, 0));
+            stores_commit();
+        }
+        __syncwarp();
+    }
+
     // `next` is the tile that follows, if has_next.
     DEVICE void store(int part, Place<true> next, bool has_next)
     {
@@ -103,7 +129,7 @@ template <class E> struct FusedOutgoing {
                     request_other(part < PARTS - 1 ? place : next, (part + 1) % PARTS);
             }
         } else if (lane == 0) {
-            stores_wait_read<E::SETS - 1>();
+            stores_wait_read<(E::SETS > 1 || COPIES)>();
         }
         __syncwarp();
         epilogue.apply(p.formula, *this, part);

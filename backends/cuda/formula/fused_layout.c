@@ -1,5 +1,6 @@
 #include "backends/cuda/formula/fused_layout.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -102,8 +103,13 @@ const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul)
     const char *obstacle = check_nodes(out, program);
     if (obstacle || (obstacle = list_arrays(out, matmul)))
         return obstacle;
+    if (out->output_count > FUSED_MAX_ARRAYS)
+        return APART("it has too many tensors");
     int each = out->span * MAX(out->input_count, out->output_count);
     out->sets = out->input_count || each == 1 ? 2 : 1;
+    int X = getenv("JIT_X") ? atoi(getenv("JIT_X")) : 0;
+    out->copies = X == 0 && out->sets == 1 && out->span == 1 && out->output_count > out->halves && out->outputs[out->output_count - out->halves] < 0;
+    if (X == 2 && each == 2) out->sets = 2;
     out->panels = out->sets * each;
     if (out->panels > MAX_PANELS || out->span * out->halves > 2)
         return APART("it has too many tensors");

@@ -12,6 +12,7 @@ typedef struct {
     int halves; // 2 if the matmul's result is twice as wide as the program
     int span;   // panels of 64 channels in a part: enough for any reduction
     int sets;   // of panels, which the parts take in turn
+    int copies; // the last outputs are the plain result, and leave at steps of their own
     int panels, stages, shared_bytes;
     int half_of[PROGRAM_MAX_SLOTS]; // which half of the matmul's result a slot is, or -1
     // What the copy engine moves. An input is a slot. An output is a store's number, or -1 - half for the plain result.

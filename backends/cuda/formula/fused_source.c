@@ -18,6 +18,12 @@ static int input_number(const FusedLayout *l, int slot)
     return i;
 }
 
+// Those that `apply` makes.
+static int output_count(const FusedLayout *l)
+{
+    return l->output_count - l->copies * l->halves;
+}
+
 static void write_start(Sweeper *e)
 {
     Writer *w = e->w;
@@ -110,7 +116,7 @@ static void write_stores(const Sweeper *e)
     for (const ProgramStore *store = stores; store < end; store++)
         wanted[store->node] = true;
     open_sweep(e, wanted, "uint32_t out[OUTPUTS + 1][4]; float columns[SUMS + 1][2][V] = {};");
-    for (int i = 0; i < l->output_count; i++)
+    for (int i = 0; i < output_count(l); i++)
         if (l->outputs[i] < 0)
             write_line(w, "out[%d][i] = tile.result(part, %d, block, i);", i, -1 - l->outputs[i]);
         else
@@ -154,10 +160,10 @@ char *fused_source(const Program *program, const FusedLayout *l)
     write_line(w, "#include \"backends/cuda/formula/fused.cuh\"\nstruct Epilogue {");
     write_line(w,
                "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
-               "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, SUMS = %d;\n"
+               "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, COPIES = %d, SUMS = %d;\n"
                "float scalars[SUMS + 1];",
                program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes,
-               FUSED_THREADS, FUSED_WARPS, l->input_count, l->output_count, l->sums.count);
+               FUSED_THREADS, FUSED_WARPS, l->input_count, output_count(l), l->copies, l->sums.count);
     write_start(&e);
     write_line(w, "template <class Tile> DEVICE void apply(const FormulaParams &p, Tile &tile, int part) {");
     write_arrays(w);

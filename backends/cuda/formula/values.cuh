@@ -26,6 +26,16 @@ DEVICE FORMULA_RANDOM_FUNCTION;
         asm(instruction " %0, %0;" : "+f"(a));         \
         return a;                                      \
     }
+DEVICE float fast_LARGER(float a, float b)
+{
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+DEVICE float fast_SMALLER(float a, float b)
+{
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
 DEVICE uint32_t round_pair(float low, float high)
 {
     uint32_t pair;
@@ -40,6 +50,12 @@ DEFINE_APPROXIMATION(fast_SQRT, "sqrt.approx.ftz.f32", sqrtf(a))
 DEFINE_APPROXIMATION(fast_RSQRT, "rsqrt.approx.f32", 1 / sqrtf(a))
 DEFINE_APPROXIMATION(fast_TANH, "tanh.approx.f32", tanhf(a))
 
+// So that 0 times it is 0.
+DEVICE float finite_factor(float a)
+{
+    return fmaxf(fminf(a, 3e38F), -3e38F);
+}
+
 DEVICE float fast_DIVIDE(float a, float b)
 {
     return __fdividef(a, b);
@@ -53,7 +69,7 @@ DEVICE float fast_EXP(float a)
 DEVICE float fast_EXPM1(float a)
 {
     float far = fast_EXP(a) - 1;
-    return fabsf(a) < 0x1p-7F ? a + 0.5F * a * a : far;
+    return fabsf(a) < 0x1p-9F ? a : far;
 }
 
 DEVICE float fast_LOG(float a)
@@ -64,7 +80,7 @@ DEVICE float fast_LOG(float a)
 DEVICE float fast_LOG1P(float a)
 {
     float far = fast_LOG(1 + a);
-    return fabsf(a) < 0x1p-7F ? a - 0.5F * a * a : far;
+    return fabsf(a) < 0x1p-9F ? a : far;
 }
 
 DEVICE float fast_SIGMOID(float a)

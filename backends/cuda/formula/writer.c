@@ -14,7 +14,7 @@ static const char *const operation_names[FORMULA_OP_COUNT] = {
 static const bool has_approximation[FORMULA_OP_COUNT] = {
     [FORMULA_DIVIDE] = true,  [FORMULA_EXP] = true,  [FORMULA_EXPM1] = true, [FORMULA_LOG] = true,
     [FORMULA_LOG1P] = true,   [FORMULA_SQRT] = true, [FORMULA_RSQRT] = true, [FORMULA_TANH] = true,
-    [FORMULA_SIGMOID] = true, [FORMULA_ERF] = true};
+    [FORMULA_SIGMOID] = true, [FORMULA_ERF] = true, [FORMULA_LARGER] = true, [FORMULA_SMALLER] = true};
 // The compiler never fuses these, so a value that is computed twice has the same bits twice.
 static const char *const unfused_names[FORMULA_OP_COUNT] = {
     [FORMULA_ADD] = "__fadd_rn", [FORMULA_SUBTRACT] = "__fsub_rn", [FORMULA_MULTIPLY] = "__fmul_rn"};
@@ -229,6 +229,11 @@ void write_fetch(Writer *w, int slot, int ahead, const char *condition)
 static void write_operation(Writer *w, int id)
 {
     const FormulaNode *node = &w->program->nodes[id];
+    // Guards keep infinities out of a gradient. An operand has none unless the training has diverged.
+    if (node->op == FORMULA_CHAIN && w->fast[id] && (!w->by_row[node->b] || w->program->nodes[node->b].op == FORMULA_LOAD)) {
+        write_value(w, id, "%s * %s(%s)", value_name(w, node->a).text, w->by_row[node->b] ? "" : "finite_factor", value_name(w, node->b).text);
+        return;
+    }
     bool unfused = w->exact[id] && unfused_names[node->op], fast = w->fast[id] && has_approximation[node->op];
     write_value(w, id, "%s%s(%s%s%s%s%s)",
                 unfused ? ""

@@ -103,6 +103,7 @@ DEVICE void multiply_stage(float (&sums)[PARTS][EACH], uint32_t stage, int group
 
 // `last` takes each finished tile in its `place` and `pairs`, and sends it out in PARTS calls of `store`. A tile's
 // result has 1 / NARROWING of its columns. If it READS other inputs, it is asked to request the very first of them.
+// If it COPIES, each part also leaves unchanged, by `copy`, at a step when the other warpgroup stores.
 template <bool WIDE, class Layout, class Out> DEVICE void consume(const TileGrid &p, Layout shared, int warp, Out &last)
 {
     constexpr int WGMMAS = WIDE ? 1 : 2, EACH = 128 / WGMMAS;
@@ -132,6 +133,11 @@ template <bool WIDE, class Layout, class Out> DEVICE void consume(const TileGrid
             for (int part = 0; part < Out::PARTS; part++)
                 if (has_last && step == part * p.steps / Out::PARTS + delay)
                     last.store(part, place, true);
+#pragma unroll
+            for (int part = 0; part < Out::PARTS; part++)
+                if constexpr (Out::COPIES)
+                    if (has_last && step == part * p.steps / Out::PARTS + (p.steps >= 2 * Out::PARTS) - delay)
+                        last.copy(part);
         }
         wgmma_wait<0>();
         for (auto &each : sums)
@@ -144,8 +150,13 @@ template <bool WIDE, class Layout, class Out> DEVICE void consume(const TileGrid
         pin(last.pairs);
     }
 #pragma unroll
-    for (int part = 0; part < Out::PARTS; part++)
+    for (int part = 0; part < Out::PARTS; part++) {
+        if constexpr (Out::COPIES)
+            last.drain();
         last.store(part, last.place, false);
+        if constexpr (Out::COPIES)
+            last.copy(part);
+    }
     if (lane == 0)
         stores_wait<0>();
 }
