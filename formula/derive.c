@@ -59,7 +59,8 @@ static void drop_guards(FormulaGraph *graph, int first)
 void formula_derive(int *gradients, FormulaGraph *graph, int result, int seed, const int *leaves, int leaf_count)
 {
     int count = graph->count, *of = xcalloc((size_t)count + 1, sizeof *of);
-    bool *learns = xcalloc((size_t)count + 1, sizeof *learns), *in_branch = xcalloc((size_t)count + 1, sizeof *in_branch);
+    bool *learns = xcalloc((size_t)count + 1, sizeof *learns),
+         *in_branch = xcalloc((size_t)count + 1, sizeof *in_branch);
     for (int i = 0; i < leaf_count; i++)
         learns[leaves[i]] = leaves[i] != 0;
     for (int id = 1; id <= result; id++) {

@@ -1,6 +1,5 @@
 #include "backends/cuda/formula/fused_layout.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -106,10 +105,8 @@ const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul)
     if (out->output_count > FUSED_MAX_ARRAYS)
         return APART("it has too many tensors");
     int each = out->span * MAX(out->input_count, out->output_count);
-    out->sets = out->input_count || each == 1 ? 2 : 1;
-    int X = getenv("JIT_X") ? atoi(getenv("JIT_X")) : 0;
-    out->copies = X == 0 && out->sets == 1 && out->span == 1 && out->output_count > out->halves && out->outputs[out->output_count - out->halves] < 0;
-    if (X == 2 && each == 2) out->sets = 2;
+    out->sets = out->input_count || 2 * each <= MAX_PANELS ? 2 : 1;
+    out->copies = out->sets == 1 && out->span == 1 && out->outputs[out->output_count - out->halves] < 0;
     out->panels = out->sets * each;
     if (out->panels > MAX_PANELS || out->span * out->halves > 2)
         return APART("it has too many tensors");

@@ -158,12 +158,13 @@ char *fused_source(const Program *program, const FusedLayout *l)
     Writer *w = writer_new(program, &l->placement, 2);
     Sweeper e = {w, program, .layout = l};
     write_line(w, "#include \"backends/cuda/formula/fused.cuh\"\nstruct Epilogue {");
-    write_line(w,
-               "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
-               "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, COPIES = %d, SUMS = %d;\n"
-               "float scalars[SUMS + 1];",
-               program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes,
-               FUSED_THREADS, FUSED_WARPS, l->input_count, output_count(l), l->copies, l->sums.count);
+    write_line(
+        w,
+        "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
+        "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, COPIES = %d, SUMS = %d;\n"
+        "float scalars[SUMS + 1];",
+        program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes,
+        FUSED_THREADS, FUSED_WARPS, l->input_count, output_count(l), l->copies, l->sums.count);
     write_start(&e);
     write_line(w, "template <class Tile> DEVICE void apply(const FormulaParams &p, Tile &tile, int part) {");
     write_arrays(w);

@@ -132,6 +132,15 @@ static void write_held_store(Writer *w, const RowLayout *l, const ProgramStore *
         write_full_store(w, store, live);
 }
 
+// Most of a table's rows are skipped. Every warp looks at the same 32 flags, so the block leaps with no barrier.
+static void write_leap(Writer *w, int step)
+{
+    write_line(w, "const int64_t probe = top + threadIdx.x %% 32;\n"
+                  "const bool flagged = probe < end_row && p.only_rows[probe] != 0;\n"
+                  "const int idle = 32 - (int)across_lanes<Highest, 32>(flagged ? 32.0F - threadIdx.x %% 32 : 0.0F);");
+    write_line(w, "if (idle >= %d) { top += (idle / %d - 1) * %d; continue; }", step, step, step);
+}
+
 static void write_held_rows(Writer *w, const RowLayout *l)
 {
     const Program *program = w->program;
@@ -144,6 +153,8 @@ static void write_held_rows(Writer *w, const RowLayout *l)
 
     write_line(w, "for (int64_t top = first_row; top < end_row; top += %d) {\nconst int64_t row = top + y * %d;",
                l->down * l->unroll, l->unroll);
+    if (l->placement.skips_rows)
+        write_leap(w, l->down * l->unroll);
     write_row_start(w);
     write_line(w, "bool any = false;");
     for (int u = 0; u < l->unroll; u++) {

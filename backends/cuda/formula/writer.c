@@ -12,9 +12,9 @@ static const char *const operation_names[FORMULA_OP_COUNT] = {
 #undef OPERATION_NAME
 };
 static const bool has_approximation[FORMULA_OP_COUNT] = {
-    [FORMULA_DIVIDE] = true,  [FORMULA_EXP] = true,  [FORMULA_EXPM1] = true, [FORMULA_LOG] = true,
-    [FORMULA_LOG1P] = true,   [FORMULA_SQRT] = true, [FORMULA_RSQRT] = true, [FORMULA_TANH] = true,
-    [FORMULA_SIGMOID] = true, [FORMULA_ERF] = true, [FORMULA_LARGER] = true, [FORMULA_SMALLER] = true};
+    [FORMULA_DIVIDE] = true,  [FORMULA_EXP] = true,  [FORMULA_EXPM1] = true,  [FORMULA_LOG] = true,
+    [FORMULA_LOG1P] = true,   [FORMULA_SQRT] = true, [FORMULA_RSQRT] = true,  [FORMULA_TANH] = true,
+    [FORMULA_SIGMOID] = true, [FORMULA_ERF] = true,  [FORMULA_LARGER] = true, [FORMULA_SMALLER] = true};
 // The compiler never fuses these, so a value that is computed twice has the same bits twice.
 static const char *const unfused_names[FORMULA_OP_COUNT] = {
     [FORMULA_ADD] = "__fadd_rn", [FORMULA_SUBTRACT] = "__fsub_rn", [FORMULA_MULTIPLY] = "__fmul_rn"};
@@ -69,7 +69,7 @@ static bool differs_by_channel(const Writer *w, const FormulaNode *node)
 static void choose_precision(Writer *w)
 {
     const Program *program = w->program;
-    NodeSet rounded = {0};
+    NodeSet rounded = {0}, learned = {0};
     bool stores_fp32 = false;
     for (int i = 0; i < program->store_count; i++) {
         const ProgramSlot *slot = &program->slots[program->stores[i].slot];
@@ -85,7 +85,11 @@ static void choose_precision(Writer *w)
         const FormulaNode *node = &program->nodes[id];
         rounded[id] = (node->op == FORMULA_LOAD && program->slots[node->index].type == SLOT_ACTIVATION) ||
                       rounded[node->a] || rounded[node->b] || rounded[node->c];
-        w->fast[id] = rounded[id] && !stores_fp32 && !w->exact[id];
+        learned[id] = (node->op == FORMULA_LOAD && program->slots[node->index].type == SLOT_FP32) || learned[node->a] ||
+                      learned[node->b] || learned[node->c];
+        // These are good to fp32's last bits. The exact ones call a subroutine, which makes a fused matmul spill.
+        bool close = node->op == FORMULA_DIVIDE || node->op == FORMULA_SQRT || node->op == FORMULA_RSQRT;
+        w->fast[id] = (rounded[id] || (close && learned[id])) && !stores_fp32 && !w->exact[id];
     }
 }
 
@@ -230,8 +234,10 @@ static void write_operation(Writer *w, int id)
 {
     const FormulaNode *node = &w->program->nodes[id];
     // Guards keep infinities out of a gradient. An operand has none unless the training has diverged.
-    if (node->op == FORMULA_CHAIN && w->fast[id] && (!w->by_row[node->b] || w->program->nodes[node->b].op == FORMULA_LOAD)) {
-        write_value(w, id, "%s * %s(%s)", value_name(w, node->a).text, w->by_row[node->b] ? "" : "finite_factor", value_name(w, node->b).text);
+    if (node->op == FORMULA_CHAIN && w->fast[id] &&
+        (!w->by_row[node->b] || w->program->nodes[node->b].op == FORMULA_LOAD)) {
+        write_value(w, id, "%s * %s(%s)", value_name(w, node->a).text, w->by_row[node->b] ? "" : "finite_factor",
+                    value_name(w, node->b).text);
         return;
     }
     bool unfused = w->exact[id] && unfused_names[node->op], fast = w->fast[id] && has_approximation[node->op];
