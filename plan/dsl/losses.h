@@ -15,7 +15,7 @@ typedef struct {
     Formula objective;
 } HeadLoss;
 void head_loss(Model *m, Tensor x, HeadLoss options);
-// Training adds these, and scoring leaves them out. One named "head", in head_loss's scope, has its weights.
+// Training adds these, and scoring leaves them out. To share head_loss's weights, name it "head" in the same scope.
 //     extra_head(m, "ahead", norm(m, h), (HeadLoss){15, weights, .objective = formula("0.3 * loss2")});
 void extra_head(Model *m, const char *name, Tensor x, HeadLoss options);
 // The mean over tokens and channels:  penalty(m, formula("1e-3 * square(x)", x));

@@ -67,7 +67,7 @@ typedef struct {
     int depth;               // only reported
     Schedule batch_schedule; // multiplies tokens_per_step by a whole number from 1 to 64
     double clip;             // the most that the norm of all gradients may be, n-gram tables aside
-    Schedule average;        // keep: what is scored is average = keep * average + (1 - keep) * weights, after each step
+    Schedule average;        // keep: what is scored is average = keep * average + (1 - keep) * weights, from step 1 on
     bool recompute;          // less memory, more time
     bool fp8;                // for plain RELU2 MLPs and the head, on Hopper cards
     Schedule clip_schedule;  // multiplies clip
