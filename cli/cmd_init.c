@@ -65,12 +65,28 @@ static int make_repository(const char *dir, const LabFile *files, size_t count, 
     return status;
 }
 
+// Files that are there are kept, so the lab would not be the preset's, or only half of it.
+static int check_no_source(const char *dir, Error *err)
+{
+    char *config = xformat("%s/" SOURCE_CONFIG_PATH, dir), *model = xformat("%s/" SOURCE_MODEL_PATH, dir);
+    const char *found = path_exists(config) ? config : path_exists(model) ? model : NULL;
+    int status = found ? fail(err, "%s exists; name a new folder, or give --preset to `train` or `run`", found) : 0;
+    free(config);
+    free(model);
+    return status;
+}
+
 static int run(const Args *args, Error *err)
 {
     const char *dir = args->operand_count ? args->operands[0] : ".";
     if (!dir[0])
         return fail_usage(err, "the folder's name is empty; leave it out for the current folder");
     Source source = source_builtin();
+    const char *preset = args_text(args, "preset", NULL);
+    if (preset && (check_no_source(dir, err) < 0 || source_apply_preset(&source, preset, err) < 0)) {
+        source_free(&source);
+        return -1;
+    }
     const LabFile files[] = {{SOURCE_CONFIG_PATH, source.config},
                              {SOURCE_MODEL_PATH, source.model},
                              {"program.md", program_text},
@@ -96,6 +112,11 @@ static int run(const Args *args, Error *err)
     return status;
 }
 
+static const Option options[] = {
+    {"preset", OPTION_TEXT, PRESET_NAMES, "write the source of a published recipe", 0, 0},
+    {0},
+};
+
 const Command cmd_init = {
     .name = "init",
     .summary = "make a lab: a git repository with the model's source and the LLM's brief",
@@ -105,6 +126,8 @@ const Command cmd_init = {
                "the files\n"
                "that point them to it. A file that is there already is kept.\n",
     .examples = "autoresearch init lab   # a new folder\n"
-                "autoresearch init   # the current one\n",
+                "autoresearch init   # the current one\n"
+                "autoresearch init lab --preset hyra   # start from a record\n",
+    .options = {options},
     .run = run,
 };

@@ -10,7 +10,7 @@
 // clang-format off
 #define PLAN_OPTIONS \
     {"dataset", OPTION_TEXT, "NAME", "the text (AUTORESEARCH_DATASET; else climbmix on a card, sample on the CPU)", 0, 0}, \
-    {"preset", OPTION_TEXT, PRESET_NAMES, "start from a published set of values", 0, 0}, \
+    {"preset", OPTION_TEXT, PRESET_NAMES, "start from a published recipe", 0, 0}, \
     {"set", OPTION_TEXT, "NAME=VALUE", "override a setting of train/config.h; may be repeated", 0, 0}, \
     {"rev", OPTION_TEXT, "REF", "take the source from this commit or branch, not from the working files", 0, 0}, \
     {"no-sandbox", OPTION_FLAG, NULL, "compile and run the source with your own rights, whoever wrote it", 0, 0}, \

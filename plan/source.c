@@ -9,6 +9,7 @@
 #include <string.h>
 
 extern const char config_text[], model_text[], preset_original_text[], preset_tuned_text[], preset_best_text[];
+extern const char autotrust_config_text[], autotrust_model_text[], hyra_config_text[], hyra_model_text[];
 
 Source source_builtin(void)
 {
@@ -188,8 +189,33 @@ static int restore_builtin_values(Source *source, Error *err)
     return status;
 }
 
+static const struct {
+    const char *name, *config, *model;
+} recipes[] = {{"autotrust", autotrust_config_text, autotrust_model_text}, {"hyra", hyra_config_text, hyra_model_text}};
+
+// The first line of a recipe's config.h names it, and outlasts experiments.
+static bool comes_from_a_recipe(const Source *source)
+{
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        if (strncmp(source->config, recipes[i].config, strcspn(recipes[i].config, "\n")) == 0)
+            return true;
+    return false;
+}
+
+static void replace_source(Source *source, const char *config, const char *model)
+{
+    source_free(source);
+    *source = (Source){xstrdup(config), xstrdup(model)};
+}
+
 int source_apply_preset(Source *source, const char *name, Error *err)
 {
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        if (strcmp(recipes[i].name, name) == 0) {
+            replace_source(source, recipes[i].config, recipes[i].model);
+            return 0;
+        }
+    }
     static const struct {
         const char *name, *text;
     } presets[] = {{"original", preset_original_text}, {"tuned", preset_tuned_text}, {"best", preset_best_text}};
@@ -199,6 +225,8 @@ int source_apply_preset(Source *source, const char *name, Error *err)
     if (which == COUNT_OF(presets))
         return fail(err, "there is no preset '%s'; use one of " PRESET_NAMES, name);
 
+    if (comes_from_a_recipe(source))
+        replace_source(source, config_text, model_text);
     char *lines = xstrdup(presets[which].text), *rest = lines;
     int status = restore_builtin_values(source, err);
     for (const char *line; status == 0 && (line = strsep(&rest, "\n"));)

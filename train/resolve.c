@@ -148,13 +148,52 @@ static int fill_auto(Source *source, const Settings *before, const CompileOption
                   {"ASPECT_RATIO", tier->aspect_ratio},
                   {"HEAD_DIM", tier->head_dim},
                   {"TOTAL_BATCH_SIZE", usual_rows(options) * options->seq},
-                  {"DEVICE_BATCH_SIZE", tier->device_batch_rows}};
+                  {"DEVICE_BATCH_SIZE", tier->device_batch_rows},
+                  {"TABLE_PERCENT", 1}};
     for (size_t i = 0; i < COUNT_OF(values); i++)
         if (is_auto(before, values[i].name) && source_set_whole(source, values[i].name, values[i].value, err) < 0)
             return -1;
     if (options->hardware->tier == TIER_CPU)
         narrow_ranges(source, options);
-    return refuse_auto(source, "which only DEPTH, ASPECT_RATIO, HEAD_DIM and the two batch sizes can be", err);
+    return refuse_auto(source, "which only DEPTH, ASPECT_RATIO, HEAD_DIM, TABLE_PERCENT and the two batch sizes can be",
+                       err);
+}
+
+static int rebuild_with(Plan **plan, Source *source, const char *name, int value, const CompileOptions *options,
+                        Error *err)
+{
+    plan_free(*plan);
+    *plan = NULL;
+    return source_set_whole(source, name, value, err) < 0 ? -1 : source_build_plan(plan, source, options, err);
+}
+
+static double planned_bytes(const Plan *plan, const Hardware *hardware)
+{
+    return (double)engine_planned_bytes(plan, hardware_backend(hardware), (BackendOptions){0}, (EngineOptions){0});
+}
+
+// Tables that are still to grow get two thirds of the card, if the model can train in the rest.
+static int fitting_rows(const Plan *plan, const Hardware *hardware, bool tables_grow)
+{
+    Hardware third = *hardware;
+    third.memory_bytes /= 3;
+    int rows = tables_grow ? largest_micro_batch(plan, &third) : 0;
+    return rows ? rows : largest_micro_batch(plan, hardware);
+}
+
+// From 1 to the most that fits. Memory is nearly a straight line in it, so each try comes close.
+static int grow_tables(Plan **plan, Source *source, const CompileOptions *options, Error *err)
+{
+    double least = planned_bytes(*plan, options->hardware), room = usable_bytes(options->hardware) - least;
+    for (int percent = 100; room > 0;) {
+        if (rebuild_with(plan, source, "TABLE_PERCENT", percent, options, err) < 0)
+            return -1;
+        double more = planned_bytes(*plan, options->hardware) - least;
+        if (more <= room)
+            break;
+        percent = 1 + (int)((percent - 1) * room / more);
+    }
+    return 0;
 }
 
 int source_resolve(Plan **out, Source *source, const CompileOptions *options, Error *err)
@@ -167,13 +206,13 @@ int source_resolve(Plan **out, Source *source, const CompileOptions *options, Er
         source_build_plan(&plan, &resolved, options, err) < 0)
         goto done;
 
-    int rows = is_auto(&before, "DEVICE_BATCH_SIZE") ? largest_micro_batch(plan, options->hardware) : 0;
-    if (rows && rows < plan_most_rows(plan)) {
-        plan_free(plan);
-        if (source_set_whole(&resolved, "DEVICE_BATCH_SIZE", rows, err) < 0 ||
-            source_build_plan(&plan, &resolved, options, err) < 0)
-            goto done;
-    }
+    bool tables_grow = is_auto(&before, "TABLE_PERCENT") && options->hardware->tier != TIER_CPU;
+    int rows = is_auto(&before, "DEVICE_BATCH_SIZE") ? fitting_rows(plan, options->hardware, tables_grow) : 0;
+    if (rows && rows < plan_most_rows(plan) &&
+        rebuild_with(&plan, &resolved, "DEVICE_BATCH_SIZE", rows, options, err) < 0)
+        goto done;
+    if (tables_grow && grow_tables(&plan, &resolved, options, err) < 0)
+        goto done;
     if (accept_plan(out, plan, options->hardware, err) < 0)
         goto done;
 

@@ -132,6 +132,43 @@ static Plan *preset_plan(Source *source, const char *preset, Hardware card)
     return plan;
 }
 
+static double millions(const Plan *plan, bool of_ngrams)
+{
+    double sum = 0;
+    for (int id = 1; id <= plan->param_count; id++)
+        sum += !plan->params[id].ngram == !of_ngrams ? (double)plan_elements(plan, id) : 0;
+    return sum / 1e6;
+}
+
+TEST(recipes_have_the_published_sizes_and_tables_that_follow_the_card)
+{
+    static const struct {
+        const char *name;
+        double model, tables; // millions of weights
+        int tokens;
+    } recipes[] = {{"autotrust", 94.4, 25769.8, 147456}, {"hyra", 120.4, 33620.9, 131072}};
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        Hardware card = {.backend = "cuda", .tier = TIER_DATACENTER, .memory_bytes = (int64_t)1 << 40};
+        Source source = source_builtin();
+        Plan *full = preset_plan(&source, recipes[i].name, card);
+        assert_float_equal(millions(full, false), recipes[i].model, 0.05);
+        assert_float_equal(millions(full, true), recipes[i].tables, 0.05);
+        assert_int_equal(full->tokens_per_step, recipes[i].tokens);
+
+        card.memory_bytes = (int64_t)81079 << 20; // an H100's
+        Plan *fitted = preset_plan(&source, recipes[i].name, card), *larger = NULL;
+        int percent = (int)lround(100 * millions(fitted, true) / recipes[i].tables);
+        Error err;
+        assert_in_range(percent, 2, 99);
+        assert_ok(source_set_whole(&source, "TABLE_PERCENT", percent + 2, &err));
+        assert_fails(source_resolve(&larger, &source, &(CompileOptions){2048, 8192, SANDBOX_IF_AVAILABLE, &card}, &err),
+                     "does not fit");
+        plan_free(full);
+        plan_free(fitted);
+        source_free(&source);
+    }
+}
+
 TEST(presets_have_the_published_sizes)
 {
     Hardware card = {.tier = TIER_DATACENTER, .memory_bytes = (int64_t)80 << 30};
@@ -225,6 +262,7 @@ int main(void)
         cmocka_unit_test(a_value_cannot_carry_code),
         cmocka_unit_test(trust_carries_over_to_values_only),
         cmocka_unit_test(presets_have_the_published_sizes),
+        cmocka_unit_test(recipes_have_the_published_sizes_and_tables_that_follow_the_card),
         cmocka_unit_test(an_auto_micro_batch_shrinks_to_fit_and_a_fixed_one_is_refused),
         cmocka_unit_test(the_cpu_gets_small_ranges_that_hold_the_users_values),
         cmocka_unit_test(fp8_is_refused_on_a_card_without_it),
