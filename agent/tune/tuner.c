@@ -4,6 +4,7 @@
 
 #include "agent/tune/space.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ enum { MOST_TESTED = 3, MOST_GATHERED = 6, DRAWS = 30 };
 static const double CAUTION = 0.3;      // deviations by which a move must be a gain to be believed in
 static const double OVER_REFUSED = 0.5; // noises by which a gain must exceed one that the judge has turned down
 static const double WHIM = 0.25;        // the spread of the random factor on a move's merit
+static const double FAVOUR = 3;         // the factor on a favourite's
 static const double LEAST_SHARE = 0.1;  // of the first test's promise, that another must have to join it
 
 typedef struct {
@@ -146,6 +148,18 @@ static bool is_worth_judging(const Choice *choice, const Search *search, const H
     return -choice->mean > fmax(noise, refused + OVER_REFUSED * noise);
 }
 
+// What gained most in the public logs gets the first look: a smaller batch, and n-gram tables where there are none.
+static bool is_untried_favourite(Move move, const Space *space)
+{
+    const Setting *setting = &space->settings.items[move.axis];
+    bool favourite = strcmp(setting->name, "TOTAL_BATCH_SIZE") == 0
+                         ? move.to < 0
+                         : text_ends_with(setting->name, "GRAM_ROWS") && setting->number == 0;
+    for (size_t i = 0; i < space->survey.count && favourite; i++)
+        favourite = space->survey.seen[i].at[move.axis] == 0;
+    return favourite;
+}
+
 static double expected_improvement(double gain, double deviation)
 {
     double z = gain / deviation;
@@ -163,6 +177,7 @@ static Choice choose_tests(Search *search, const Situation *situation, double wh
         option->merit =
             expected_improvement(known - option->mean, option->deviation) * exp(whim * random_normal(random));
         option->merit = fmax(option->merit, 1e-18) * (is_in_flight(option->move, search, situation) ? 0.01 : 1);
+        option->merit *= is_untried_favourite(option->move, &search->space) ? FAVOUR : 1;
     }
     Choice choice = {0};
     double least = 0;

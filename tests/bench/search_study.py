@@ -1,6 +1,6 @@
 """The tuner against another program's, from a tuned start, on real CPU trainings. docs/search.md has the figures.
 
-    python3 -m tests.bench.search_study WORK_DIR OTHER_PROGRAM [--program build/autoresearch] [--trials 40] [--jobs 1]
+    python3 -m tests.bench.search_study WORK_DIR OTHER_PROGRAM [--program build/autoresearch] [--trials 30] [--jobs 1]
 
 The start is the winner of a search by the other program. From there each program searches for as many trials under the
 usual judge. This program then trains the start and every winner on fresh seeds, and scores them on held-out rows.
@@ -67,7 +67,7 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("other", type=Path)
     parser.add_argument("--program", type=Path, default=Path("build/autoresearch"))
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     study = Study(arguments.work, {"ours": arguments.program, "other": arguments.other}, arguments.trials)

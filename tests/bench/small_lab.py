@@ -38,7 +38,8 @@ class SmallLab:
         }
         if not self.config.exists():
             self.root.mkdir(parents=True, exist_ok=True)
-            self.call("prepare", DATASET, "--vocab", 512)
+            if not (home / ".cache/autoresearch-c/datasets" / DATASET).exists():
+                self.call("prepare", DATASET, "--vocab", 512)
             self.call("init")
             config = self.config.read_text()
             for setting, value in SHAPE.items():
