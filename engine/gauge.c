@@ -199,12 +199,11 @@ static void rehearse_reading(Gauge *g, const Phase *phase, const void *workspace
     g->count = 0;
 }
 
-// The first round only shows the kernels, so that they are compiled side by side. The quickest of the others counts.
+// The first round only shows the kernels, so that the second compiles them side by side. The rest are timed.
 static int rehearse(Gauge *g, int phase_count, const void *workspace, Error *err)
 {
-    enum { ROUNDS = 4 };
-    g->seconds = INFINITY;
-    for (int round = 0; round < ROUNDS; round++) {
+    enum { UNTIMED = 2, TIMED = 4 };
+    for (int round = 0; round < UNTIMED + TIMED; round++) {
         double slowest = 0;
         for (const Phase *phase = g->phases; phase < g->phases + phase_count && phase->trains; phase++) {
             double start = clock_now();
@@ -215,7 +214,7 @@ static int rehearse(Gauge *g, int phase_count, const void *workspace, Error *err
                 return -1;
             slowest = fmax(slowest, clock_now() - start);
         }
-        g->seconds = round ? fmin(g->seconds, slowest) : g->seconds;
+        g->seconds += round < UNTIMED ? 0 : slowest / TIMED;
     }
     memset(g->figures, 0, figure_count(g) * sizeof *g->figures);
     g->backend->zero(g->backend, g->sums, figure_count(g) * sizeof *g->sums);

@@ -28,7 +28,7 @@ typedef struct {
 int gauge_open(Gauge **out, Backend *backend, const Phase *phases, int phase_count, const void *workspace, Error *err);
 void gauge_close(Gauge *gauge); // NULL is fine
 
-// What one reading costs, at most.
+// What one reading costs, in the phase where that is most.
 double gauge_seconds(const Gauge *gauge);
 // Gives the number that the reading will have.
 int gauge_read_next_update(Gauge *gauge);
