@@ -47,7 +47,7 @@ def rms(values):
 
 
 def times(matrix, x):
-    return [sum(a * b for a, b in zip(matrix[at : at + len(x)], x)) for at in range(0, len(matrix), len(x))]
+    return [sum(matrix[at + i] * value for i, value in enumerate(x)) for at in range(0, len(matrix), len(x))]
 
 
 def activations(weights):
@@ -55,7 +55,7 @@ def activations(weights):
     found = {"embed": rms(x)}
     for name in ("block0.mlp", "block1.mlp"):
         hidden = [max(value / rms(x), 0) ** 2 for value in times(weights[name + ".up"], x)]
-        x = [a + b for a, b in zip(x, times(weights[name + ".down"], hidden))]
+        x = [a + b for a, b in zip(x, times(weights[name + ".down"], hidden), strict=True)]
         found[name] = rms(x)
     return found
 
@@ -86,7 +86,9 @@ def test_figures_are_those_of_the_checkpoints(lab, gpus):
         weights = saved[reading["steps"]]
         assert reading["weight"] == pytest.approx({name: rms(weights[name]) for name in middle["weight"]}, rel=1e-4)
         assert activations_of(reading) == pytest.approx(activations(weights), rel=1e-4)
-    changes = {name: [a - b for a, b in zip(saved[11][name], saved[10][name])] for name in middle["weight"]}
+    changes = {
+        name: [a - b for a, b in zip(saved[11][name], saved[10][name], strict=True)] for name in middle["weight"]
+    }
     assert middle["update"].pop("words") == 0
     for name, update in middle["update"].items():
         assert middle["gradient"][name] == pytest.approx(rms(changes[name]) / RATE, rel=1e-3)
