@@ -35,6 +35,7 @@ def test_init_writes_a_recipe_and_never_half_of_one(lab):
 
 def test_original_keeps_its_meaning_in_a_lab_that_came_from_a_recipe(lab):
     train = ["train", "--preset", "original", *TINY, "--steps", 1]
+    lab("init")
     plain = lab.json(*train)
     for name in ("config.h", "model.c"):
         (lab.cwd / "train" / name).write_text((ROOT / "train/presets/hyra" / name).read_text() + "// edited\n")
