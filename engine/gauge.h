@@ -44,4 +44,4 @@ void gauge_before_update(Gauge *gauge, const Phase *phase, int64_t step, double 
 void gauge_after_update(Gauge *gauge, const Phase *phase);
 // At each training micro-batch. If this is true, its walk must hand over the values of its nodes.
 bool gauge_wants_pass(Gauge *gauge, const Phase *phase);
-void gauge_activation(Gauge *gauge, int node, const void *values, int64_t tokens);
+void gauge_activation(Gauge *gauge, int id, const void *values, int64_t tokens);
