@@ -38,15 +38,23 @@ static void write_start(Sweeper *e)
                             (operation && e->everywhere[node->a] && e->everywhere[node->b] && e->everywhere[node->c]);
         if (scalar)
             write_fetch(w, node->index, 0, "true");
-        if (e->everywhere[id]) {
-            write_node(w, id);
-            write_line(w, "kept%d = %s;", id, value_name(w, id).text);
-        }
+        if (!e->everywhere[id])
+            continue;
+        write_node(w, id);
+        // The shuffles make each one plain register. Without them xIELU's backward spills, and takes four times as
+        // long.
+        Name value = value_name(w, id);
+        w->has_finite[id] = node->op != FORMULA_CONSTANT;
+        if (w->has_finite[id])
+            write_line(w, "kept%d = __shfl_sync(~0U, %s, 0); finite%d = __shfl_sync(~0U, finite_factor(%s), 0);", id,
+                       value.text, id, value.text);
+        else
+            write_line(w, "kept%d = %s;", id, value.text);
     }
     write_line(w, "}");
     for (int id = 1; id <= e->program->node_count; id++)
         if (e->everywhere[id])
-            write_line(w, "float kept%d;", id);
+            write_line(w, "float kept%d, finite%d;", id, id);
 }
 
 static void write_load(const Sweeper *e, int id)

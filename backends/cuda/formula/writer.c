@@ -236,8 +236,11 @@ static void write_operation(Writer *w, int id)
     // Guards keep infinities out of a gradient. An operand has none unless the training has diverged.
     if (node->op == FORMULA_CHAIN && w->fast[id] &&
         (!w->by_row[node->b] || w->program->nodes[node->b].op == FORMULA_LOAD)) {
-        write_value(w, id, "%s * %s(%s)", value_name(w, node->a).text, w->by_row[node->b] ? "" : "finite_factor",
-                    value_name(w, node->b).text);
+        if (w->has_finite[node->b])
+            write_value(w, id, "%s * finite%d", value_name(w, node->a).text, node->b);
+        else
+            write_value(w, id, "%s * %s(%s)", value_name(w, node->a).text, w->by_row[node->b] ? "" : "finite_factor",
+                        value_name(w, node->b).text);
         return;
     }
     bool unfused = w->exact[id] && unfused_names[node->op], fast = w->fast[id] && has_approximation[node->op];

@@ -27,6 +27,7 @@ typedef struct {
     struct Twin {
         int first, shift;
     } twins[PROGRAM_MAX_NODES + 1];
+    NodeSet has_finite; // the kernel has declared finite_factor of the node, as `finite` and its id
 } Writer;
 
 // The caller takes `out` and frees the writer.
