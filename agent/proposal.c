@@ -141,7 +141,7 @@ static int read_edits(Proposal *proposal, const cJSON *list, Error *err)
     return 0;
 }
 
-static int proposal_from_json(Proposal *out, const cJSON *object, Error *err)
+int proposal_from_json(Proposal *out, const cJSON *object, Error *err)
 {
     const cJSON *changes = json_get(object, "set"), *edits = json_get(object, "edits");
     if (!changes && !edits)
@@ -259,21 +259,102 @@ static char *with_line_ends_of(const char *file, const char *text)
     return buffer_take(&out);
 }
 
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+static const char *after_blanks(const char *text)
+{
+    return text + strspn(text, " \t\r");
+}
+
+// The end of what matches `find` at `at`, whatever blanks start or end the lines of either; or NULL.
+static const char *match_loosely(const char *at, const char *find)
+{
+    while (*find) {
+        if (*after_blanks(find) == '\n' && *after_blanks(at) == '\n') {
+            at = after_blanks(at) + 1;
+            find = after_blanks(find) + 1;
+            at = *find ? after_blanks(at) : at;
+            find = after_blanks(find);
+        } else if (*at++ != *find++) {
+            return NULL;
+        }
+    }
+    return at;
+}
+
+static const char *line_start(const char *text, const char *at)
+{
+    while (at > text && is_blank(at[-1]))
+        at--;
+    return at == text || at[-1] == '\n' ? at : NULL;
+}
+
+// Its lines move by `shift`. The first does only if it starts a line.
+static void append_shifted(Buffer *out, const char *replace, ptrdiff_t shift, bool starts_line)
+{
+    for (const char *line = replace; *line; starts_line = true) {
+        ptrdiff_t indent = (ptrdiff_t)strspn(line, " ");
+        line += indent;
+        if (starts_line && !(*line && strchr("#\r\n", *line)))
+            indent += shift;
+        size_t size = strcspn(line, "\n");
+        size += line[size] == '\n';
+        buffer_printf(out, "%*s%.*s", (int)(indent > 0 ? indent : 0), "", (int)size, line);
+        line += size;
+    }
+}
+
+static int replace_loosely(Buffer *out, const char *text, const char *find, const char *replace, Error *err)
+{
+    const char *words = after_blanks(find), *start = NULL, *end = NULL;
+    for (const char *at = text; *words && (at = strchr(at, *words)); at++) {
+        // A `find` that is indented starts a line.
+        const char *matched = words == find || line_start(text, at) ? match_loosely(at, words) : NULL;
+        if (matched && start)
+            return fail(
+                err,
+                "`find` occurs more than once, but for its indentation: '%.120s'; include more of the text around it",
+                find);
+        start = matched ? at : start;
+        end = matched ? matched : end;
+    }
+    if (!start)
+        return fail(err, "`find` does not occur: '%.120s'; copy it from the file exactly", find);
+    // The shift is that of the first line whose indentation `find` gives.
+    const char *own = find, *theirs = line_start(text, start);
+    if (words == find && strchr(find, '\n')) {
+        own = strchr(find, '\n') + 1;
+        theirs = strchr(start, '\n') + 1;
+    }
+    ptrdiff_t shift = theirs && *own ? (ptrdiff_t)strspn(theirs, " ") - (ptrdiff_t)strspn(own, " ") : 0;
+    buffer_append(out, text, (size_t)((words == find ? start : line_start(text, start)) - text));
+    append_shifted(out, replace, shift, words != find);
+    buffer_puts(out, end);
+    return 0;
+}
+
 static int replace_once(char **text, const char *find, const char *replace, Error *err)
 {
     if (!*find)
         return fail(err, "`find` is empty; give text that occurs exactly once");
     const char *at = strstr(*text, find);
-    if (!at)
-        return fail(err, "`find` does not occur: '%.120s'; copy it from the file exactly, spaces included", find);
-    if (strstr(at + 1, find))
+    if (at && strstr(at + 1, find))
         return fail(err, "`find` occurs more than once: '%.120s'; include more of the text around it", find);
-    size_t size = strlen(*text) - strlen(find) + strlen(replace);
-    if (size > SOURCE_MAX_BYTES)
-        return fail(err, "the file would have %zu bytes, and the limit is %d", size, SOURCE_MAX_BYTES);
-    char *edited = xformat("%.*s%s%s", (int)(at - *text), *text, replace, at + strlen(find));
+    Buffer edited = {0};
+    if (at)
+        buffer_printf(&edited, "%.*s%s%s", (int)(at - *text), *text, replace, at + strlen(find));
+    else if (replace_loosely(&edited, *text, find, replace, err) < 0)
+        return -1;
+    if (edited.size > SOURCE_MAX_BYTES) {
+        error_set(err, "the file would have %zu bytes, and the limit is %d", edited.size, SOURCE_MAX_BYTES);
+        buffer_free(&edited);
+        return -1;
+    }
     free(*text);
-    *text = edited;
+    *text = buffer_take(&edited);
     return 0;
 }
 
@@ -283,7 +364,8 @@ static int apply_edit(Source *source, const Edit *edit, Error *err)
     if (!text)
         return fail(err, "only " SOURCE_MODEL_PATH " and " SOURCE_CONFIG_PATH " may be edited");
     char *find = with_line_ends_of(*text, edit->find), *replace = with_line_ends_of(*text, edit->replace);
-    int status = replace_once(text, strstr(*text, find) ? find : edit->find, replace, err);
+    int status =
+        replace_once(text, strstr(*text, edit->find) && !strstr(*text, find) ? edit->find : find, replace, err);
     free(find);
     free(replace);
     return status;

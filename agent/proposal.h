@@ -16,7 +16,7 @@ typedef struct {
 // length. Release with proposal_free; {0} is fine.
 typedef struct {
     char *description, *hypothesis;
-    char *wish; // an op that the proposer lacked, or ""
+    char *wish; // what the language could not say, or ""
     Change *changes;
     size_t change_count;
     Edit *edits;
@@ -30,6 +30,7 @@ int proposal_parse(Proposal *out, const char *reply, Error *err);
 // The JSON that the journal keeps. The caller frees the text.
 char *proposal_to_text(const Proposal *proposal);
 int proposal_from_text(Proposal *out, const char *text, Error *err);
+int proposal_from_json(Proposal *out, const cJSON *object, Error *err);
 void proposal_free(Proposal *proposal);
 
 // Each copies its texts.
@@ -43,4 +44,5 @@ void proposal_set_wish(Proposal *proposal, const char *wish);
 void proposal_append_changes(Buffer *out, const Proposal *proposal);
 
 // The caller owns *out: `base` after the edits, in order, and then the changes. Fails if that leaves it as it was.
+// A `find` that does not occur as it is may differ in the blanks that start and end its lines.
 int proposal_apply(Source *out, const Source *base, const Proposal *proposal, Error *err);

@@ -114,16 +114,34 @@ static bool mentions_streaming(const char *complaint)
     return at != NULL;
 }
 
+bool llm_adapt_route(Llm *llm, const HttpResponse *response)
+{
+    const char *complaint = buffer_text(&response->body);
+    bool moves =
+        llm->service == &openai_service && (strstr(complaint, "v1/responses") || strstr(complaint, "Responses API") ||
+                                            strstr(complaint, "not a chat model"));
+    if (moves)
+        llm->service = &responses_service;
+    return moves;
+}
+
+// Ollama and vLLM say so with 400, OpenRouter with 404, and llama.cpp without --jinja with 500.
+bool llm_refuses_tools(const LlmRequest *request, const HttpResponse *response)
+{
+    static const char *const words[] = {"tool", "function call", "functions", NULL};
+    long status = response->status;
+    return request->tool_count > 0 && request->turn_count == 0 &&
+           (status == 400 || status == 404 || status == 422 || status == 500 || status == 501) &&
+           llm_first_mentioned(buffer_text(&response->body), words);
+}
+
 bool llm_adapt_body(Llm *llm, const LlmRequest *request, const HttpResponse *response)
 {
     const char *complaint = buffer_text(&response->body);
     LlmDialect *dialect = &llm->dialect;
     bool chat = llm->service == &openai_service;
-    if (chat && (strstr(complaint, "v1/responses") || strstr(complaint, "Responses API") ||
-                 strstr(complaint, "not a chat model"))) {
-        llm->service = &responses_service;
+    if (request->turn_count == 0 && llm_adapt_route(llm, response))
         return true;
-    }
     if (response->status != 400 && response->status != 422)
         return false;
     if (chat && (concede(&dialect->completion_tokens, complaint, "max_completion_tokens") ||
@@ -133,7 +151,9 @@ bool llm_adapt_body(Llm *llm, const LlmRequest *request, const HttpResponse *res
         drop_effort(llm);
         return true;
     }
-    if (dialect->thinking && strstr(complaint, "thinking")) {
+    if (llm->service == &responses_service && concede(&dialect->no_sealed_thinking, complaint, "encrypted"))
+        return true;
+    if (dialect->thinking && request->turn_count == 0 && strstr(complaint, "thinking")) {
         dialect->thinking = false;
         return true;
     }

@@ -4,22 +4,49 @@
 
 #include <string.h>
 
-static cJSON *text_blocks(const char *text)
+static cJSON *add_text(cJSON *blocks, const char *text)
 {
-    cJSON *blocks = cJSON_CreateArray(), *block = json_add_item(blocks);
+    cJSON *block = json_add_item(blocks);
     cJSON_AddStringToObject(block, "type", "text");
     cJSON_AddStringToObject(block, "text", text);
-    return blocks;
+    return block;
+}
+
+void llm_mark_for_cache(cJSON *block)
+{
+    // The default lifetime of five minutes would end during every experiment.
+    cJSON *cache = cJSON_AddObjectToObject(block, "cache_control");
+    cJSON_AddStringToObject(cache, "type", "ephemeral");
+    cJSON_AddStringToObject(cache, "ttl", "1h");
 }
 
 cJSON *llm_cached_text(const char *text)
 {
-    cJSON *blocks = text_blocks(text);
-    // The default lifetime of five minutes would end during every experiment.
-    cJSON *cache = cJSON_AddObjectToObject(blocks->child, "cache_control");
-    cJSON_AddStringToObject(cache, "type", "ephemeral");
-    cJSON_AddStringToObject(cache, "ttl", "1h");
+    cJSON *blocks = cJSON_CreateArray();
+    llm_mark_for_cache(add_text(blocks, text));
     return blocks;
+}
+
+static void add_turn(cJSON *messages, const LlmTurn *turn, bool marked)
+{
+    if (strcmp(turn->said, "[]") != 0)
+        llm_add_message(messages, "assistant", cJSON_CreateRaw(turn->said));
+    if (turn->call_count == 0 && turn->news.size == 0)
+        return;
+    cJSON *blocks = cJSON_CreateArray(), *block = NULL;
+    for (size_t i = 0; i < turn->call_count; i++) {
+        block = json_add_item(blocks);
+        cJSON_AddStringToObject(block, "type", "tool_result");
+        cJSON_AddStringToObject(block, "tool_use_id", turn->calls[i].id);
+        cJSON_AddStringToObject(block, "content", buffer_text(&turn->calls[i].result));
+        if (turn->calls[i].failed)
+            cJSON_AddTrueToObject(block, "is_error");
+    }
+    if (turn->news.size)
+        block = add_text(blocks, turn->news.data);
+    if (marked)
+        llm_mark_for_cache(block);
+    llm_add_message(messages, "user", blocks);
 }
 
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
@@ -31,7 +58,13 @@ static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_t
         cJSON_AddItemToObject(body, "system",
                               llm->dialect.no_cache ? cJSON_CreateString(request->system)
                                                     : llm_cached_text(request->system));
-    llm_add_message(cJSON_AddArrayToObject(body, "messages"), "user", cJSON_CreateString(request->user));
+    cJSON *messages = cJSON_AddArrayToObject(body, "messages");
+    llm_add_message(messages, "user", cJSON_CreateString(request->user));
+    for (size_t i = 0; i < request->turn_count; i++)
+        add_turn(messages, &request->turns[i], llm_marks_turn(llm, request, i));
+    cJSON *tools = request->tool_count ? cJSON_AddArrayToObject(body, "tools") : NULL;
+    for (size_t i = 0; i < request->tool_count; i++)
+        llm_describe_tool(json_add_item(tools), &request->tools[i], "input_schema");
 
     bool typed = request->schema && !llm->dialect.no_schema, effort = llm->effort && !llm->dialect.no_effort;
     cJSON *output = typed || effort ? cJSON_AddObjectToObject(body, "output_config") : NULL;
@@ -45,24 +78,31 @@ static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_t
     return body;
 }
 
-// Copies the members that are not null.
-static void update(cJSON *object, const cJSON *changes)
+// A tool's input comes as pieces of its JSON. What a cut-off reply leaves of it is no object, and is dropped.
+static void finish_block(cJSON *block)
 {
-    const cJSON *change = NULL;
-    cJSON_ArrayForEach(change, changes)
-    {
-        if (!change->string || cJSON_IsNull(change))
-            continue;
-        cJSON_DeleteItemFromObjectCaseSensitive(object, change->string);
-        cJSON_AddItemToObject(object, change->string, cJSON_Duplicate(change, true));
+    const char *pieces = json_string(block, "partial_json", "");
+    cJSON *input = NULL;
+    if (json_parse(&input, pieces, strlen(pieces), &(Error){0}) == 0) {
+        cJSON_DeleteItemFromObjectCaseSensitive(block, "input");
+        cJSON_AddItemToObject(block, "input", input);
     }
+    cJSON_DeleteItemFromObjectCaseSensitive(block, "partial_json");
 }
 
-// The text blocks become one. Usage comes as running totals.
+static void add_delta(cJSON *content, const cJSON *event)
+{
+    cJSON *block = cJSON_GetArrayItem(content, (int)json_count(event, "index", 1 << 20, 0));
+    cJSON *delta = cJSON_Duplicate(json_get(event, "delta"), true);
+    cJSON_DeleteItemFromObjectCaseSensitive(delta, "type");
+    llm_merge(block ? block : add_text(content, ""), delta, " text thinking partial_json ");
+    cJSON_Delete(delta);
+}
+
+// Usage comes as running totals.
 static cJSON *join_events(const cJSON *events)
 {
-    cJSON *body = cJSON_CreateObject(), *usage = cJSON_CreateObject();
-    Buffer text = {0};
+    cJSON *body = cJSON_CreateObject(), *usage = cJSON_CreateObject(), *content = cJSON_CreateArray(), *block = NULL;
     const cJSON *event = NULL;
     cJSON_ArrayForEach(event, events)
     {
@@ -70,20 +110,23 @@ static cJSON *join_events(const cJSON *events)
         if (strcmp(type, "message_stop") == 0 || json_get(event, "error"))
             break;
         if (strcmp(type, "message_start") == 0) {
-            update(usage, json_get(json_get(event, "message"), "usage"));
+            llm_merge(usage, json_get(json_get(event, "message"), "usage"), "");
             cJSON_DeleteItemFromObjectCaseSensitive(usage, "output_tokens");
         } else if (strcmp(type, "message_delta") == 0) {
-            update(body, json_get(event, "delta"));
-            update(usage, json_get(event, "usage"));
+            llm_merge(body, json_get(event, "delta"), "");
+            llm_merge(usage, json_get(event, "usage"), "");
         } else if (strcmp(type, "content_block_start") == 0) {
-            buffer_puts(&text, json_string(json_get(event, "content_block"), "text", ""));
+            llm_merge(json_add_item(content), json_get(event, "content_block"), "");
         } else if (strcmp(type, "content_block_delta") == 0) {
-            buffer_puts(&text, json_string(json_get(event, "delta"), "text", ""));
+            add_delta(content, event);
         }
     }
-    cJSON_AddItemToObject(body, "content", text_blocks(buffer_text(&text)));
+    cJSON_ArrayForEach(block, content)
+    {
+        finish_block(block);
+    }
+    cJSON_AddItemToObject(body, "content", content);
     cJSON_AddItemToObject(body, "usage", usage);
-    buffer_free(&text);
     if (event && !json_get(event, "error"))
         return body;
     cJSON_Delete(body);
@@ -123,6 +166,25 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
     return strcmp(stop, "max_tokens") == 0 ? LLM_CUT_OFF : LLM_OK;
 }
 
+// The service refuses blank texts, its own included.
+static void read_turn(LlmTurn *turn, const cJSON *body)
+{
+    cJSON *kept = cJSON_CreateArray();
+    const cJSON *content = json_get(body, "content"), *block = NULL;
+    cJSON_ArrayForEach(block, content)
+    {
+        const char *text = json_string(block, "text", "");
+        if (!json_is(block, "type", "text") || text[strspn(text, " \t\r\n")])
+            cJSON_AddItemToArray(kept, cJSON_Duplicate(block, true));
+        if (json_is(block, "type", "tool_use"))
+            llm_turn_add_call(turn, json_string(block, "id", ""), json_string(block, "name", ""),
+                              json_get(block, "input"));
+    }
+    turn->said = cJSON_PrintUnformatted(kept);
+    turn->paused = json_is(body, "stop_reason", "pause_turn") && kept->child && turn->call_count == 0;
+    cJSON_Delete(kept);
+}
+
 const LlmService anthropic_service = {
     .name = "anthropic",
     .ask_path = "/v1/messages",
@@ -130,4 +192,5 @@ const LlmService anthropic_service = {
     .write_request = write_request,
     .join_events = join_events,
     .read_reply = read_reply,
+    .read_turn = read_turn,
 };

@@ -55,9 +55,9 @@ void llm_say_cap(const Llm *llm)
             *llm->model ? llm->model : "the model", price.input, price.output);
 }
 
-static double most_tokens_in(const char *text)
+static double most_tokens_in(size_t bytes)
 {
-    return text ? ceil((double)strlen(text) / FEWEST_BYTES_PER_TOKEN) : 0;
+    return ceil((double)bytes / FEWEST_BYTES_PER_TOKEN);
 }
 
 LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, int max_tokens, Error *err)
@@ -66,9 +66,11 @@ LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, 
         error_set(err, "$%.2f is spent, and the cap is $%g (--max-dollars)", llm->spent.dollars, llm->max_dollars);
         return LLM_CAPPED;
     }
+    size_t bytes = llm_request_bytes(request);
+    size_t marked = request->turn_count ? bytes : request->system ? bytes - strlen(request->user) : 0;
     *out = (LlmCharge){
-        .worst = {.input = FRAMING_TOKENS + most_tokens_in(request->user) + most_tokens_in(request->schema),
-                  .cache_write = most_tokens_in(request->system),
+        .worst = {.input = FRAMING_TOKENS * (1.0 + (double)request->turn_count) + most_tokens_in(bytes - marked),
+                  .cache_write = most_tokens_in(marked),
                   .output = max_tokens},
         .started = clock_now(),
     };

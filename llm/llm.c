@@ -36,6 +36,10 @@ void llm_say(const Llm *llm, const char *format, ...)
 static int conclude(LlmReply *reply, const Llm *llm, Error *err)
 {
     llm_hide_key(&reply->text, llm);
+    for (size_t i = 0; i < reply->turn.call_count; i++) {
+        char *arguments = reply->turn.calls[i].arguments;
+        llm_hide_key(&(Buffer){arguments, .size = strlen(arguments)}, llm);
+    }
     if (reply->outcome == LLM_OK)
         return 0;
     if (llm->given.cancel && atomic_load(llm->given.cancel))
@@ -51,7 +55,10 @@ static int conclude(LlmReply *reply, const Llm *llm, Error *err)
 static bool looks_cut(const Llm *llm, const LlmRequest *request, const LlmTokens *tokens)
 {
     double input = tokens->input + tokens->cache_write + tokens->cache_read;
-    size_t bytes = strlen(request->user) + (request->system ? strlen(request->system) : 0);
+    size_t bytes = llm_request_bytes(request);
+    // A chat template may leave out earlier thinking.
+    for (size_t i = 0; i < request->turn_count; i++)
+        bytes -= strlen(request->turns[i].said);
     return llm->service == &openai_service && input > SMALLEST_CONTEXT && input * MOST_BYTES_PER_TOKEN < (double)bytes;
 }
 
@@ -76,6 +83,8 @@ static LlmOutcome ask_once(LlmReply *reply, HttpResponse *response, Llm *llm, co
     llm->answered |= body != NULL;
     if (body)
         outcome = llm->service->read_reply(&reply->text, &tokens, body, err);
+    if (outcome == LLM_OK && request->tool_count)
+        llm->service->read_turn(&reply->turn, body);
     llm_charge_settle(&reply->usage, llm, &charge, response, body ? &tokens : NULL, outcome);
     cJSON_Delete(body);
     reply->prompt_cut = looks_cut(llm, request, &tokens);
@@ -96,7 +105,11 @@ void llm_send(LlmReply *reply, Llm *llm, const LlmRequest *request, int max_toke
         reply->outcome = ask_once(reply, &response, llm, request, max_tokens ? max_tokens : llm->max_tokens,
                                   fmax(deadline - clock_now(), 0.1), err);
         reply->retry_after = 0;
-        if (reply->outcome == LLM_OUTAGE) {
+        bool faulted = reply->outcome == LLM_OUTAGE || reply->outcome == LLM_LASTING;
+        if (faulted && llm_refuses_tools(request, &response)) {
+            again = llm_adapt_route(llm, &response);
+            reply->outcome = LLM_NO_TOOLS;
+        } else if (reply->outcome == LLM_OUTAGE) {
             reply->retry_after = fmax(http_retry_after(&response), 0);
             backoff.longest_seconds = fmin(deadline - clock_now(), LONGEST_WAIT_SECONDS);
             again = backoff.longest_seconds > 0 && backoff_wait(&backoff, http_retry_after(&response));
@@ -132,6 +145,7 @@ int llm_ask(LlmReply *reply, Llm *llm, const LlmRequest *request, Error *err)
 void llm_reply_free(LlmReply *reply)
 {
     buffer_free(&reply->text);
+    llm_turn_free(&reply->turn);
     *reply = (LlmReply){0};
 }
 

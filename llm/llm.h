@@ -46,20 +46,50 @@ typedef enum {
     LLM_CUT_OFF,  // the reply reached max_tokens
     LLM_REFUSED,  // the message has the category
     LLM_CAPPED,   // max_dollars is spent
+    LLM_NO_TOOLS, // the server or the model takes none
     LLM_CANCELLED,
 } LlmOutcome;
 
-// One fresh turn.
+typedef struct {
+    const char *name, *description;
+    const char *parameters; // JSON Schema of an object
+} LlmTool;
+
+typedef struct {
+    char *id, *name;
+    char *arguments; // as the model wrote them, so perhaps not JSON
+    Buffer result;   // these two are for the caller to fill in
+    bool failed;
+} LlmCall;
+
+// A reply, and what it is answered with. Release with llm_turn_free; {0} is fine.
+typedef struct {
+    char *said; // in the service's own JSON, thinking included, as it has to go back
+    LlmCall *calls;
+    size_t call_count;
+    bool paused; // the model is not done, and goes on if the turn is sent back with no answer
+    Buffer news; // the user's next words, after the results
+} LlmTurn;
+void llm_turn_free(LlmTurn *turn);
+
+// Its texts must be valid UTF-8. A conversation may only grow: services bind a model's thinking to all that came
+// before.
 typedef struct {
     const char *system; // the same from call to call, so it is cached
     const char *user;
     const char *schema; // JSON Schema that the reply should follow, or NULL
+    const LlmTool *tools;
+    size_t tool_count;
+    const LlmTurn *turns; // what has followed `user`
+    size_t turn_count;
 } LlmRequest;
+size_t llm_request_bytes(const LlmRequest *request);
 
 // Start as {0}; release with llm_reply_free, also after a failure.
 typedef struct {
     LlmOutcome outcome;
     Buffer text;
+    LlmTurn turn;       // if tools were offered
     LlmUsage usage;     // of all its tries, also if the call failed
     double retry_after; // seconds that the service asked for, after an outage; else 0
     bool prompt_cut;    // the server counted so few tokens that it has probably dropped part of the prompt

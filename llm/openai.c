@@ -21,6 +21,25 @@ void llm_add_message(cJSON *messages, const char *role, cJSON *content)
     cJSON_AddItemToObject(message, "content", content);
 }
 
+static cJSON *content_of(const char *text, bool marked)
+{
+    return marked ? llm_cached_text(text) : cJSON_CreateString(text);
+}
+
+static void add_turn(cJSON *messages, const LlmTurn *turn, bool marked)
+{
+    cJSON_AddItemToArray(messages, cJSON_CreateRaw(turn->said));
+    for (size_t i = 0; i < turn->call_count; i++) {
+        bool last = i + 1 == turn->call_count && turn->news.size == 0;
+        cJSON *message = json_add_item(messages);
+        cJSON_AddStringToObject(message, "role", "tool");
+        cJSON_AddStringToObject(message, "tool_call_id", turn->calls[i].id);
+        cJSON_AddItemToObject(message, "content", content_of(buffer_text(&turn->calls[i].result), marked && last));
+    }
+    if (turn->news.size)
+        llm_add_message(messages, "user", content_of(turn->news.data, marked));
+}
+
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
 {
     cJSON *body =
@@ -31,9 +50,16 @@ static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_t
     // Behind OpenRouter, Claude caches only what is marked.
     bool marked = strstr(llm->model, "anthropic/") && !llm->dialect.no_cache;
     if (request->system)
-        llm_add_message(messages, "system",
-                        marked ? llm_cached_text(request->system) : cJSON_CreateString(request->system));
+        llm_add_message(messages, "system", content_of(request->system, marked));
     llm_add_message(messages, "user", cJSON_CreateString(request->user));
+    for (size_t i = 0; i < request->turn_count; i++)
+        add_turn(messages, &request->turns[i], marked && llm_marks_turn(llm, request, i));
+    cJSON *tools = request->tool_count ? cJSON_AddArrayToObject(body, "tools") : NULL;
+    for (size_t i = 0; i < request->tool_count; i++) {
+        cJSON *tool = json_add_item(tools);
+        cJSON_AddStringToObject(tool, "type", "function");
+        llm_describe_tool(cJSON_AddObjectToObject(tool, "function"), &request->tools[i], "parameters");
+    }
     if (llm->effort && !llm->dialect.no_effort)
         cJSON_AddStringToObject(body, "reasoning_effort", llm->effort);
     if (request->schema && !llm->dialect.no_schema) {
@@ -63,9 +89,51 @@ void llm_append_text_parts(Buffer *text, const cJSON *message)
             buffer_puts(text, json_string(part, "text", ""));
 }
 
+// The call that a piece belongs to: the latest with its index, unless the piece has another id. Gemini numbers none.
+static cJSON *call_of(cJSON *calls, const cJSON *piece)
+{
+    cJSON *call = NULL, *found = NULL;
+    cJSON_ArrayForEach(call, calls)
+    {
+        if (json_number(call, "index", 0) == json_number(piece, "index", 0))
+            found = call;
+    }
+    const char *id = json_string(piece, "id", "");
+    return found && (!*id || json_is(found, "id", id) || json_is(found, "id", "")) ? found : json_add_item(calls);
+}
+
+static void join_calls(cJSON *calls, const cJSON *pieces)
+{
+    const cJSON *piece = NULL;
+    cJSON_ArrayForEach(piece, pieces)
+    {
+        cJSON *call = call_of(calls, piece), *function = cJSON_DetachItemFromObjectCaseSensitive(call, "function");
+        function = function ? function : cJSON_CreateObject();
+        llm_merge(function, json_get(piece, "function"), " arguments ");
+        llm_merge(call, piece, "");
+        cJSON_DeleteItemFromObjectCaseSensitive(call, "function");
+        cJSON_AddItemToObject(call, "function", function);
+    }
+}
+
+// OpenRouter's record of the thinking. A text comes in pieces; what is encrypted comes whole.
+static void join_details(cJSON *details, const cJSON *pieces)
+{
+    const cJSON *piece = NULL;
+    cJSON_ArrayForEach(piece, pieces)
+    {
+        cJSON *last = details->child ? details->child->prev : NULL;
+        bool goes_on = last && !json_get(piece, "data") && json_is(last, "type", json_string(piece, "type", "")) &&
+                       json_number(last, "index", 0) == json_number(piece, "index", 0);
+        llm_merge(goes_on ? last : json_add_item(details), piece, " text summary ");
+    }
+}
+
 static cJSON *join_events(const cJSON *events)
 {
-    Buffer content = {0}, refusal = {0};
+    Buffer content = {0}, refusal = {0}, thinking = {0};
+    cJSON *calls = cJSON_CreateArray(), *details = cJSON_CreateArray();
+    bool thought = false;
     const cJSON *event = NULL, *usage = NULL, *error = NULL;
     const char *finish = NULL;
     cJSON_ArrayForEach(event, events)
@@ -74,6 +142,10 @@ static cJSON *join_events(const cJSON *events)
         buffer_puts(&content, json_string(delta, "content", ""));
         llm_append_text_parts(&content, delta);
         buffer_puts(&refusal, json_string(delta, "refusal", ""));
+        buffer_puts(&thinking, json_string(delta, "reasoning_content", ""));
+        thought |= cJSON_IsString(json_get(delta, "reasoning_content"));
+        join_calls(calls, json_get(delta, "tool_calls"));
+        join_details(details, json_get(delta, "reasoning_details"));
         if (*json_string(choice, "finish_reason", ""))
             finish = json_string(choice, "finish_reason", "");
         if (!finish && cJSON_IsTrue(event))
@@ -91,12 +163,20 @@ static cJSON *join_events(const cJSON *events)
               *message = cJSON_AddObjectToObject(choice, "message");
         cJSON_AddStringToObject(message, "content", buffer_text(&content));
         cJSON_AddStringToObject(message, "refusal", buffer_text(&refusal));
+        if (thought)
+            cJSON_AddStringToObject(message, "reasoning_content", buffer_text(&thinking));
+        if (details->child)
+            cJSON_AddItemToObject(message, "reasoning_details", cJSON_Duplicate(details, true));
+        cJSON_AddItemToObject(message, "tool_calls", cJSON_Duplicate(calls, true));
         cJSON_AddStringToObject(choice, "finish_reason", finish);
         if (usage)
             cJSON_AddItemToObject(body, "usage", cJSON_Duplicate(usage, true));
     }
     buffer_free(&content);
     buffer_free(&refusal);
+    buffer_free(&thinking);
+    cJSON_Delete(calls);
+    cJSON_Delete(details);
     return body;
 }
 
@@ -144,6 +224,46 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
     return strcmp(finish, "length") == 0 ? LLM_CUT_OFF : LLM_OK;
 }
 
+static void copy_member(cJSON *to, const cJSON *from, const char *key)
+{
+    if (json_get(from, key) && !cJSON_IsNull(json_get(from, key)))
+        cJSON_AddItemToObject(to, key, cJSON_Duplicate(json_get(from, key), true));
+}
+
+// DeepSeek, OpenRouter and Gemini each want their record of the thinking back. Other servers refuse unknown members.
+static void read_turn(LlmTurn *turn, const cJSON *body)
+{
+    const cJSON *message = json_get(cJSON_GetArrayItem(json_get(body, "choices"), 0), "message");
+    const cJSON *given = json_get(message, "tool_calls"), *item = NULL;
+    cJSON *said = cJSON_CreateObject(), *calls = NULL;
+    Buffer text = {0};
+    buffer_puts(&text, json_string(message, "content", ""));
+    llm_append_text_parts(&text, message);
+    cJSON_AddStringToObject(said, "role", "assistant");
+    cJSON_AddItemToObject(said, "content",
+                          text.size || !cJSON_GetArraySize(given) ? cJSON_CreateString(buffer_text(&text))
+                                                                  : cJSON_CreateNull());
+    copy_member(said, message, "reasoning_content");
+    copy_member(said, message, "reasoning_details");
+    cJSON_ArrayForEach(item, given)
+    {
+        const cJSON *named = json_get(item, "function");
+        llm_turn_add_call(turn, json_string(item, "id", ""), json_string(named, "name", ""),
+                          json_get(named, "arguments"));
+        const LlmCall *added = &turn->calls[turn->call_count - 1];
+        calls = calls ? calls : cJSON_AddArrayToObject(said, "tool_calls");
+        cJSON *call = json_add_item(calls), *function = cJSON_AddObjectToObject(call, "function");
+        cJSON_AddStringToObject(call, "id", added->id);
+        cJSON_AddStringToObject(call, "type", "function");
+        cJSON_AddStringToObject(function, "name", added->name);
+        cJSON_AddStringToObject(function, "arguments", llm_call_arguments(added));
+        copy_member(call, item, "extra_content");
+    }
+    turn->said = cJSON_PrintUnformatted(said);
+    cJSON_Delete(said);
+    buffer_free(&text);
+}
+
 const LlmService openai_service = {
     .name = "openai",
     .ask_path = "/chat/completions",
@@ -151,4 +271,5 @@ const LlmService openai_service = {
     .write_request = write_request,
     .join_events = join_events,
     .read_reply = read_reply,
+    .read_turn = read_turn,
 };

@@ -3,12 +3,49 @@
 
 #include <string.h>
 
+static void add_turn(cJSON *input, const LlmTurn *turn)
+{
+    cJSON *said = cJSON_Parse(turn->said);
+    while (said && said->child)
+        cJSON_AddItemToArray(input, cJSON_DetachItemFromArray(said, 0));
+    cJSON_Delete(said);
+    for (size_t i = 0; i < turn->call_count; i++) {
+        cJSON *item = json_add_item(input);
+        cJSON_AddStringToObject(item, "type", "function_call_output");
+        cJSON_AddStringToObject(item, "call_id", turn->calls[i].id);
+        cJSON_AddStringToObject(item, "output", buffer_text(&turn->calls[i].result));
+    }
+    if (turn->news.size)
+        llm_add_message(input, "user", cJSON_CreateString(turn->news.data));
+}
+
+static void add_conversation(cJSON *body, const Llm *llm, const LlmRequest *request)
+{
+    cJSON *input = cJSON_AddArrayToObject(body, "input"), *tools = cJSON_AddArrayToObject(body, "tools");
+    llm_add_message(input, "user", cJSON_CreateString(request->user));
+    for (size_t i = 0; i < request->turn_count; i++)
+        add_turn(input, &request->turns[i]);
+    for (size_t i = 0; i < request->tool_count; i++) {
+        cJSON *tool = json_add_item(tools);
+        cJSON_AddStringToObject(tool, "type", "function");
+        cJSON_AddFalseToObject(tool, "strict"); // which would make every argument required
+        llm_describe_tool(tool, &request->tools[i], "parameters");
+    }
+    // As nothing is stored, the thinking has to travel with the conversation.
+    if (!llm->dialect.no_sealed_thinking)
+        cJSON_AddItemToArray(cJSON_AddArrayToObject(body, "include"),
+                             cJSON_CreateString("reasoning.encrypted_content"));
+}
+
 static cJSON *write_request(const Llm *llm, const LlmRequest *request, int max_tokens)
 {
     cJSON *body = llm_begin_request(llm, "max_output_tokens", max_tokens);
     if (request->system)
         cJSON_AddStringToObject(body, "instructions", request->system);
-    cJSON_AddStringToObject(body, "input", request->user);
+    if (request->tool_count)
+        add_conversation(body, llm, request);
+    else
+        cJSON_AddStringToObject(body, "input", request->user);
     // The service would keep the user's source otherwise.
     cJSON_AddFalseToObject(body, "store");
     if (llm->effort && !llm->dialect.no_effort)
@@ -86,6 +123,18 @@ static LlmOutcome read_reply(Buffer *text, LlmTokens *tokens, const cJSON *body,
     return strcmp(reason, "max_output_tokens") == 0 ? LLM_CUT_OFF : LLM_OUTAGE;
 }
 
+static void read_turn(LlmTurn *turn, const cJSON *body)
+{
+    const cJSON *output = json_get(body, "output"), *item = NULL;
+    cJSON_ArrayForEach(item, output)
+    {
+        if (json_is(item, "type", "function_call"))
+            llm_turn_add_call(turn, json_string(item, "call_id", ""), json_string(item, "name", ""),
+                              json_get(item, "arguments"));
+    }
+    turn->said = cJSON_PrintUnformatted(output);
+}
+
 const LlmService responses_service = {
     .name = "openai",
     .ask_path = "/responses",
@@ -93,4 +142,5 @@ const LlmService responses_service = {
     .write_request = write_request,
     .join_events = join_events,
     .read_reply = read_reply,
+    .read_turn = read_turn,
 };

@@ -36,6 +36,7 @@ typedef struct {
     cJSON *(*join_events)(const cJSON *events);
     // Reads a successful response. For any outcome but LLM_OK and LLM_CUT_OFF, `err` says why.
     LlmOutcome (*read_reply)(Buffer *text, LlmTokens *tokens, const cJSON *body, Error *err);
+    void (*read_turn)(LlmTurn *turn, const cJSON *body); // of a response that was LLM_OK
 } LlmService;
 
 extern const LlmService anthropic_service, openai_service, responses_service;
@@ -46,7 +47,7 @@ typedef struct {
     bool thinking;          // the model thinks only if asked to
     bool older_headers;     // x-api-key and the version of 2023
     bool azure;             // the key goes into api-key as well
-    bool no_schema, no_effort, no_cache, no_stream, no_stream_usage;
+    bool no_schema, no_effort, no_cache, no_stream, no_stream_usage, no_sealed_thinking;
     int most_tokens; // of a reply; 0 if unknown
 } LlmDialect;
 
@@ -107,8 +108,10 @@ LlmOutcome llm_classify(const Llm *llm, const HttpResponse *response, const cJSO
 int llm_learn_model(Llm *llm, const cJSON *listed, Error *err);
 // Each changes what the server has just objected to, and is true if the next request will differ.
 bool llm_adapt_headers(Llm *llm, const HttpResponse *response);
+bool llm_adapt_route(Llm *llm, const HttpResponse *response);
 bool llm_adapt_body(Llm *llm, const LlmRequest *request, const HttpResponse *response);
 bool llm_adapt_to_context(Llm *llm, const HttpResponse *response);
+bool llm_refuses_tools(const LlmRequest *request, const HttpResponse *response);
 // After a reply that was all thinking.
 void llm_allow_longer_replies(Llm *llm);
 
@@ -131,8 +134,19 @@ LlmOutcome llm_charge_open(LlmCharge *out, Llm *llm, const LlmRequest *request, 
 void llm_charge_settle(LlmUsage *usage, Llm *llm, const LlmCharge *charge, const HttpResponse *response,
                        const LlmTokens *reported, LlmOutcome outcome);
 
+// turns.c
+void llm_turn_add_call(LlmTurn *turn, const char *id, const char *name, const cJSON *arguments); // a text or an object
+// The arguments as they go back. Servers parse them, and fail on what is not an object.
+const char *llm_call_arguments(const LlmCall *call);
+void llm_describe_tool(cJSON *object, const LlmTool *tool, const char *schema_key);
+// Whether to mark the answer to this turn for the cache: the last two are, as a service looks only so far back.
+bool llm_marks_turn(const Llm *llm, const LlmRequest *request, size_t turn);
+// Copies the members that are not null. Those that `joined` lists, as in " a b ", are texts that come in pieces.
+void llm_merge(cJSON *object, const cJSON *changes, const char *joined);
+
 // anthropic.c and openai.c, for each other and for responses.c
 cJSON *llm_cached_text(const char *text);
+void llm_mark_for_cache(cJSON *block);
 cJSON *llm_begin_request(const Llm *llm, const char *limit_key, int max_tokens);
 void llm_add_message(cJSON *messages, const char *role, cJSON *content);
 // Appends the parts of type "text" in the message's `content`.

@@ -21,7 +21,8 @@
 
 static const double TICK_SECONDS = 0.02, PASS_SECONDS = 0.25, HEARTBEAT_SECONDS = 4;
 static const double AGENT_MOMENT_SECONDS = 2;
-static const double IDLE_SECONDS = 1.5; // a slot that waits this long for a proposal measures the noise meanwhile
+static const double LAST_NOTES_SECONDS = 180; // that a conversation has for the notebook, at the end of a run
+static const double IDLE_SECONDS = 1.5;       // a slot that waits this long for a proposal measures the noise meanwhile
 
 struct Run {
     RunOptions options;
@@ -42,9 +43,12 @@ struct Run {
     bool stop_requested, stop_now;
     int final_seeds; // of the final check, once it has begun; else 0
     double busy_at;  // when a slot was last wanted by anyone but the tuner
-    int spent_on;    // one more than the best for which the tuner found nothing, beside an outside agent; else 0
-    bool recovering; // a fault cut the last pass short
-    Error failure;   // what ended the run, if anything did
+    int spent_on; // one more than the best for which the tuner found nothing, beside an agent or a conversation; else 0
+    double full_at;   // when there was last no free slot
+    double ended_at;  // when the conversation was told of the end; else 0
+    int rows_advised; // of the journal's, that the conversation's advice is based on
+    bool recovering;  // a fault cut the last pass short
+    Error failure;    // what ended the run, if anything did
 };
 
 static const Tag *run_tag(const Run *run)
@@ -75,7 +79,8 @@ static Limits limits_of(const Run *run)
         .dollars = tag->spend.dollars,
         .training_seconds =
             tag->best < 0 ? 0 : experiment_result(store_experiment(&run->store, tag->best))->total_seconds,
-        .paid_ahead = run->ideas.ready.proposer != NULL,
+        .paid_ahead =
+            tag->spend.dollars >= run->ideas.max_dollars && run->ideas.max_dollars > 0 && ideas_paid_ahead(&run->ideas),
     };
 }
 
@@ -230,26 +235,76 @@ static double agent_moment(const Run *run)
     return fmax(AGENT_MOMENT_SECONDS, 0.1 * limits_of(run).training_seconds);
 }
 
+static bool tuner_is_spent(const Run *run)
+{
+    return run->spent_on == run_tag(run)->best + 1;
+}
+
+// An LLM that uses tools has all the trials that it can fill, unless it was given a share.
+static bool tuner_is_owed_a_trial(const Run *run)
+{
+    const Tag *tag = run_tag(run);
+    if (run->options.llm_share == 0 || run->options.llm_share == 1 || tuner_is_spent(run))
+        return false;
+    int tuned = 0;
+    for (int i = 0; i < tag->experiment_count; i++)
+        tuned += strcmp(store_experiment(&run->store, tag->experiments[i])->proposer, PROPOSER_TUNER) == 0;
+    return tuned + 1 <= (1 - run->options.llm_share) * tag->experiment_count;
+}
+
+// How long a slot has been free while the LLM was in conversation, or how long a single proposal has been awaited.
+static double waited_seconds(const Run *run)
+{
+    return run->ideas.conversation ? clock_now() - run->full_at : ideas_waited_seconds(&run->ideas);
+}
+
 static bool tuner_must_wait(const Run *run)
 {
     if (run->options.awaited)
         return true;
-    return outside_agent_is_on(&run->agent) &&
-           (clock_now() - run->busy_at < agent_moment(run) || run->spent_on == run_tag(run)->best + 1);
+    if (run->ideas.conversation)
+        return !tuner_is_owed_a_trial(run) && (run->options.llm_share == 1 || takes_turns(run) || tuner_is_spent(run) ||
+                                               waited_seconds(run) < AGENT_MOMENT_SECONDS);
+    return outside_agent_is_on(&run->agent) && (clock_now() - run->busy_at < agent_moment(run) || tuner_is_spent(run));
+}
+
+static int follow_history(Run *run, Error *err)
+{
+    history_follow(&run->history, &run->store);
+    const Tag *tag = run_tag(run);
+    if (run->history.count == 0 || run->history.trials[run->history.best].number != tag->best)
+        return fail(err, "the commit of exp%d, the best so far, is no longer in the repository", tag->best);
+    return 0;
+}
+
+static int tend_conversation(Run *run, Error *err)
+{
+    Ideas *ideas = &run->ideas;
+    if (!ideas->conversation || slots_find_free(&run->slots, false) < 0)
+        run->full_at = clock_now();
+    bool has_news = !ideas->conversation || run->rows_advised < run->store.journal.row_count;
+    if (ideas_in_turns(ideas) && !ideas->busy && has_news) {
+        if (follow_history(run, err) < 0)
+            return -1;
+        run->rows_advised = run->store.journal.row_count;
+        ideas_converse(ideas, &run->history, &run->store.journal, run_tag(run));
+    }
+    if (ideas->conversation)
+        conversation_allow(ideas->conversation,
+                           !tuner_is_owed_a_trial(run) && !(takes_turns(run) && slots_running(&run->slots) > 0));
+    return 0;
 }
 
 // An LLM is slow, so it is asked ahead. The tuner is quick, and does better for knowing the latest result.
 static int ask_for_candidate(Run *run, Error *err)
 {
-    bool ahead = strcmp(run->ideas.model, "none") != 0 || run->options.slots > 1;
+    bool ahead = !run->ideas.conversation && (strcmp(run->ideas.model, "none") != 0 || run->options.slots > 1);
     bool wanted = !run->ideas.busy && !run->ideas.ready.proposer && (ahead || slots_find_free(&run->slots, false) >= 0);
     if (!wanted || tuner_must_wait(run) || (takes_turns(run) && slots_running(&run->slots) > 0))
         return 0;
-    history_follow(&run->history, &run->store);
-    const Tag *tag = run_tag(run);
-    if (run->history.count == 0 || run->history.trials[run->history.best].number != tag->best)
-        return fail(err, "the commit of exp%d, the best so far, is no longer in the repository", tag->best);
-    return ideas_ask(&run->ideas, &run->history, &run->store.journal, tag,
+    if (follow_history(run, err) < 0)
+        return -1;
+    return ideas_ask(&run->ideas, &run->history, &run->store.journal, run_tag(run),
                      experiments_vetter(&run->store, &run->base, -1), err);
 }
 
@@ -257,8 +312,8 @@ static int ask_for_candidate(Run *run, Error *err)
 static int collect_ideas(Run *run, bool cancel, Error *err)
 {
     bool finished = ideas_collect(&run->ideas, cancel);
-    bool found_none = finished && !cancel && !run->ideas.ready.proposer;
-    if (found_none && outside_agent_is_on(&run->agent))
+    bool found_none = finished && !cancel && run->ideas.found_none;
+    if (found_none && (outside_agent_is_on(&run->agent) || ideas_in_turns(&run->ideas)))
         run->spent_on = run_tag(run)->best + 1;
     else if (found_none)
         run->status.ending = "nothing new is left to propose";
@@ -284,8 +339,8 @@ static int start_seeds(Run *run, int number, int wanted, Error *err)
 static int measure_noise_while_idle(Run *run, Error *err)
 {
     const Tag *tag = run_tag(run);
-    bool idle = tag->best < 0 ? run->options.max != 1 && slots_running(&run->slots) > 0
-                              : ideas_waited_seconds(&run->ideas) > IDLE_SECONDS;
+    bool idle =
+        tag->best < 0 ? run->options.max != 1 && slots_running(&run->slots) > 0 : waited_seconds(run) > IDLE_SECONDS;
     if (!idle || run->options.judge != JUDGE_NOISE || takes_turns(run))
         return 0;
     int number = tag->best >= 0 ? tag->best : tag->experiments[tag->experiment_count - 1];
@@ -332,7 +387,7 @@ static int advance_search(Run *run, Error *err)
     check_limits(run);
     if (run->status.ending)
         return 0;
-    if (run_tag(run)->baseline >= 0 && ask_for_candidate(run, err) < 0)
+    if (run_tag(run)->baseline >= 0 && (tend_conversation(run, err) < 0 || ask_for_candidate(run, err) < 0))
         return -1;
     return measure_noise_while_idle(run, err);
 }
@@ -400,10 +455,28 @@ static void tend_agent(Run *run)
         outside_agent_close(&run->agent);
 }
 
+// At the end, the LLM hears its last results and may write them down. True until it has.
+static bool conversation_lingers(Run *run)
+{
+    Conversation *conversation = run->ideas.conversation;
+    if (!conversation || run->stop_requested || limits_seconds_left(limits_of(run)) <= 0)
+        return false;
+    bool settled = slots_running(&run->slots) == 0 || run_tag(run)->judged == run_tag(run)->experiment_count;
+    if (settled && run->ended_at == 0) {
+        run->ended_at = clock_now();
+        conversation_wind_down(conversation);
+    }
+    conversation_allow(conversation, run->ended_at > 0 && !(takes_turns(run) && slots_running(&run->slots) > 0));
+    return run->ended_at == 0 || clock_now() - run->ended_at < LAST_NOTES_SECONDS;
+}
+
 // Returns 1 once nothing is left to do.
 static int advance(Run *run, Error *err)
 {
     check_limits(run);
+    Conversation *conversation = run->ideas.conversation;
+    if (conversation && takes_turns(run) && !conversation_allow(conversation, false) && !run->status.ending)
+        return 0;
     for (int slot; !run->status.ending && run_tag(run)->best >= 0 && (slot = slots_pick_suspect(&run->slots)) >= 0;) {
         if (trainings_start(&run->trainings, slot, (TrainingOrder){run_tag(run)->best, .purpose = PURPOSE_NOISE}, err) <
             0)
@@ -417,9 +490,10 @@ static int advance(Run *run, Error *err)
         return -1;
     if (!run->status.ending)
         return 0;
-    if (collect_ideas(run, true, err) < 0)
+    bool lingers = conversation_lingers(run);
+    if (collect_ideas(run, !lingers, err) < 0)
         return -1;
-    if (outside_agent_is_on(&run->agent))
+    if (outside_agent_is_on(&run->agent) || (lingers && takes_turns(run)))
         return 0;
     bool all_judged = run_tag(run)->judged == run_tag(run)->experiment_count;
     if (all_judged && !run->stop_requested && wants_final(run) && advance_final(run, err) < 0)
@@ -427,7 +501,7 @@ static int advance(Run *run, Error *err)
     if (all_judged && !run->stop_requested && wants_ablation(run) && !wants_final(run) &&
         advance_ablation(run, err) < 0)
         return -1;
-    return slots_running(&run->slots) == 0;
+    return slots_running(&run->slots) == 0 && !lingers;
 }
 
 static bool may_pass(const Run *run, const Error *fault)
@@ -491,7 +565,7 @@ static int tick(Run *run, double *last_pass, Error *err)
         if (over)
             return over;
         *last_pass = clock_now();
-        status_show_progress(&run->status, ideas_waited_seconds(&run->ideas));
+        status_show_progress(&run->status, waited_seconds(run));
     }
     if (ended || run->trainings.next_job > started)
         status_write(&run->status);
@@ -529,6 +603,8 @@ static int open_ideas(Run *run, Error *err)
                          .no_code = !run->base.can_confine && options->sandbox != SANDBOX_OFF};
     uint64_t seed = (uint64_t)options->protocol.seed + ((uint64_t)store->journal.experiment_count << 32);
     ProposerOptions chosen = {options->llm, options->llm_share, seed, .activity = &store->activity};
+    chosen.bench = (Bench){store->journal.dir, store->name, .compile = run->base.compile};
+    chosen.slots = options->slots;
     chosen.llm.max_dollars = options->max_dollars;
     chosen.llm.spent = store->tag < 0 ? (LlmUsage){0} : run_tag(run)->spend;
     return ideas_open(&run->ideas, chosen, setting, tag_path(store->journal.dir, store->name, BILL_FILE), err);

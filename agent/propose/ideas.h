@@ -1,4 +1,5 @@
-// The proposer on a thread of its own, so that the next experiment is ready when a training ends, and its bill.
+// The proposer on a thread of its own, so that the next experiment is ready when a training ends; the conversation
+// of an LLM that uses tools; and their bill.
 #pragma once
 
 #include "agent/propose/proposer.h"
@@ -8,12 +9,17 @@ typedef struct {
     bool computes_here; // the LLM runs on this machine
     double max_dollars; // the option's, or the default once the LLM is known to cost money
     bool busy;
-    Candidate ready; // if it has a proposer. Whoever uses it frees it with candidate_free
+    bool found_none;            // the last request gave neither a candidate nor a conversation
+    Conversation *conversation; // or NULL. While there is one, requests go to the tuner
+    Candidate ready;            // if it has a proposer. Whoever uses it frees it with candidate_free
     // The rest is private.
     Proposer *proposer;
     Activity *activity;
     Situation situation;
+    Bench bench;
+    size_t advised_best, advised_stage;
     char *bill_path;
+    bool recovered; // `ready` is paid for, and not yet in the journal
     LlmUsage journalled;
     LlmUsage spent;  // more than that until the next bill, or if a kill kept some from the journal
     bool just_asked; // the next bill is of the last request
@@ -26,6 +32,7 @@ typedef struct {
     Buffer profile;
     Vetter vetter;
     Candidate found;
+    bool failed;
     Error why_none;
 } Ideas;
 
@@ -40,8 +47,15 @@ void ideas_resume(Ideas *ideas, const Tag *tag);
 // the history while it is busy; the journal is read only now.
 int ideas_ask(Ideas *ideas, const History *history, const Journal *journal, const Tag *tag, Vetter vetter, Error *err);
 double ideas_waited_seconds(const Ideas *ideas); // since it was asked; 0 unless it is busy
-// True if the thread has just finished, with a candidate ready unless it found none. With `cancel`, makes it finish.
+// True if the thread has just finished, with a candidate ready unless it found none. With `cancel`, makes it finish,
+// and the conversation too.
 bool ideas_collect(Ideas *ideas, bool cancel);
+
+// Begins a conversation if one may begin, and otherwise passes on what the history advises.
+void ideas_converse(Ideas *ideas, const History *history, const Journal *journal, const Tag *tag);
+bool ideas_in_turns(const Ideas *ideas); // there is a conversation, or one may begin
+// Whether something that the LLM was paid for has yet to be trained.
+bool ideas_paid_ahead(const Ideas *ideas);
 
 // A record of what has been spent and rejected since the last, with the proposal that now waits; or NULL for none.
 // Call ideas_bill_recorded once it is in the journal.

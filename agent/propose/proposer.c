@@ -2,11 +2,11 @@
 
 #include "agent/propose/prompt.h"
 #include "agent/tune/tuner.h"
-#include "base/charset.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/layout.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -20,7 +20,9 @@ enum {
     TUNER_TRIES = 40,
     REJECTIONS_SHOWN = 5,
     SMALLEST_HISTORY_BYTES = 1024,
-    PROGRAM_MAX_BYTES = 128 * 1024,
+    MOST_PLAIN_REPLIES = 2,    // to an offer of tools
+    GROWTH_BYTES = 192 * 1024, // of a conversation
+    SMALLEST_GROWTH_BYTES = 8 * 1024,
 };
 static const double DEFAULT_LLM_SHARE = 0.5;
 
@@ -32,7 +34,11 @@ struct Proposer {
     int refusals, barren_turns;
     size_t history_bytes;
     bool warned_of_cut;
-    char *program_path;
+    enum { TOOLS_OFFERED, TOOLS_USED, TOOLS_NONE } tools;
+    int plain_replies;
+    size_t growth_bytes;
+    Toolbox box;
+    Conversation *conversation; // or NULL
     Buffer program;
     char *rejections[REJECTIONS_SHOWN]; // lines, the oldest first
     Buffer refused_pairs; // the titles of combinations that could not be trained on the best trial `pairs_best`
@@ -120,24 +126,13 @@ static void rest(Proposer *proposer, double at_least_seconds, const char *reason
                  reason);
 }
 
-// The lab's program.md, before each request; the built-in brief stands in if it is missing. On failure the brief stays
-// as it was, since an editor may be halfway through saving it.
-static int read_program(Proposer *proposer, Error *err)
+static void use_no_tools(Proposer *proposer, const char *reason)
 {
-    const char *path = proposer->program_path;
-    if (!path_exists(path))
-        return 0;
-    Buffer text = {0}, utf8 = {0};
-    int status = file_read(&text, path, PROGRAM_MAX_BYTES, err);
-    if (status == 0 && charset_read(&utf8, text.data, text.size, err) < 0)
-        status = fail_within(err, "%s", path);
-    if (status == 0) {
-        buffer_resize(&proposer->program, 0);
-        buffer_puts(&proposer->program, buffer_text(&utf8));
-    }
-    buffer_free(&utf8);
-    buffer_free(&text);
-    return status;
+    if (proposer->tools == TOOLS_USED)
+        toolbox_forget(&proposer->box);
+    proposer->tools = TOOLS_NONE;
+    activity_say(proposer->options.activity, "%s is asked for single proposals, without tools: %s",
+                 llm_model(proposer->llm), reason);
 }
 
 static void note_rejection(Proposer *proposer, const char *description, const char *reason)
@@ -155,32 +150,84 @@ static void note_rejection(Proposer *proposer, const char *description, const ch
 
 // One trial's exchange with the LLM.
 typedef struct {
-    Buffer system, earlier_rejections, repairs;
+    Buffer system, user; // as last sent
+    Buffer earlier_rejections, repairs;
     char *wish; // outlives a proposal that was rejected
     int asks;
-} Conversation;
+} Exchange;
 
-static int send_prompt(LlmReply *reply, Proposer *proposer, const Conversation *turn, const Situation *situation,
-                       Error *err)
+static void exchange_free(Exchange *turn)
 {
-    Buffer user = {0};
-    prompt_user(&user, situation, proposer->history_bytes, buffer_text(&turn->earlier_rejections));
-    buffer_puts(&user, buffer_text(&turn->repairs));
-    int status = llm_ask(reply, proposer->llm, &(LlmRequest){turn->system.data, user.data, proposal_schema}, err);
-    buffer_free(&user);
+    buffer_free(&turn->system);
+    buffer_free(&turn->user);
+    buffer_free(&turn->earlier_rejections);
+    buffer_free(&turn->repairs);
+}
+
+static void write_prompt(Exchange *turn, Proposer *proposer, const Situation *situation)
+{
+    Error err;
+    if (prompt_read_brief(&proposer->program, &err) < 0)
+        activity_say(proposer->options.activity, "The brief stays as it was: %s", err.message);
+    buffer_resize(&turn->system, 0);
+    buffer_resize(&turn->user, 0);
+    prompt_system(&turn->system, buffer_text(&proposer->program), proposer->tools != TOOLS_NONE);
+    proposer->box.notebook =
+        prompt_user(&turn->user, situation, proposer->history_bytes, buffer_text(&turn->earlier_rejections));
+    proposer->box.rows_seen = situation->history->rows_seen;
+    buffer_puts(&turn->user, buffer_text(&turn->repairs));
+}
+
+static void begin_conversation(Proposer *proposer, const Exchange *turn, LlmTurn *first)
+{
+    ConversationOptions options = {
+        proposer->llm,     &proposer->box,  proposer->options.slots,        proposer->growth_bytes,
+        turn->system.data, turn->user.data, buffer_text(&proposer->program)};
+    Error err;
+    if (proposer->tools != TOOLS_USED)
+        activity_say(proposer->options.activity, "%s works in turns, with tools", llm_model(proposer->llm));
+    proposer->tools = TOOLS_USED;
+    proposer->box.bench.proposer = llm_model(proposer->llm); // which a server that was down has only now told
+    if (conversation_start(&proposer->conversation, &options, first, &err) < 0)
+        rest(proposer, 0, err.message);
+}
+
+// A schema would keep some servers from calling tools, so a request has one or the other.
+static int send_prompt(LlmReply *reply, Proposer *proposer, Exchange *turn, const Situation *situation, Error *err)
+{
+    write_prompt(turn, proposer, situation);
+    bool offers = proposer->tools != TOOLS_NONE;
+    LlmRequest request = {turn->system.data, turn->user.data, offers ? NULL : proposal_schema, toolbox_tools,
+                          .tool_count = offers ? toolbox_tool_count : 0};
+    int status = llm_ask(reply, proposer->llm, &request, err);
     if (reply->prompt_cut && proposer->history_bytes > SMALLEST_HISTORY_BYTES)
         proposer->history_bytes /= 2;
     if (reply->prompt_cut && !proposer->warned_of_cut) {
         proposer->warned_of_cut = true;
-        activity_say(proposer->options.activity,
-                     "The server counted only %lld tokens, so it has probably cut the prompt; give it a context of "
-                     "32768 (OLLAMA_CONTEXT_LENGTH)",
-                     (long long)reply->usage.input_tokens);
+        activity_say(proposer->options.activity, PROMPT_CUT_WARNING, (long long)reply->usage.input_tokens);
     }
     return status;
 }
 
-static void take_reply(Candidate *out, Proposer *proposer, Conversation *turn, const Situation *situation,
+// Compiling takes a while, and a kill meanwhile should not lose what was paid for. NULL removes the file.
+static void keep_proposal(const Proposer *proposer, const Proposal *proposal)
+{
+    char *path = tag_path(proposer->box.bench.dir, proposer->box.bench.tag, PROPOSAL_FILE);
+    if (proposal) {
+        char *text = proposal_to_text(proposal);
+        cJSON *kept = cJSON_CreateObject();
+        cJSON_AddStringToObject(kept, "proposer", llm_model(proposer->llm));
+        cJSON_AddStringToObject(kept, "proposal", text);
+        json_save(path, kept, &(Error){0});
+        cJSON_Delete(kept);
+        free(text);
+    } else {
+        path_remove(path, &(Error){0});
+    }
+    free(path);
+}
+
+static void take_reply(Candidate *out, Proposer *proposer, Exchange *turn, const Situation *situation,
                        const char *reply)
 {
     Proposal proposal = {0};
@@ -188,6 +235,8 @@ static void take_reply(Candidate *out, Proposer *proposer, Conversation *turn, c
     turn->asks++;
     proposer->refusals = 0;
     int status = proposal_parse(&proposal, reply, &err);
+    if (status == 0)
+        keep_proposal(proposer, &proposal);
     if (status == 0 && *proposal.wish) {
         free(turn->wish);
         turn->wish = xstrdup(proposal.wish);
@@ -195,18 +244,26 @@ static void take_reply(Candidate *out, Proposer *proposer, Conversation *turn, c
     if (status < 0 || admit(out, &proposal, llm_model(proposer->llm), proposer, situation, &err) < 0) {
         note_rejection(proposer, proposal.description, err.message);
         prompt_repair(&turn->repairs, reply, err.message);
+        if (!cancelled(proposer))
+            keep_proposal(proposer, NULL);
     }
+    if (proposer->tools == TOOLS_OFFERED && ++proposer->plain_replies >= MOST_PLAIN_REPLIES)
+        use_no_tools(proposer, "it has called none");
     proposal_free(&proposal);
 }
 
-static bool shorten_prompt(Proposer *proposer, Conversation *turn, const char *reason)
+static bool shorten_prompt(Proposer *proposer, Exchange *turn, const char *reason)
 {
     if (turn->repairs.size) {
         buffer_resize(&turn->repairs, 0);
         return true;
     }
+    if (proposer->history_bytes <= SMALLEST_HISTORY_BYTES && proposer->tools != TOOLS_NONE) {
+        use_no_tools(proposer, "its context is too small for them");
+        return true;
+    }
     if (proposer->history_bytes <= SMALLEST_HISTORY_BYTES) {
-        char *advice = xformat("%s; it needs a context of 16384 tokens or more, or a lower --reply-tokens", reason);
+        char *advice = xformat("%s; it needs a context of 32768 tokens or more, or a lower --reply-tokens", reason);
         dismiss(proposer, advice);
         free(advice);
         return false;
@@ -219,11 +276,14 @@ static bool shorten_prompt(Proposer *proposer, Conversation *turn, const char *r
 }
 
 // True if the turn goes on.
-static bool handle_failure(Proposer *proposer, Conversation *turn, const LlmReply *reply, const char *reason)
+static bool handle_failure(Proposer *proposer, Exchange *turn, const LlmReply *reply, const char *reason)
 {
     switch (reply->outcome) {
     case LLM_TOO_LONG:
         return shorten_prompt(proposer, turn, reason);
+    case LLM_NO_TOOLS:
+        use_no_tools(proposer, reason);
+        return true;
     case LLM_CUT_OFF:
         turn->asks++;
         note_rejection(proposer, NULL, reason);
@@ -249,15 +309,19 @@ static bool handle_failure(Proposer *proposer, Conversation *turn, const LlmRepl
     }
 }
 
-static void converse(Candidate *out, Proposer *proposer, Conversation *turn, const Situation *situation)
+static void exchange(Candidate *out, Proposer *proposer, Exchange *turn, const Situation *situation)
 {
     LlmReply reply = {0};
     Error err;
-    while (!out->proposer && turn->asks < ASKS_PER_TRIAL) {
-        if (send_prompt(&reply, proposer, turn, situation, &err) == 0)
+    while (!out->proposer && proposer->tools != TOOLS_USED && turn->asks < ASKS_PER_TRIAL) {
+        if (send_prompt(&reply, proposer, turn, situation, &err) < 0) {
+            if (!handle_failure(proposer, turn, &reply, err.message))
+                break;
+        } else if (reply.turn.call_count) {
+            begin_conversation(proposer, turn, &reply.turn);
+        } else {
             take_reply(out, proposer, turn, situation, buffer_text(&reply.text));
-        else if (!handle_failure(proposer, turn, &reply, err.message))
-            break;
+        }
     }
     llm_reply_free(&reply);
 }
@@ -265,15 +329,11 @@ static void converse(Candidate *out, Proposer *proposer, Conversation *turn, con
 // The candidate has a proposer if it got a proposal. Returns the LLM's wish for the caller to free, or NULL.
 static char *ask_llm(Candidate *out, Proposer *proposer, const Situation *situation)
 {
-    Conversation turn = {0};
-    Error err;
-    if (read_program(proposer, &err) < 0)
-        activity_say(proposer->options.activity, "The brief stays as it was: %s", err.message);
-    prompt_system(&turn.system, buffer_text(&proposer->program));
+    Exchange turn = {0};
     for (int i = 0; i < REJECTIONS_SHOWN; i++)
         if (proposer->rejections[i])
             buffer_printf(&turn.earlier_rejections, "%s\n", proposer->rejections[i]);
-    converse(out, proposer, &turn, situation);
+    exchange(out, proposer, &turn, situation);
 
     if (out->proposer) {
         proposer->barren_turns = 0;
@@ -284,10 +344,59 @@ static char *ask_llm(Candidate *out, Proposer *proposer, const Situation *situat
         activity_say(proposer->options.activity,
                      "The LLM gave nothing usable in %d replies, so the tuner takes this trial", ASKS_PER_TRIAL);
     }
-    buffer_free(&turn.system);
-    buffer_free(&turn.earlier_rejections);
-    buffer_free(&turn.repairs);
+    exchange_free(&turn);
     return turn.wish;
+}
+
+static bool is_available(const Proposer *proposer)
+{
+    return proposer->llm && !proposer->dismissed && clock_now() >= proposer->rest_until;
+}
+
+// ---- Conversations ----
+
+Conversation *proposer_conversation(const Proposer *proposer)
+{
+    return proposer->conversation;
+}
+
+bool proposer_may_converse(const Proposer *proposer)
+{
+    return proposer->tools == TOOLS_USED && !proposer->conversation && is_available(proposer);
+}
+
+void proposer_converse(Proposer *proposer, const Situation *situation)
+{
+    Exchange turn = {0};
+    write_prompt(&turn, proposer, situation);
+    begin_conversation(proposer, &turn, NULL);
+    exchange_free(&turn);
+}
+
+void proposer_end_conversation(Proposer *proposer)
+{
+    ConversationEnd end = conversation_join(proposer->conversation);
+    proposer->conversation = NULL;
+    if (end.queued > 0) {
+        proposer->refusals = proposer->barren_turns = 0;
+        proposer->rest_seconds = 0;
+    }
+    Exchange none = {0};
+    if (end.barren && (proposer->box.queued == 0 || ++proposer->barren_turns >= MOST_BARREN_TURNS)) {
+        use_no_tools(proposer, "it got nothing done with them");
+    } else if (end.barren) {
+        rest(proposer, 0, "its last turns got nothing done");
+    } else if (end.outcome == LLM_TOO_LONG && end.grown_bytes > 2 * SMALLEST_GROWTH_BYTES &&
+               proposer->growth_bytes > SMALLEST_GROWTH_BYTES) {
+        proposer->growth_bytes =
+            (end.grown_bytes < proposer->growth_bytes ? end.grown_bytes : proposer->growth_bytes) / 2;
+        activity_say(proposer->options.activity,
+                     "The conversation outgrew the model's context; the next may grow by %zu bytes",
+                     proposer->growth_bytes);
+    } else {
+        handle_failure(proposer, &none, &(LlmReply){end.outcome, .retry_after = end.retry_after}, end.why.message);
+    }
+    exchange_free(&none);
 }
 
 // ---- Taking turns ----
@@ -303,16 +412,16 @@ int proposer_next(Candidate *out, Proposer *proposer, const Situation *situation
 {
     assert(situation->history->best_source.config);
     proposer->calls++;
-    bool available = proposer->llm && !proposer->dismissed && clock_now() >= proposer->rest_until;
+    bool available = proposer->tools != TOOLS_USED && is_available(proposer);
     bool llm_first = available && is_llm_turn(proposer, situation);
 
     char *wish = llm_first ? ask_llm(out, proposer, situation) : NULL;
-    int status = out->proposer ? 0 : ask_tuner(out, proposer, situation, err);
+    int status = out->proposer || (llm_first && proposer->conversation) ? 0 : ask_tuner(out, proposer, situation, err);
     if (status < 0 && available && !llm_first) {
         wish = ask_llm(out, proposer, situation);
-        status = out->proposer ? 0 : -1;
+        status = out->proposer || proposer->conversation ? 0 : -1;
     }
-    if (status == 0 && wish)
+    if (out->proposer && wish)
         proposal_set_wish(&out->proposal, wish);
     free(wish);
     return status;
@@ -320,13 +429,13 @@ int proposer_next(Candidate *out, Proposer *proposer, const Situation *situation
 
 static int greet_llm(Proposer *proposer, Error *err)
 {
-    if (read_program(proposer, err) < 0)
+    if (prompt_read_brief(&proposer->program, err) < 0)
         return -1;
     LlmReply reply = {0};
     int status = llm_check(&reply, proposer->llm, err);
     if (status == 0) {
         activity_say(proposer->options.activity, "Proposals come from %s at %s%s", llm_model(proposer->llm),
-                     llm_host(proposer->llm), proposer->options.llm_share < 1 ? ", in turn with the tuner" : "");
+                     llm_host(proposer->llm), proposer->options.llm_share < 1 ? ", and from the tuner" : "");
     } else if (reply.outcome == LLM_OUTAGE) {
         activity_say(proposer->options.activity,
                      "The LLM is unavailable, so key and model are unchecked; the tuner proposes until it answers: %s",
@@ -342,8 +451,7 @@ static int greet_llm(Proposer *proposer, Error *err)
 int proposer_open(Proposer **out, const ProposerOptions *options, Error *err)
 {
     Proposer *proposer = xmalloc(sizeof *proposer);
-    *proposer =
-        (Proposer){.options = *options, .history_bytes = PROMPT_HISTORY_BYTES, .program_path = lab_path("program.md")};
+    *proposer = (Proposer){.options = *options, .history_bytes = PROMPT_HISTORY_BYTES, .growth_bytes = GROWTH_BYTES};
     buffer_puts(&proposer->program, program_text);
     if (llm_open(&proposer->llm, &options->llm, err) < 0 || (proposer->llm && greet_llm(proposer, err) < 0)) {
         proposer_close(proposer);
@@ -354,6 +462,11 @@ int proposer_open(Proposer **out, const ProposerOptions *options, Error *err)
             proposer->options.activity, "No LLM is %s, so the tuner searches the ranges in " SOURCE_CONFIG_PATH "%s",
             options->llm.service ? "used" : "configured",
             options->llm.service ? "" : ". For one, run `autoresearch key set`, or give --model and --base-url");
+    proposer->box = (Toolbox){options->bench, .activity = options->activity};
+    proposer->box.bench.proposer = proposer->llm ? llm_model(proposer->llm) : "";
+    proposer->box.bench.cancel = options->llm.cancel;
+    if (proposer->llm && toolbox_was_used(&proposer->box))
+        proposer->tools = TOOLS_USED;
     *out = proposer;
     return 0;
 }
@@ -367,7 +480,7 @@ void proposer_close(Proposer *proposer)
     buffer_free(&proposer->program);
     buffer_free(&proposer->refused_pairs);
     llm_close(proposer->llm);
-    free(proposer->program_path);
+    toolbox_close(&proposer->box);
     free(proposer);
 }
 

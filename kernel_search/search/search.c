@@ -99,7 +99,7 @@ int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Er
         LlmReply reply = {0};
         Error why;
         const cJSON *parent = kernel_prompt_user(&user, &question);
-        if (llm_ask(&reply, search->llm, &(LlmRequest){system.data, user.data, NULL}, &why) == 0)
+        if (llm_ask(&reply, search->llm, &(LlmRequest){system.data, .user = user.data}, &why) == 0)
             status = take_reply(search, &question, parent, &reply, err);
         else if (bear_failure(search, &question, &reply, &why) < 0)
             status = fail(err, "%s", why.message);

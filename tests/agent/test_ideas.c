@@ -14,7 +14,8 @@ TEST(bills_once_what_a_kill_left_and_says_when_it_has_no_idea)
     Activity activity;
     activity_open(&activity, stdout, xstrdup("activity.log"));
     ProposerOptions options = {.llm = {.service = "none", .spent = {.requests = 2, .dollars = 1}},
-                               .activity = &activity};
+                               .activity = &activity,
+                               .bench = {".", .tag = "night"}};
     assert_ok(dir_make("tags/night", &err));
     assert_ok(bill_file_save("tags/night/" BILL_FILE, &(LlmUsage){.requests = 3, .dollars = 1.5}, &err));
     Ideas ideas;

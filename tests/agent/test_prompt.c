@@ -80,6 +80,41 @@ TEST(remembers_the_extreme_values_that_lost)
     history_free(&history);
 }
 
+static void assert_advice(const History *history, const char *words, bool present)
+{
+    Buffer prompt = user_prompt(history, PROMPT_HISTORY_BYTES);
+    assert_int_equal(strstr(prompt.data, words) != NULL, present);
+    buffer_free(&prompt);
+}
+
+TEST(a_plateau_asks_for_one_kind_of_idea_after_another)
+{
+    History history = history_of(config, 1);
+    for (int i = 1; i <= 12; i++) {
+        char value[16];
+        snprintf(value, sizeof value, "0.6%d1", i);
+        add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", value), .val_bpb = 1.1});
+        assert_advice(&history, "wanted now is a change of structure", i >= 6 && i < 12);
+    }
+    assert_advice(&history, "wanted now is capacity", true);
+    add_trial(&history, (Trial){.status = STATUS_KEEP, .proposal = setting_to("DEPTH", "5"), .val_bpb = 0.9});
+    assert_advice(&history, "plateau", false);
+    history_free(&history);
+}
+
+TEST(lists_the_near_misses_closest_first)
+{
+    History history = history_of(config, 1);
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", "0.6"), .val_bpb = 1.0002});
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("RATE", "0.9"), .val_bpb = 1.1});
+    assert_advice(&history, "Near misses", false);
+    add_trial(&history, (Trial){.status = STATUS_DISCARD, .proposal = setting_to("DEPTH", "5"), .val_bpb = 0.9999});
+    assert_advice(&history, "clear the noise.\nexp3 -0.000100", true);
+    assert_advice(&history, "[DEPTH=5]\nexp1 +0.000200", true);
+    assert_advice(&history, "\nexp2 +0.1000", false);
+    history_free(&history);
+}
+
 TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
 {
     History history = history_of(config, 1);
@@ -118,6 +153,8 @@ int main(void)
         cmocka_unit_test(names_every_one_of_1000_ideas_within_the_bound),
         cmocka_unit_test(keeps_a_trace_of_the_oldest_when_room_runs_out),
         cmocka_unit_test(remembers_the_extreme_values_that_lost),
+        cmocka_unit_test(a_plateau_asks_for_one_kind_of_idea_after_another),
+        cmocka_unit_test(lists_the_near_misses_closest_first),
         cmocka_unit_test(tells_of_curves_profile_tuner_and_what_is_in_flight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -118,6 +118,31 @@ TEST(edits_a_file_saved_on_windows)
     proposal_free(&proposal);
 }
 
+TEST(applies_an_edit_that_differs_only_in_indentation)
+{
+    const char *model = "{\n    a;\n    if (b)\n        c;\n    d;\n    d;\n}\n";
+    const char *cases[][3] = {
+        {"  a;\n  if (b)", "  x;\n  if (y)", "{\n    x;\n    if (y)\n        c;\n    d;\n    d;\n}\n"},
+        {"\tif (b) \n\t\tc;\n", "", "{\n    a;\n    d;\n    d;\n}\n"},
+        {"if (b)\n    c;\n", "if (b)\n    e;\n", "{\n    a;\n    if (b)\n        e;\n    d;\n    d;\n}\n"},
+        {"a;\n    if (b)\n    c;", "a;\n    e;", "{\n    a;\n    e;\n    d;\n    d;\n}\n"},
+        {"\td;", "e;", NULL},
+        {"a;\nif  (b)", "e;", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Proposal proposal = proposal_make("", "");
+        proposal_add_edit(&proposal, SOURCE_MODEL_PATH, cases[i][0], cases[i][1]);
+        Source source = {0};
+        Error err;
+        int status = proposal_apply(&source, &(Source){base.config, (char *)model}, &proposal, &err);
+        assert_int_equal(status, cases[i][2] ? 0 : -1);
+        if (cases[i][2])
+            assert_string_equal(source.model, cases[i][2]);
+        source_free(&source);
+        proposal_free(&proposal);
+    }
+}
+
 TEST(refuses_an_edit_that_is_not_exact)
 {
     const char *cases[][4] = {
@@ -167,10 +192,15 @@ TEST(the_schema_is_strict)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(finds_the_object_however_it_is_wrapped),  cmocka_unit_test(says_what_is_wrong_with_a_reply),
-        cmocka_unit_test(text_becomes_one_bounded_printable_line), cmocka_unit_test(survives_a_trip_through_json),
-        cmocka_unit_test(applies_edits_in_order_and_then_values),  cmocka_unit_test(edits_a_file_saved_on_windows),
-        cmocka_unit_test(refuses_an_edit_that_is_not_exact),       cmocka_unit_test(the_schema_is_strict),
+        cmocka_unit_test(finds_the_object_however_it_is_wrapped),
+        cmocka_unit_test(says_what_is_wrong_with_a_reply),
+        cmocka_unit_test(text_becomes_one_bounded_printable_line),
+        cmocka_unit_test(survives_a_trip_through_json),
+        cmocka_unit_test(applies_edits_in_order_and_then_values),
+        cmocka_unit_test(edits_a_file_saved_on_windows),
+        cmocka_unit_test(applies_an_edit_that_differs_only_in_indentation),
+        cmocka_unit_test(refuses_an_edit_that_is_not_exact),
+        cmocka_unit_test(the_schema_is_strict),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -43,7 +43,7 @@ def test_the_request_has_everything_and_only_what_the_service_takes(lab):
     body = server.requests[0].body
     assert body["system"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
     assert body["output_config"]["effort"] == "low"
-    assert body["output_config"]["format"]["schema"]["additionalProperties"] is False
+    assert "try" in [tool["name"] for tool in body["tools"]] and "format" not in body["output_config"]
     headers = server.requests[0].headers
     assert (headers["authorization"], headers["anthropic-version"]) == (f"Bearer {KEY}", "2026-10-21")
     assert "x-api-key" not in headers and body["stream"]
@@ -69,7 +69,7 @@ def test_a_rejected_proposal_is_repaired_without_training(lab):
     assert "x9" in reasons[2] and "undeclared" in reasons[2]
     assert "MATRIX_RL" in reasons[4] and "MATRIX_LR" in reasons[4]
     assert "shorter" in reasons[5]
-    assert server.requests[0].body["response_format"]["json_schema"]["strict"]
+    assert server.requests[2].body["response_format"]["json_schema"]["strict"]
     assert proposed(lab, "description") == ["faster", "slower"]
     assert lab.records("experiment")[1]["wish"] == "a convolution"
 
@@ -129,7 +129,7 @@ def test_a_bad_key_or_model_is_found_before_the_baseline(lab, change):
 
 def test_the_request_adapts_to_what_the_server_objects_to(lab):
     objections = ["Use 'max_completion_tokens' instead", "response_format is not supported", "exceeds the context size"]
-    with LlmServer([*(Fault(400, text) for text in objections), FASTER]) as server:
+    with LlmServer([*(Fault(400, text) for text in ["m does not support tools", *objections]), FASTER]) as server:
         assert "history is now held to" in run(lab, 2, env=server.openai_env)
     assert set(server.requests[-1].body) == {"model", "messages", "max_completion_tokens", "stream", "stream_options"}
     assert proposed(lab, "description") == ["faster"]

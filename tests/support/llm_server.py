@@ -9,6 +9,7 @@ In a test:
 By hand, with a JSON list of replies:  python3 tests/support/llm_server.py REPLIES.json [PORT]
 """
 
+import itertools
 import json
 import sys
 import threading
@@ -22,6 +23,8 @@ from typing import Any
 KEY = "sk-made-up-0123456789abcdef"
 MODEL = "claude-sonnet-5-6"
 INPUT_TOKENS, OUTPUT_TOKENS = 10_000, 1_000  # of every scripted reply: $0.03 at MODEL's prices
+CALL_NUMBERS = itertools.count()
+THOUGHT, SEAL = "let me see", "sealed-thinking"
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -62,6 +65,17 @@ class CutOff:
     text: str = '{"description": "unfini'
 
 
+class Calls:
+    """A reply that calls tools, each given as (name, arguments). Arguments that are a text are sent as they are."""
+
+    def __init__(self, *calls: tuple[str, dict | str], text: str = "") -> None:
+        self.text = text
+        self.calls = [
+            (f"call_{next(CALL_NUMBERS)}", name, arguments if isinstance(arguments, str) else json.dumps(arguments))
+            for name, arguments in calls
+        ]
+
+
 @dataclass
 class Reply:
     """A reply with members of its body replaced, such as `usage`, or with its stream disturbed."""
@@ -82,11 +96,27 @@ class Request:
     time: float
 
     @property
+    def messages(self) -> list[dict]:
+        given = self.body.get("messages") or self.body["input"]
+        return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+    @property
     def prompt(self) -> str:
-        body = self.body
-        parts = [body.get("system") or body.get("instructions"), body.get("input")]
-        parts += [message["content"] for message in body.get("messages", [])]
-        return "\n".join(part if isinstance(part, str) else part[0]["text"] for part in parts if part)
+        return words_of([self.body.get("system") or self.body.get("instructions"), self.messages])
+
+    @property
+    def news(self) -> str:
+        """All that follows the model's last reply."""
+        heard = itertools.takewhile(
+            lambda item: item.get("role") != "assistant" and item.get("type") != "function_call", self.messages[::-1]
+        )
+        return words_of(list(heard)[::-1])
+
+
+def words_of(part: str | list | dict | None) -> str:
+    if isinstance(part, dict):
+        return words_of(part.get("text") or part.get("content") or part.get("output"))
+    return "\n".join(filter(None, map(words_of, part))) if isinstance(part, list) else part or ""
 
 
 def anthropic_body(step: object, text: str) -> dict:
@@ -97,26 +127,45 @@ def anthropic_body(step: object, text: str) -> dict:
         "stop_reason": "max_tokens" if isinstance(step, CutOff) else "end_turn",
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "cache_read_input_tokens": None},
     }
+    if isinstance(step, Calls):
+        body["content"][0] |= {"thinking": THOUGHT, "signature": SEAL}
+        body["content"] += [
+            {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments)}
+            for id, name, arguments in step.calls
+        ]
+        body["stop_reason"] = "tool_use"
     if isinstance(step, Refusal):
         body |= {"content": [], "stop_reason": "refusal", "stop_details": {"category": step.category}}
     return body
 
 
 def openai_body(step: object, text: str) -> dict:
-    finish = {CutOff: "length", Refusal: "content_filter"}.get(type(step), "stop")
+    finish = {CutOff: "length", Refusal: "content_filter", Calls: "tool_calls"}.get(type(step), "stop")
+    message = {"role": "assistant", "content": text or None}
+    if isinstance(step, Calls):
+        message["reasoning_content"] = THOUGHT
+        message["tool_calls"] = [
+            {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+            for id, name, arguments in step.calls
+        ]
     return {
-        "choices": [{"message": {"role": "assistant", "content": text or None}, "finish_reason": finish}],
+        "choices": [{"message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS},
     }
 
 
 def responses_body(step: object, text: str) -> dict:
     part = {"type": "refusal", "refusal": "no"} if isinstance(step, Refusal) else {"type": "output_text", "text": text}
+    calls = [
+        {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+        for id, name, arguments in getattr(step, "calls", [])
+    ]
+    thinking = {"type": "reasoning", "summary": [], "encrypted_content": SEAL}
     return {
         "status": "incomplete" if isinstance(step, CutOff) else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if isinstance(step, CutOff) else None,
         "error": None,
-        "output": [{"type": "reasoning", "summary": []}, {"type": "message", "content": [part]}],
+        "output": [thinking, {"type": "message", "role": "assistant", "content": [part]}, *calls],
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
     }
 
@@ -131,10 +180,17 @@ def anthropic_events(body: dict) -> Iterator[dict | str]:
     yield {"type": "message_start", "message": {"content": [], "usage": usage | {"output_tokens": 1}}}
     for index, block in enumerate(body["content"]):
         kind = block["type"]
-        yield {"type": "content_block_start", "index": index, "content_block": {"type": kind, kind: ""}}
+        if kind == "tool_use":
+            start = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(json.dumps(block["input"]))]
+        else:
+            start = {"type": kind, kind: ""}
+            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in pieces(block[kind])]
+        if block.get("signature") == SEAL:
+            deltas.append({"type": "signature_delta", "signature": SEAL})
+        yield {"type": "content_block_start", "index": index, "content_block": start}
         yield {"type": "ping"}
-        for piece in pieces(block[kind]):
-            yield {"type": "content_block_delta", "index": index, "delta": {"type": f"{kind}_delta", kind: piece}}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
     delta = {"stop_reason": body["stop_reason"], "stop_details": body.get("stop_details")}
     totals = {"input_tokens": None, "output_tokens": usage.get("output_tokens")}
@@ -146,6 +202,12 @@ def openai_events(body: dict) -> Iterator[dict | str]:
     (choice,) = body["choices"]
     for piece in pieces(choice["message"]["content"] or ""):
         yield {"choices": [{"delta": {"content": piece}, "finish_reason": None}], "usage": None}
+    for piece in pieces(choice["message"].get("reasoning_content", "")):
+        yield {"choices": [{"delta": {"reasoning_content": piece}}]}
+    for index, call in enumerate(choice["message"].get("tool_calls", [])):
+        start = call | {"index": index, "function": {"name": call["function"]["name"], "arguments": ""}}
+        rest = [{"index": index, "function": {"arguments": piece}} for piece in pieces(call["function"]["arguments"])]
+        yield from ({"choices": [{"delta": {"tool_calls": [piece]}}]} for piece in [start, *rest])
     yield {"choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}], "usage": None}
     yield {"choices": [], "usage": body["usage"]}
     yield "[DONE]"
@@ -169,10 +231,21 @@ def anthropic_objection(request: Request) -> str | None:
     body = request.body
     if request.headers.get("anthropic-version") not in ("2023-06-01", "2026-10-21"):
         return "anthropic-version: header is required"
-    if unknown := set(body) - {"model", "max_tokens", "messages", "system", "output_config", "stream", "thinking"}:
+    known = {"model", "max_tokens", "messages", "system", "output_config", "stream", "thinking", "tools"}
+    if unknown := set(body) - known:
         return f"{sorted(unknown)}: not supported"
     if "max_tokens" not in body or body["messages"][-1]["role"] != "user":
         return "max_tokens is required, and the last message must be the user's"
+    if json.dumps(body).count('"cache_control":') > 4:
+        return "at most 4 blocks may have cache_control"
+    for said, answer in itertools.pairwise(body["messages"]):
+        if said["role"] != "assistant":
+            continue
+        if not said["content"] or any(block["type"] == "text" and not block["text"] for block in said["content"]):
+            return "content must be non-empty"
+        ids = [block["id"] for block in said["content"] if block["type"] == "tool_use"]
+        if ids != [block.get("tool_use_id") for block in answer["content"][: len(ids)]]:
+            return "each call needs its result at the start of the next message"
     return None
 
 
@@ -259,8 +332,8 @@ class Handler(BaseHTTPRequestHandler):
 class LlmServer(ThreadingHTTPServer):
     """Answers each request with the next step of `script`, and with `then` once that has run out.
 
-    A step is a dict (sent as JSON), a text, a Reply, a Fault, a Refusal, a CutOff, or a function from the Request to
-    a step. `listing` has more members for each entry of the list of models.
+    A step is a dict (sent as JSON), a text, a Reply, a Fault, a Refusal, a CutOff, Calls, or a function from the
+    Request to a step. `listing` has more members for each entry of the list of models.
     With `key` None any key passes; with `models` None there is no list of models and any model passes.
     """
 
