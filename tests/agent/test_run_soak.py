@@ -1,8 +1,10 @@
 """Kills at random moments, and long runs, with the real trainer."""
 
+import itertools
 import json
 import os
 import random
+import re
 import subprocess
 import time
 from collections import Counter
@@ -13,7 +15,7 @@ import pytest
 
 from tests.agent.lab import Lab, read_lines, wait_until
 from tests.conftest import Program
-from tests.support.llm_server import LlmServer, proposal
+from tests.support.llm_server import MODEL, Calls, LlmServer, proposal
 
 
 def finished_jobs(lab):
@@ -59,16 +61,26 @@ class Outsider:
             self.start()
 
 
-@pytest.mark.parametrize("slots", [1, 4])
+@pytest.mark.parametrize(("slots", "tools"), [(1, True), (4, False), pytest.param(4, True, marks=pytest.mark.long)])
 @pytest.mark.parametrize("kills", [3, pytest.param(200, marks=pytest.mark.long)])
-def test_kills_lose_and_double_nothing(lab, kills, slots):
+def test_kills_lose_and_double_nothing(lab, kills, slots, tools):
     lab.fix_shape()
     moments, values = random.Random(kills + slots), random.Random(0)
+    turns, paid_for = itertools.count(), set()
 
     def reply(_):
         # The head starts nearly frozen and is let go bit by bit, so that wins keep coming.
-        rate = 1e-5 * 1.06 ** len(lab.rows()) * values.uniform(0.7, 1.4)
-        return proposal(f"rate {rate:.3g}", UNEMBEDDING_LR=rate)
+        rate, turn = 1e-5 * 1.06 ** len(lab.rows()) * values.uniform(0.7, 1.4), next(turns)
+        change = proposal(f"turn {turn}.", UNEMBEDDING_LR=rate)
+        if not tools:
+            return change
+        more = [[("show", {})], [("wait", {})], [("probe", change | {"length": 0.5})], []][turn % 4]
+        return Calls(("try", change), ("notes", {"add": f"Turn {turn}."}), *more)
+
+    def note_what_has_arrived():
+        """A reply is known to have arrived once its note, which comes after its try, is on disk in any form."""
+        files = [lab.results / "tags/text/calls.json", lab.dir / "results/notebook.md"]
+        paid_for.update(re.findall(r"Turn (\d+)\.", "".join(path.read_text() for path in files if path.exists())))
 
     with LlmServer(then=reply) as server:
         words = ["--parallel", slots, "--set", "UNEMBEDDING_LR=1e-5", "--llm-share", 0.8, "--final-seeds", 2]
@@ -94,13 +106,27 @@ def test_kills_lose_and_double_nothing(lab, kills, slots):
             run.wait()
             phases[lab.status()["status"] if lab.status()["pid"] == run.pid else "starting"] += 1
             finished |= finished_jobs(lab)
+            note_what_has_arrived()
             assert (lab.results / "results.tsv").read_text().startswith(table)
             assert (lab.results / "journal.jsonl").read_bytes().startswith(journal)
             table = (lab.results / "results.tsv").read_text()
             journal = (lab.results / "journal.jsonl").read_bytes().rpartition(b"\n")[0]
         outsider.collect()
         total = len({record["exp"] for record in lab.records("experiment")}) + 1
-        lab.run(*words, "--max", total, real=True, env=server.anthropic_env)
+        if tools:
+            # With the cap spent, a run trains what was paid for, and ends.
+            lab.run(*words[:-1], 0.01, real=True, env=server.anthropic_env)
+            total = len({record["exp"] for record in lab.records("experiment")})
+        else:
+            lab.run(*words, "--max", total, real=True, env=server.anthropic_env)
+
+    if tools:
+        note_what_has_arrived()
+        notes = re.findall(r"Turn (\d+)\.", (lab.dir / "results/notebook.md").read_text() if paid_for else "")
+        tried = [row["description"][5:-1] for row in lab.rows() if row["proposer"] == MODEL]
+        assert sorted(notes) == sorted(tried) == sorted(paid_for)
+        assert paid_for or kills < 10
+        print(f"\n{len(paid_for)} of {next(turns)} replies arrived; {len(lab.records('probe'))} probes")
 
     assert sorted(int(row["exp"][3:]) for row in lab.rows()) == list(range(total))
     asked = [(row["exp"], row["status"], row["description"]) for row in lab.rows() if row["proposer"] == "try"]
