@@ -230,7 +230,7 @@ const Command cmd_run = {
     .examples = "autoresearch run --max-hours 8 --max-dollars 10 --detach   # a night\n"
                 "autoresearch run --dataset sample --budget 10 --max 6 --llm none   # a first try, with no key\n"
                 "autoresearch run --tag wide --preset tuned --parallel 8   # one experiment on each card\n"
-                "autoresearch run --max-hours 8 --agent 'codex exec --sandbox workspace-write'   # a coding agent\n",
+                "autoresearch run --max-hours 8 --agent ./my-agent.sh   # a coding agent does the research\n",
     .options = {run_options, train_options, llm_options, own_options},
     .run = run,
 };

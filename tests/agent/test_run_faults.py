@@ -306,7 +306,7 @@ def test_a_results_file_that_is_edited_during_the_run_is_left_alone(lab):
 
 def test_a_truncated_shard_is_found_before_the_baseline(lab):
     cache = shutil.copytree(lab.program.env["AUTORESEARCH_CACHE"], lab.home / "copy")
-    shard = max((path for path in cache.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    shard = next(cache.rglob("train-*.bin"))
     shard.write_bytes(shard.read_bytes()[:-100])
     assert shard.name in lab.run("--max", 1, env={"AUTORESEARCH_CACHE": str(cache)}, status=1).stderr
     assert lab.calls() == []
