@@ -33,7 +33,6 @@ add_subdirectory(fuzz)
 
 # Each bench/NAME.c is a program of its own, bench_NAME.
 file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
-list(FILTER benchmarks EXCLUDE REGEX "/cpu_clock\\.c$") # a library, which record_curves.py builds and preloads
 foreach(benchmark ${benchmarks})
     get_filename_component(name ${benchmark} NAME_WE)
     add_executable(bench_${name} ${benchmark})

@@ -198,10 +198,14 @@ double effects_covariance(const Effects *effects, Move a, Move b)
     double covariance = 0;
     if (a.axis == b.axis)
         covariance = pow(effects->scales[a.axis], 2) * prior_covariance(&survey->axes[a.axis], a.to, b.to);
+    double *of_b = xcalloc(survey->count, sizeof *of_b);
+    for (size_t i = 0; i < survey->count; i++)
+        of_b[i] = covariance_with(effects, b, i);
     for (size_t i = 0; i < survey->count; i++) {
         double of_a = covariance_with(effects, a, i);
         for (size_t j = 0; j < survey->count && of_a != 0; j++)
-            covariance -= of_a * effects->inverse[i * survey->count + j] * covariance_with(effects, b, j);
+            covariance -= of_a * effects->inverse[i * survey->count + j] * of_b[j];
     }
+    free(of_b);
     return covariance;
 }

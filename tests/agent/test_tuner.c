@@ -164,7 +164,7 @@ static const char *value_in(const Proposal *proposal, const char *name)
 TEST(gathers_gains_that_are_each_within_the_noise)
 {
     Buffer switches = {0};
-    for (char name = 'A'; name <= 'H'; name++)
+    for (int name = 'A'; name <= 'H'; name++)
         buffer_printf(&switches, "#define %c 0 // [0|1]\n", name);
     History history = history_of(buffer_text(&switches), 1);
     const char *names[] = {"A", "B", "C", "D", "E", "F"};

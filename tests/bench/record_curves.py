@@ -1,50 +1,42 @@
-"""Records real searches on the CPU, with early stopping off, for tests/agent/test_early_stop.c to replay.
+"""Prints the full-length trainings of a search study's nights, for tests/agent/test_early_stop.c to replay.
 
-    python3 -m tests.bench.record_curves WORK_DIR FIRST_SEED LAST_SEED > tests/agent/recorded_runs.jsonl
+    python3 -m tests.bench.record_curves WORK_DIR/ours/seed1[1-5] > tests/agent/screened_runs.jsonl
 
-Every range is searched, shape and batch included, against a budget of processor time. The judge is the strict one,
-which keeps the most runs and so gives early stopping the most chances to drop one.
+WORK_DIR is that of tests.bench.search_study, which searches with early stopping off.
 """
 
 import argparse
 import json
-import shlex
-import subprocess
 from pathlib import Path
 
-from tests.bench.small_lab import SmallLab
-
-PROTOCOL = ["--budget", "1.5", "--seq", "64", "--eval-tokens", "16384"]
-EXPERIMENTS = 21
+from tests.bench.small_lab import DATASET
 
 
-def on_processor_time(work: Path) -> list[str]:
-    library = work.resolve() / "cpu_clock.so"
-    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("cpu_clock.c"), "-o", library], check=True)
-    return ["--launcher", shlex.join(["env", f"LD_PRELOAD={library}"]), "--timeout", "3600"]
-
-
-def print_runs(lab: SmallLab, tag: str) -> None:
-    scores = {record["exp"]: record.get("val_bpb", 0) for record in lab.journal(tag, "training")}
-    for verdict in lab.journal(tag, "verdict"):
-        path = lab.results / f"experiments/exp{verdict['exp']}/curve.json"
-        curve = json.loads(path.read_text())["brief"] if path.exists() else []
-        run = {"status": verdict["status"], "val_bpb": round(scores[verdict["exp"]], 6), "curve": curve}
-        print(json.dumps(run, separators=(",", ":")), flush=True)
+def night_of(lab: Path) -> list[dict]:
+    results = lab / "results" / DATASET
+    records = [json.loads(line) for line in (results / "journal.jsonl").read_text().splitlines()]
+    runs = []
+    for verdict in (record for record in records if record["kind"] == "verdict"):
+        trainings = [record for record in records if record["kind"] == "training" and record["exp"] == verdict["exp"]]
+        path = results / f"experiments/exp{verdict['exp']}/curve.json"
+        runs.append(
+            {
+                "status": verdict["status"],
+                "val_bpb": round(trainings[0].get("val_bpb", 0), 6),
+                "noise": round(verdict.get("noise", 0), 6),
+                "trainings": len(trainings),
+                "curve": json.loads(path.read_text())["brief"] if path.exists() else [],
+            }
+        )
+    return runs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("first_seed", type=int)
-    parser.add_argument("last_seed", type=int)
-    parser.add_argument("--program", type=Path, default=Path("build/autoresearch"))
-    arguments = parser.parse_args()
-    lab = SmallLab(arguments.program, arguments.work)
-    options = [*PROTOCOL, *on_processor_time(arguments.work), "--max", str(EXPERIMENTS), "--judge", "strict"]
-    for seed in range(arguments.first_seed, arguments.last_seed + 1):
-        lab.search(f"seed{seed}", *options, "--seed", seed)
-        print_runs(lab, f"seed{seed}")
+    parser.add_argument("labs", type=Path, nargs="+")
+    for lab in parser.parse_args().labs:
+        for run in night_of(lab):
+            print(json.dumps(run, separators=(",", ":")))
 
 
 if __name__ == "__main__":

@@ -59,7 +59,9 @@ class SmallLab:
     def search(self, tag: str, *options: object) -> dict[str, str]:
         """The winner's values of the settings that have a range."""
         self.call("run", "--llm", "none", "--no-early-stop", "--final-seeds", 0, "--tag", tag, *PROTOCOL, *options)
-        winner = subprocess.check_output(["git", "show", f"autoresearch/{tag}:train/config.h"], cwd=self.root, text=True)
+        winner = subprocess.check_output(
+            ["git", "show", f"autoresearch/{tag}:train/config.h"], cwd=self.root, text=True
+        )
         return dict(SEARCHED.findall(winner))
 
     def journal(self, tag: str, kind: str) -> list[dict]:
