@@ -18,7 +18,7 @@ static const char *const rules[FORMULA_OP_COUNT][3] = {
     [FORMULA_LARGER] = {"b < a ? g : 0", "b < a ? 0 : g"},
     [FORMULA_POWER] = {"a == 0 && b < 1 ? 0 : _chain(g, b * pow(a, b - 1))", "a > 0 ? _chain(g, y * log(a)) : 0"},
     [FORMULA_EXP] = {"_chain(g, y)"},
-    [FORMULA_EXPM1] = {"_chain(g, y + 1)"},
+    [FORMULA_EXPM1] = {"_chain(g, exp(a))"},
     [FORMULA_LOG] = {"_chain(g, 1 / a)"},
     [FORMULA_LOG1P] = {"_chain(g, 1 / (1 + a))"},
     [FORMULA_SQRT] = {"y == 0 ? 0 : _chain(g, 0.5 / y)"},

@@ -131,7 +131,7 @@ def examples(bench: Bench) -> None:
     header("Example", "Step, ms")
     for patch in ["", *patches, ""]:
         try:
-            row(patch or "None", f"{bench.bench('--preset=original', '--steps', 4, patch=patch)['step_ms']:.0f}")
+            row(patch or "None", f"{bench.bench('--preset=original', '--steps', 3, patch=patch)['step_ms']:.0f}")
         except RuntimeError as error:
             row(patch, error)
 
