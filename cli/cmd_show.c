@@ -20,7 +20,7 @@ static const Option options[] = {DESK_DATASET_OPTION, {0}};
 
 const Command cmd_show = {
     .name = "show",
-    .summary = "show an experiment: its change, verdict, curve, profile and log",
+    .summary = "show an experiment: its change, verdict, curve, profile, norms and log",
     .operands = "[EXP]",
     .max_operands = 1,
     .details = "Also gives the noise, and an estimate of how much of the change was speed and how much was learning.\n"

@@ -21,6 +21,7 @@
 #define DIFF_FILE "change.diff"
 #define CURVE_FILE "curve.json"
 #define PROFILE_FILE "profile.txt"
+#define DIAGNOSTICS_FILE "diagnostics.txt"
 
 // In a tag's folder.
 #define ACTIVITY_FILE "activity.log"

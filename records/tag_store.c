@@ -174,8 +174,8 @@ static int append_log(const TagStore *store, int number, const TrainingRecord *t
     return status;
 }
 
-// The curve and the profile of an open experiment are those of its latest training on the protocol's seed, unless that
-// failed and an earlier one did not.
+// The curve, profile and diagnostics of an open experiment are those of its latest training on the protocol's seed,
+// unless that failed and an earlier one did not.
 static int keep_files(const TagStore *store, int number, const TrainingRecord *training, TrainingFiles files,
                       Error *err)
 {
@@ -186,7 +186,8 @@ static int keep_files(const TagStore *store, int number, const TrainingRecord *t
         rename(files.model_path, kept); // a training that failed has saved none
         free(kept);
         if (loss_curve_save(files.curve, store->journal.dir, number, err) < 0 ||
-            (files.profile && write_experiment_file(store, number, PROFILE_FILE, files.profile, err) < 0))
+            (files.profile && write_experiment_file(store, number, PROFILE_FILE, files.profile, err) < 0) ||
+            (files.diagnostics && write_experiment_file(store, number, DIAGNOSTICS_FILE, files.diagnostics, err) < 0))
             return -1;
     }
     return append_log(store, number, training, files.log, err);

@@ -34,6 +34,7 @@ typedef struct {
     const LossCurve *curve;
     const char *profile; // or NULL
     const char *log;
+    const char *diagnostics; // or NULL
 } TrainingFiles;
 
 // Claims a tag of the current folder's lab; NULL names it after the dataset. Release *out with store_close, also on

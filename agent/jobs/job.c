@@ -180,6 +180,9 @@ static void take_event(Job *job, const char *line, size_t size)
     } else if (strcmp(kind, "profile") == 0) {
         free(job->profile);
         job->profile = xstrdup(json_string(event, "text", ""));
+    } else if (strcmp(kind, "diagnostics") == 0) {
+        free(job->diagnostics);
+        job->diagnostics = xstrdup(json_string(event, "text", ""));
     } else if (strcmp(kind, "summary") == 0) {
         job->has_summary = summary_from_json(&job->summary, json_get(event, "summary"), &ignored) == 0;
     }
@@ -345,6 +348,7 @@ void job_release(Job *job, bool keep_result)
     if (!(keep_result && job->has_summary))
         path_remove(job->dir, &ignored);
     free(job->profile);
+    free(job->diagnostics);
     free(job->dir);
     free(job);
 }

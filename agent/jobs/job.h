@@ -41,7 +41,8 @@ typedef struct {
     LossCurve curve;
     int64_t steps;
     double progress, training_seconds, tokens_per_second;
-    char *profile; // time per op, or NULL
+    char *profile;     // time per op, or NULL
+    char *diagnostics; // the latest table of norms, or NULL
     bool has_summary;
     TrainSummary summary; // until then, only the card, the build and the promotions, once the trainer has named them
     // How it ended, if it has no summary.

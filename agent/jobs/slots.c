@@ -105,6 +105,7 @@ static Words trainer_arguments(const Slots *slots, const Ticket *ticket, Trainer
         words_add(&words, "--no-sandbox");
     if (choices.saves_model) {
         words_add(&words, "--profile");
+        words_add(&words, "--diagnostics");
         words_add(&words, "--weights-only");
         words_add(&words, "--overwrite"); // Slurm may start a job again
         words_add(&words, "--save");

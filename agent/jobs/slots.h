@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     Digest dataset_hash;
     bool unconfined;
-    bool saves_model; // and its profile
+    bool saves_model; // and its profile and diagnostics
 } TrainerChoices;
 
 // Gives each slot a card, if they are several and local.

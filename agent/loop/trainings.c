@@ -137,7 +137,7 @@ static int record_result(Trainings *trainings, Job *job, Error *err)
     if (!job->has_summary)
         buffer_printf(&log, "\n%s\n", job->cause.message);
     char *model = xformat("%s/%s", job->dir, JOB_MODEL_FILE);
-    TrainingFiles files = {model, &job->curve, job->profile, buffer_text(&log)};
+    TrainingFiles files = {model, &job->curve, job->profile, buffer_text(&log), job->diagnostics};
     int status = store_add_training(store, number, &training, files, err);
     free(model);
     buffer_free(&log);

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 enum { LATEST_ROWS = 30, LATEST_PROBES = 10, DIFF_BYTES = 8000, PROFILE_BYTES = 5000, LOG_BYTES = 3000 };
+enum { DIAGNOSTICS_BYTES = 8000 };
 
 void tool_reference(Answer *out)
 {
@@ -96,6 +97,7 @@ static void show_experiment(Answer *out, const View *view, int number)
     answer_curves(out, &own.brief, &parent.brief, experiment->parent >= 0 ? name : NULL);
     show_file(out, view, number, "diff", DIFF_FILE, DIFF_BYTES);
     show_file(out, view, number, "profile", PROFILE_FILE, PROFILE_BYTES);
+    show_file(out, view, number, "diagnostics", DIAGNOSTICS_FILE, DIAGNOSTICS_BYTES);
     show_file(out, view, number, "log", LOG_FILE, LOG_BYTES);
 }
 

@@ -74,6 +74,7 @@ def test_a_night_by_commands_with_real_trainings(tiny):
 
     shown = lab.program("show", "exp1").stdout
     assert "+#define UNEMBEDDING_LR 0.004" in shown and "\x1b" not in shown and "profile:" in shown
+    assert "*.mlp.up" in shown.split("\ndiagnostics:")[1].split("\nlog:")[0]
     assert all({"loss", "parent_loss"} <= set(point) for point in lab.program.json("show", "1")["curve"])
 
     # All that is left of exp1 is its remarks, and without exp2 the model is exp1's.
