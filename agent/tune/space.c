@@ -79,7 +79,8 @@ static Axis axis_of(const Setting *setting)
 {
     Axis axis = {AXIS_SMOOTH, .low = -origin_of(setting), .high = STEPS_IN_RANGE};
     if (setting->range == RANGE_CHOICES) {
-        bool ordered = setting->choices[0][0] != '"' && !isnan(choice_index(setting, setting->value));
+        bool listed = !isnan(choice_index(setting, setting->value));
+        bool ordered = setting->choices[0][0] != '"' && (listed || setting->number < strtod(setting->choices[0], NULL));
         axis.kind = ordered ? AXIS_LEVELS : AXIS_UNORDERED;
         axis.high = setting->choice_count - 1;
     } else if (has_whole_levels(setting)) {

@@ -199,6 +199,13 @@ TEST(looks_further_afield_when_it_is_refused)
     history_free(&history);
 }
 
+TEST(enters_a_list_at_its_nearest_value)
+{
+    History history = history_of("#define N 32 // [64|128|256]\n", 1);
+    assert_float_equal(mean_suggestion(&(Situation){.history = &history}), 64, 1e-9);
+    history_free(&history);
+}
+
 static const char with_rates[] = "#define A_LR 0.14 // [0.01..1.0 log]\n"
                                  "#define B_LR 0.9 // [0.01..1.0 log]\n"
                                  "#define X 0.5 // [0.0..1.0]\n";
@@ -328,6 +335,7 @@ int main(void)
         cmocka_unit_test(follows_a_direction_that_paid_and_turns_from_a_stopped_run),
         cmocka_unit_test(gathers_gains_that_are_each_within_the_noise),
         cmocka_unit_test(looks_further_afield_when_it_is_refused),
+        cmocka_unit_test(enters_a_list_at_its_nearest_value),
         cmocka_unit_test(retunes_the_rates_before_it_gives_a_structure_up),
         cmocka_unit_test(says_when_nothing_has_a_range),
         cmocka_unit_test(combines_each_pair_of_near_misses_once_on_a_plateau),
