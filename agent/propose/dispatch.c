@@ -36,7 +36,7 @@ const LlmTool toolbox_tools[] = {
     {"ablate", "Queues a full training of the best without each keep in turn, to see what each is still worth.",
      OBJECT("", "")},
     {"wait", "Waits for the next result of yours.", OBJECT("", "")},
-    {"show", "An experiment's verdict, loss curve against its parent's, diff, time per op and log. Without `exp`: the "
+    {"show", "An experiment's verdict, loss curve against its parent's, diff, norms by layer, time per op and log. Without `exp`: the "
      "best, the noise, and the latest experiments and probes.",
      OBJECT(EXP, "")},
     {"source", "train/model.c and train/config.h of the best, or of experiment `exp`; or only `file`.",

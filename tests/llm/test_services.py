@@ -58,7 +58,7 @@ def test_what_a_server_lacks_is_left_out(lab):
         assert "does not take --effort low" in run_to_faster(lab, "--effort", "low", env=server.openai_env)
     first, last = server.requests[0].body, server.requests[-1].body
     assert first["messages"][0]["content"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
-    assert set(last) == {"model", "messages", "max_tokens", "response_format"}
+    assert set(last) == {"model", "messages", "max_tokens", "tools"}
     assert isinstance(last["messages"][0]["content"], str)
 
 
@@ -75,7 +75,7 @@ def test_claude_is_asked_for_what_the_model_has(lab, model, listing, effort, thi
     with LlmServer([FASTER], models=[model], listing=listing) as server:
         run_to_faster(lab, "--model", model, "--effort", "low", env=server.anthropic_env)
     body = server.requests[0].body
-    assert (body["output_config"].get("effort"), body["max_tokens"]) == (effort, limit)
+    assert (body.get("output_config", {}).get("effort"), body["max_tokens"]) == (effort, limit)
     assert body.get("thinking") == (thinking and {"type": "adaptive"})
 
 
@@ -107,7 +107,7 @@ def test_the_route_goes_before_azures_query(autoresearch, route):
 
 def test_a_model_of_the_responses_api_is_asked_there(lab):
     moved = Fault(404, "This model is only supported in v1/responses and not in v1/chat/completions.")
-    with LlmServer([moved, CutOff(), FASTER]) as server:
+    with LlmServer([moved, Fault(400, "no tools here"), CutOff(), FASTER]) as server:
         assert "cut off" in run_to_faster(lab, "--effort", "high", env=server.openai_env)
     request = server.requests[-1]
     assert request.path == "/v1/responses" and "# Research brief" in request.body["instructions"]
