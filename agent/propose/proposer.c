@@ -260,6 +260,7 @@ static bool shorten_prompt(Proposer *proposer, Exchange *turn, const char *reaso
     }
     if (proposer->history_bytes <= SMALLEST_HISTORY_BYTES && proposer->tools != TOOLS_NONE) {
         use_no_tools(proposer, "its context is too small for them");
+        proposer->history_bytes = PROMPT_HISTORY_BYTES;
         return true;
     }
     if (proposer->history_bytes <= SMALLEST_HISTORY_BYTES) {

@@ -59,11 +59,42 @@ TEST(a_refusal_has_its_category_and_is_billed)
     read_cost(&llm, "{\"choices\": [{\"message\": {\"refusal\": \"I cannot\"}}]}", LLM_REFUSED, "I cannot");
 }
 
+TEST(joins_calls_that_have_no_index_and_sends_back_what_servers_take)
+{
+    const char *pieces[] = {
+        "{\"choices\":[{\"delta\":{\"reasoning_details\":[{\"type\":\"t\",\"text\":\"a\"}]}}]}",
+        "{\"choices\":[{\"delta\":{\"reasoning_details\":[{\"type\":\"t\",\"text\":\"b\"}]}}]}",
+        "{\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"x\",\"function\":{\"name\":\"show\"},\"extra_content\":7}]"
+        "}}]}",
+        "{\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"y\",\"function\":{\"name\":\"try\",\"arguments\":\"{\"}}]}"
+        "}]}",
+        "{\"choices\":[{\"delta\":{\"tool_calls\":[{\"id\":\"\",\"function\":{\"name\":\"\",\"arguments\":\"oo\"}}]},"
+        "\"finish_reason\":\"stop\"}]}",
+    };
+    cJSON *events = cJSON_CreateArray();
+    for (size_t i = 0; i < sizeof pieces / sizeof *pieces; i++)
+        cJSON_AddItemToArray(events, cJSON_Parse(pieces[i]));
+    cJSON *body = openai_service.join_events(events);
+    LlmTurn turn = {0};
+    openai_service.read_turn(&turn, body);
+    assert_int_equal(turn.call_count, 2);
+    assert_string_equal(turn.calls[0].arguments, "{}");
+    assert_string_equal(turn.calls[1].id, "y");
+    assert_string_equal(turn.calls[1].arguments, "{oo");
+    assert_contains(turn.said, "{\"name\":\"try\",\"arguments\":\"{}\"}");
+    assert_contains(turn.said, "\"extra_content\":7");
+    assert_contains(turn.said, "[{\"type\":\"t\",\"text\":\"ab\"}]");
+    llm_turn_free(&turn);
+    cJSON_Delete(body);
+    cJSON_Delete(events);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(anthropic_bills_each_kind_of_token_at_its_own_price),
         cmocka_unit_test(openai_counts_cached_tokens_once),
+        cmocka_unit_test(joins_calls_that_have_no_index_and_sends_back_what_servers_take),
         cmocka_unit_test(a_cost_that_the_service_states_wins),
         cmocka_unit_test(a_refusal_has_its_category_and_is_billed),
     };

@@ -143,7 +143,11 @@ def test_a_full_conversation_gives_way_to_one_from_the_notebook(lab):
             return Calls(("notes", {"add": "Read it all."}))
         if "Saved." in request.news or "The run is ending" in request.prompt:
             return "Done."
-        return Calls(attempt("gain=0.1", 22), WAIT) if "Read it all." in request.prompt else Calls(*[("reference", {})] * 9)
+        return (
+            Calls(attempt("gain=0.1", 22), WAIT)
+            if "Read it all." in request.prompt
+            else Calls(*[("reference", {})] * 9)
+        )
 
     with LlmServer([Calls(attempt("gain=0.1", 21), WAIT)], then=reply) as server:
         run(lab, server, 3)

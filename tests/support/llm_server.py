@@ -120,7 +120,7 @@ def words_of(part: str | list | dict | None) -> str:
 
 
 def anthropic_body(step: object, text: str) -> dict:
-    body = {
+    body: dict = {
         "type": "message",
         "role": "assistant",
         "content": [{"type": "thinking", "thinking": "", "signature": "x"}, {"type": "text", "text": text}],
@@ -141,7 +141,7 @@ def anthropic_body(step: object, text: str) -> dict:
 
 def openai_body(step: object, text: str) -> dict:
     finish = {CutOff: "length", Refusal: "content_filter", Calls: "tool_calls"}.get(type(step), "stop")
-    message = {"role": "assistant", "content": text or None}
+    message: dict = {"role": "assistant", "content": text or None}
     if isinstance(step, Calls):
         message["reasoning_content"] = THOUGHT
         message["tool_calls"] = [
@@ -182,7 +182,9 @@ def anthropic_events(body: dict) -> Iterator[dict | str]:
         kind = block["type"]
         if kind == "tool_use":
             start = block | {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(json.dumps(block["input"]))]
+            deltas = [
+                {"type": "input_json_delta", "partial_json": piece} for piece in pieces(json.dumps(block["input"]))
+            ]
         else:
             start = {"type": kind, kind: ""}
             deltas = [{"type": f"{kind}_delta", kind: piece} for piece in pieces(block[kind])]
