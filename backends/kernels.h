@@ -7,6 +7,7 @@
 #pragma once
 
 #include "backends/lookup.h"
+#include "backends/qr.h"
 #include "formula/program.h"
 
 #include <stdbool.h>
@@ -252,5 +253,6 @@ typedef struct {
     X(loss, LossArgs)                    \
     X(squares, ClipArgs)                 \
     X(clip, ClipArgs)                    \
+    X(qr, QrArgs)                        \
     X(average, AverageArgs)              \
     X(convert, ConvertArgs)

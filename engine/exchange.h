@@ -1,6 +1,6 @@
 // The engine's part in data-parallel training. Every rank holds all weights and runs its own rows. During the last
 // backward pass of a step, gradients are summed over the ranks as they become complete. Of the matrices whose rule
-// orthogonalises, each rank then steps its share and sends it to the others. All ranks step all other parameters.
+// has a matrix function, each rank then steps its share and sends it to the others. All ranks step the rest.
 // A Reduction needs peers; without them the other calls do nothing.
 #pragma once
 

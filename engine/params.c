@@ -182,9 +182,28 @@ static void initialise(const Params *params, Backend *backend, uint64_t seed, bo
     free(values);
 }
 
+static void write_identities(const Params *params, Backend *backend, int id)
+{
+    const PlanParam *param = &params->plan->params[id];
+    const PlanGroup *group = &params->plan->groups[param->group];
+    for (int i = 0; i < group->state_count; i++) {
+        if (!group->states[i].identity || !params->states[id].named[i])
+            continue;
+        int64_t count = params_size(params->plan, id, TENSOR_STATE + i);
+        int side = span_rows(group->states[i].span, group_block_rows(group, param), param->cols);
+        float *values = xcalloc((size_t)count, sizeof *values);
+        for (int64_t row = 0; row < count / side; row++)
+            values[row * side + row % side] = 1;
+        backend->upload(backend, params->states[id].named[i], values, (size_t)count * sizeof *values);
+        free(values);
+    }
+}
+
 void params_initialise(const Params *params, Backend *backend, uint64_t seed)
 {
     initialise(params, backend, seed, false);
+    for (int id = 1; id <= params->plan->param_count; id++)
+        write_identities(params, backend, id);
 }
 
 void params_scramble(const Params *params, Backend *backend)

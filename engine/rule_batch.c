@@ -1,6 +1,7 @@
 #include "engine/rule_batch.h"
 
 #include "base/memory.h"
+#include "engine/rule_products.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@ typedef struct {
     void *x[RULE_MAX_ORTHOGONAL][2]; // [matrices, padded rows, padded cols]; Newton-Schulz goes to and fro
     void *a, *b;                     // [matrices, side, side], with side the smaller of the two
     float *sums;                     // [matrices, sum_floats]
+    ProductMemory products;
 } RuleWorkspace;
 
 static int padded(int size)
@@ -35,6 +37,7 @@ static RuleWorkspace carve_workspace(Carver *carver, const RuleBatch *batch)
     w.a = carve(carver, matrices * side * side, each);
     w.b = carve(carver, matrices * side * side, each);
     w.sums = carve(carver, matrices * (size_t)rule->sum_floats, sizeof(float));
+    w.products = products_carve(carver, batch);
     return w;
 }
 
@@ -109,6 +112,9 @@ static void *find_array(const RuleBatch *batch, const BatchRule *own, UpdateMemo
         return memory.values + VALUE_SCALE;
     case ARRAY_NUMBER:
         return memory.values + own->first_value + array.index;
+    case ARRAY_FACTOR:
+    case ARRAY_PRODUCT:
+        return products_find(&w.products, batch, array.index, matrix);
     case ARRAY_SUM:
         return w.sums + (int64_t)matrix * own->rule->sum_floats + array.index;
     default:
@@ -140,7 +146,8 @@ void rule_batch_values(float *values, const RuleBatch *batch, int64_t step, doub
 
 bool rule_batch_is_shared(const RuleBatch *batch)
 {
-    return batch->rules[GROUP_STEP].rule->orthogonal_count > 0;
+    const Rule *rule = batch->rules[GROUP_STEP].rule;
+    return rule->orthogonal_count > 0 || rule->product_count > 0;
 }
 
 // Some of a batch's matrices, on their way through a rule.
@@ -184,7 +191,9 @@ static void launch_rule_pass(const MatrixRange *range, const RulePass *pass, voi
     const RuleBatch *batch = range->batch;
     const Program *program = pass->program;
     FormulaArgs args = {.program = program,
-                        .rows = pass->one_row ? 1 : batch->rows,
+                        .rows = pass->one_row                ? 1
+                                : pass->square == SPAN_RIGHT ? batch->cols
+                                                             : batch->rows,
                         .seq = 1,
                         .batch = range->count,
                         .batch_arrays = arrays + (int64_t)range->first * program->slot_count};
@@ -195,8 +204,10 @@ static void launch_rule_pass(const MatrixRange *range, const RulePass *pass, voi
         bytes += (double)each * (double)span_size(array.span, batch->rows, batch->cols) * range->count;
         if (array.kind == ARRAY_NORMALISED || array.kind == ARRAY_ORTHOGONAL)
             args.strides[slot] = padded(batch->cols);
+        if (array.kind == ARRAY_FACTOR || array.kind == ARRAY_PRODUCT)
+            args.strides[slot] = products_stride(batch, array.span);
     }
-    const char *label = rule_batch_is_shared(batch) ? "around orthogonalise" : "optimiser";
+    const char *label = batch->rules[GROUP_STEP].rule->orthogonal_count ? "around orthogonalise" : "optimiser";
     LAUNCH(range->launcher, formula, args, ((Cost){label, .bytes = bytes}));
     for (int slot = 0; slot < program->slot_count; slot++)
         if (pass->slots[slot].kind == ARRAY_NORMALISED)
@@ -251,9 +262,14 @@ void rule_batch_launch(const RuleBatch *batch, GroupPart part, int first, int co
     MatrixRange range = {batch, launcher, carve_workspace(&(Carver){.base = memory.workspace}, batch),
                          first * batch->blocks, count * batch->blocks};
     void **arrays = batch->rules[part].arrays;
+    ProductRange products = {batch, &range.workspace.products, launcher, range.first, range.count};
     clear_workspace(&range, rule);
+    if (rule->product_count)
+        products_clear(products);
     for (const RulePass *pass = rule->passes; pass < rule->passes + rule->pass_count; pass++) {
         launch_rule_pass(&range, pass, arrays);
+        if (rule->product_count)
+            products_launch(products, (int)(pass - rule->passes) + 1, memory.values + batch->rules[part].first_value);
         arrays += (int64_t)batch->count * batch->blocks * pass->program->slot_count;
     }
 }

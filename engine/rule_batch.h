@@ -38,7 +38,7 @@ size_t rule_batch_lay_out(RuleBatch *batch, Carver *carver);
 void rule_batch_upload(const RuleBatch *batch, Backend *backend, UpdateMemory memory);
 void rule_batch_values(float *values, const RuleBatch *batch, int64_t step, double progress);
 
-// Orthogonalising is dear, so the ranks divide such a batch among them.
+// Matrix functions are dear, so the ranks divide a batch that has any among them.
 bool rule_batch_is_shared(const RuleBatch *batch);
 // Steps `count` of its parameters, from the one at `first`.
 void rule_batch_launch(const RuleBatch *batch, GroupPart part, int first, int count, Launcher *launcher,

@@ -1,6 +1,7 @@
-// Stage s makes the arguments of the cuts that are s cuts deep. It has at most two passes: one over the matrix, then
-// one over a single row for what does not differ by row. Nothing is stored only to be carried to a later stage, which
-// computes it again. A new state is stored as soon as no later stage needs the old one, and is read from there on.
+// Stage s makes the arguments of the cuts that are s cuts deep. It has at most one pass for each frame: the matrix,
+// each of the two squares, and then a single row for what does not differ by row. Nothing is stored only to be carried
+// to a later stage, which computes it again. A new state is stored as soon as no later stage needs the old one, and is
+// read from there on.
 #include "formula/passes.h"
 
 #include "base/memory.h"
@@ -10,6 +11,7 @@
 #include <sys/param.h>
 
 enum { NODES = FORMULA_MAX_NODES + 1, NOWHERE = 0 };
+typedef enum { FRAME_MATRIX, FRAME_LEFT, FRAME_RIGHT, FRAME_ONE_ROW, FRAMES } PassFrame;
 
 typedef struct {
     Rule *rule;
@@ -19,6 +21,7 @@ typedef struct {
     bool needed[NODES];
     int depth[NODES];                 // the first stage that can compute it
     int home[NODES];                  // 1 + the array that holds it by now, or NOWHERE
+    int factor[NODES];                // 1 + the buffer that holds it for matmul() by now, or NOWHERE
     bool stored[RULE_MAX_STATES + 3]; // by output
 } Cutter;
 
@@ -50,14 +53,30 @@ static bool is_cut_now(const Cutter *c, int id)
     return c->needed[id] && c->nodes[id].op == FORMULA_CALL && c->depth[id] == c->stage + 1;
 }
 
-static bool cut_takes_one_row(const Cutter *c, int id)
+static PassFrame frame_of(RuleSpan span)
 {
-    return c->nodes[id].index == CUT_TOTAL && !(c->source->spans[c->nodes[id].a] & SPAN_ROW);
+    if (span_is_square(span))
+        return span == SPAN_LEFT ? FRAME_LEFT : FRAME_RIGHT;
+    return span & SPAN_ROW ? FRAME_MATRIX : FRAME_ONE_ROW;
 }
 
-static bool output_takes_one_row(const Cutter *c, int i)
+static bool is_new_factor(const Cutter *c, int id, PassFrame frame)
 {
-    return !(c->source->arrays[c->source->outputs[i].array].span & SPAN_ROW);
+    return !c->factor[id] && frame_of(c->source->spans[id]) == frame;
+}
+
+// Whether that frame's pass has an argument of the cut to store.
+static bool cut_takes(const Cutter *c, int id, PassFrame frame)
+{
+    const FormulaNode *node = &c->nodes[id];
+    if (node->index == CUT_PRODUCT)
+        return is_new_factor(c, node->a, frame) || is_new_factor(c, node->b, frame);
+    return frame == (node->index == CUT_NEWTON_SCHULZ ? FRAME_MATRIX : frame_of(c->source->spans[node->a]));
+}
+
+static PassFrame frame_of_output(const Cutter *c, int i)
+{
+    return frame_of(c->source->arrays[c->source->outputs[i].array].span);
 }
 
 static void give_homes(int *home, const Cutter *c, const bool *chosen)
@@ -93,13 +112,12 @@ static void find_wanted(bool *wanted, const Cutter *c, const bool *chosen)
 // Before the last stage, an output never causes a pass: it only joins one that a cut needs.
 static void choose_outputs(bool *chosen, const Cutter *c)
 {
-    bool last = c->stage == c->last_stage, runs[2] = {last, last};
+    bool last = c->stage == c->last_stage, runs[FRAMES] = {last, last, last, last};
     for (int id = 1; id <= c->source->graph->count; id++)
-        if (is_cut_now(c, id))
-            runs[cut_takes_one_row(c, id)] = true;
+        for (PassFrame frame = 0; frame < FRAMES && is_cut_now(c, id); frame++)
+            runs[frame] |= cut_takes(c, id, frame);
     for (int i = 0; i < c->source->output_count; i++)
-        chosen[i] =
-            !c->stored[i] && c->depth[c->source->outputs[i].node] <= c->stage && runs[output_takes_one_row(c, i)];
+        chosen[i] = !c->stored[i] && c->depth[c->source->outputs[i].node] <= c->stage && runs[frame_of_output(c, i)];
     for (bool changed = true; changed;) {
         bool wanted[RULE_MAX_ARRAYS] = {0};
         find_wanted(wanted, c, chosen);
@@ -173,19 +191,77 @@ static RuleArray store_cut(PassDraft *p, Rule *rule, const FormulaNode *node)
     return sum;
 }
 
-static int add_pass(Cutter *c, const bool *chosen, bool one_row, Error *err)
+static RuleArray add_buffer(Rule *rule, RuleArrayKind kind, RuleSpan span)
+{
+    RuleArray array = {kind, rule->buffer_count, span};
+    return rule->buffers[rule->buffer_count++] = array;
+}
+
+static void store_factor(PassDraft *p, Cutter *c, int id, PassFrame frame)
+{
+    if (!is_new_factor(c, id, frame))
+        return;
+    ProgramSlot slot = {SLOT_ACTIVATION, p->draft.graph->width, .per_row = true};
+    int node = copy_node(p, id);
+    note_slot(p, program_add_store(&p->draft, slot, node), add_buffer(c->rule, ARRAY_FACTOR, c->source->spans[id]));
+    c->factor[id] = c->rule->buffer_count;
+}
+
+static void store_arguments(PassDraft *p, Cutter *c, int id, PassFrame frame)
+{
+    const FormulaNode *node = &c->nodes[id];
+    if (node->index == CUT_PRODUCT) {
+        store_factor(p, c, node->a, frame);
+        store_factor(p, c, node->b, frame);
+    } else if (node->index == CUT_QR) {
+        RuleArray array = add_buffer(c->rule, ARRAY_PRODUCT, c->source->spans[id]);
+        store(p, array, node->a);
+        c->home[id] = 1 + rule_add_array(c->source, array);
+    } else {
+        c->home[id] = 1 + rule_add_array(c->source, store_cut(p, c->rule, node));
+    }
+}
+
+static bool is_product(const FormulaNode *node)
+{
+    return node->op == FORMULA_CALL && (node->index == CUT_PRODUCT || node->index == CUT_QR);
+}
+
+// Once the stage's passes have stored its arguments.
+static void add_product(Cutter *c, int id)
+{
+    RuleGraph *source = c->source;
+    const FormulaNode *node = &c->nodes[id];
+    RuleArray own = add_buffer(c->rule, ARRAY_PRODUCT, source->spans[id]);
+    RuleProduct product = {.is_qr = true, .b = own.index, .when = -1};
+    if (node->index == CUT_PRODUCT) {
+        product = (RuleProduct){.a_transposed = node->shift & 1,
+                                .b_transposed = node->shift & 2,
+                                .a = c->factor[node->a] - 1,
+                                .b = c->factor[node->b] - 1};
+        c->home[id] = 1 + rule_add_array(source, own);
+    } else if (node->b) {
+        product.when = source->arrays[c->nodes[node->b].index].index;
+    }
+    product.result = source->arrays[c->home[id] - 1].index;
+    product.passes_before = c->rule->pass_count;
+    c->rule->products[c->rule->product_count++] = product;
+}
+
+static int add_pass(Cutter *c, const bool *chosen, PassFrame frame, Error *err)
 {
     RuleGraph *source = c->source;
     PassDraft *p = xcalloc(1, sizeof *p);
     p->cutter = c;
     p->pass = &c->rule->passes[c->rule->pass_count];
-    p->pass->one_row = one_row;
-    p->draft.graph = formula_graph_new(source->graph->width);
+    p->pass->one_row = frame == FRAME_ONE_ROW;
+    p->pass->square = frame == FRAME_LEFT ? SPAN_LEFT : frame == FRAME_RIGHT ? SPAN_RIGHT : 0;
+    p->draft.graph = formula_graph_new(frame == FRAME_LEFT ? source->rows : source->graph->width);
     for (int id = 1; id <= source->graph->count; id++)
-        if (is_cut_now(c, id) && cut_takes_one_row(c, id) == one_row)
-            c->home[id] = 1 + rule_add_array(source, store_cut(p, c->rule, &c->nodes[id]));
+        if (is_cut_now(c, id) && cut_takes(c, id, frame))
+            store_arguments(p, c, id, frame);
     for (int i = 0; i < source->output_count; i++)
-        if (chosen[i] && output_takes_one_row(c, i) == one_row)
+        if (chosen[i] && frame_of_output(c, i) == frame)
             store(p, source->arrays[source->outputs[i].array], source->outputs[i].node);
     int status = 0;
     if (source->graph->full || (p->draft.store_count && program_build(&p->pass->program, &p->draft, err) < 0))
@@ -204,14 +280,22 @@ int rule_cut(Rule *rule, RuleGraph *graph, Error *err)
     c->source = graph;
     c->nodes = graph->graph->nodes;
     measure(c);
-    int status = 0;
+    int status = 0, products = 0;
+    for (int id = 1; id <= graph->graph->count; id++)
+        products += c->needed[id] && is_product(&c->nodes[id]);
+    if (products > RULE_MAX_PRODUCTS)
+        status = fail(err, "it calls matmul() and qr() %d times; the most is %d", products, RULE_MAX_PRODUCTS);
     if (c->last_stage >= RULE_MAX_STAGES)
-        status = fail(err, "%d totals, column means and orthogonalisations each wait for the last; the most is %d",
+        status = fail(err, "%d totals, column means and matrix functions each wait for the last; the most is %d",
                       c->last_stage, RULE_MAX_STAGES - 1);
     for (; status == 0 && c->stage <= c->last_stage; c->stage++) {
         bool chosen[COUNT_OF(c->stored)] = {0};
         choose_outputs(chosen, c);
-        status = add_pass(c, chosen, false, err) < 0 ? -1 : add_pass(c, chosen, true, err);
+        for (PassFrame frame = 0; status == 0 && frame < FRAMES; frame++)
+            status = add_pass(c, chosen, frame, err);
+        for (int id = 1; status == 0 && id <= graph->graph->count; id++)
+            if (is_cut_now(c, id) && is_product(&c->nodes[id]))
+                add_product(c, id);
         give_homes(c->home, c, chosen);
         for (int i = 0; i < graph->output_count; i++)
             c->stored[i] |= chosen[i];

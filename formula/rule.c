@@ -1,14 +1,15 @@
 #include "formula/rule.h"
 
 #include "base/memory.h"
-#include "formula/passes.h"
+#include "formula/shapes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { CALL_TOTAL, CALL_COLUMN_MEAN, CALL_LINE_MEAN, CALL_ORTHOGONALISE };
+enum { CALL_TOTAL, CALL_COLUMN_MEAN, CALL_LINE_MEAN, CALL_ORTHOGONALISE, CALL_MATMUL, CALL_TRANSPOSE, CALL_QR };
 static const DialectFunction functions[] = {
-    {"total", 1, 1}, {"column_mean", 1, 1}, {"line_mean", 1, 1}, {"orthogonalise", 1, 1}, {0}};
+    {"total", 1, 1},  {"column_mean", 1, 1}, {"line_mean", 1, 1}, {"orthogonalise", 1, 1},
+    {"matmul", 2, 2}, {"transpose", 1, 1},   {"qr", 1, 1},        {0}};
 
 // In the parsed graph, a load's index is one of the arrays, or this plus the place of a given number.
 enum { FIRST_GIVEN = RULE_MAX_ARRAYS };
@@ -27,13 +28,31 @@ typedef struct {
 
 RuleSpan span_of_shape(RuleSpan span, int rows, int cols)
 {
+    if (span == SPAN_ROWS_BY_ROWS || span == SPAN_COLS_BY_COLS)
+        return span == SPAN_ROWS_BY_ROWS ? SPAN_LEFT : SPAN_RIGHT;
     return span != SPAN_LINE ? span : rows >= cols ? SPAN_ROW : SPAN_COLUMN;
+}
+
+bool span_is_square(RuleSpan span)
+{
+    return span > SPAN_LINE;
+}
+
+int span_rows(RuleSpan span, int rows, int cols)
+{
+    span = span_of_shape(span, rows, cols);
+    return span == SPAN_RIGHT ? cols : span & SPAN_ROW ? rows : 1;
+}
+
+int span_cols(RuleSpan span, int rows, int cols)
+{
+    span = span_of_shape(span, rows, cols);
+    return span == SPAN_LEFT ? rows : span & SPAN_COLUMN ? cols : 1;
 }
 
 int64_t span_size(RuleSpan span, int rows, int cols)
 {
-    span = span_of_shape(span, rows, cols);
-    return (int64_t)(span & SPAN_ROW ? rows : 1) * (span & SPAN_COLUMN ? cols : 1);
+    return (int64_t)span_rows(span, rows, cols) * span_cols(span, rows, cols);
 }
 
 static int load_new(RuleCompiler *r, FormulaGraph *graph, RuleArray array)
@@ -118,7 +137,9 @@ static RuleSpan span_of_node(const RuleGraph *graph, const FormulaNode *node)
     case FORMULA_LOAD:
         return graph->arrays[node->index].span;
     case FORMULA_CALL:
-        return of_cuts[node->index];
+        if (node->index == CUT_PRODUCT)
+            return span_of_product(graph, node);
+        return node->index < CUT_PRODUCT ? of_cuts[node->index] : span;
     case FORMULA_CHANNEL:
         return SPAN_COLUMN;
     default:
@@ -159,6 +180,8 @@ static int translate_call(RuleCompiler *r, int function, int x)
     FormulaGraph *graph = r->out.graph;
     if (function == CALL_TOTAL)
         return total(r, x);
+    if (function == CALL_QR || function == CALL_TRANSPOSE)
+        return cut(r, function == CALL_QR ? CUT_QR : CUT_TRANSPOSE, x);
     if (function == CALL_ORTHOGONALISE) {
         int squares = total(r, times(r, x, x));
         return cut(r, CUT_NEWTON_SCHULZ,
@@ -167,6 +190,32 @@ static int translate_call(RuleCompiler *r, int function, int x)
     if (function == CALL_LINE_MEAN && span_of_shape(SPAN_LINE, r->text->rows, r->text->cols) == SPAN_ROW)
         return formula_expand(graph, "mean(a)", (int[5]){x});
     return span_of(r, x) & SPAN_ROW ? times(r, cut(r, CUT_COLUMN_SUM, x), translate(r, r->per_row)) : x;
+}
+
+static bool is_call(const RuleCompiler *r, int id, int function)
+{
+    return r->rule->graph->nodes[id].op == FORMULA_CALL && r->rule->graph->nodes[id].index == function;
+}
+
+static int translate_product(RuleCompiler *r, FormulaNode call)
+{
+    int factors[] = {call.a, call.b}, transposed = 0;
+    for (int i = 0; i < 2; i++) {
+        for (; is_call(r, factors[i], CALL_TRANSPOSE); transposed ^= 1 << i)
+            factors[i] = r->rule->graph->nodes[factors[i]].a;
+        factors[i] = translate(r, factors[i]);
+    }
+    return formula_add(r->out.graph,
+                       (FormulaNode){FORMULA_CALL, factors[0], factors[1], .index = CUT_PRODUCT, .shift = transposed});
+}
+
+// Of "when ? qr(a) : b" with a `when` that the host knows, the qr() need not run at the other steps.
+static int translate_choice(RuleCompiler *r, FormulaNode choice)
+{
+    if (!r->on_host[choice.a] || !is_call(r, choice.b, CALL_QR))
+        return translate(r, choice.b);
+    int when = translate(r, choice.a), x = translate(r, r->rule->graph->nodes[choice.b].a);
+    return formula_add(r->out.graph, (FormulaNode){FORMULA_CALL, x, when, .index = CUT_QR});
 }
 
 static int translate(RuleCompiler *r, int id)
@@ -179,8 +228,10 @@ static int translate(RuleCompiler *r, int id)
         rule->numbers[rule->number_count] = id;
         return r->made[id] = load_new(r, r->out.graph, (RuleArray){ARRAY_NUMBER, rule->number_count++, SPAN_TENSOR});
     }
+    if (is_call(r, id, CALL_MATMUL))
+        return r->made[id] = translate_product(r, node);
     node.a = translate(r, node.a);
-    node.b = translate(r, node.b);
+    node.b = node.op == FORMULA_WHERE ? translate_choice(r, rule->graph->nodes[id]) : translate(r, node.b);
     node.c = translate(r, node.c);
     return r->made[id] =
                node.op == FORMULA_CALL ? translate_call(r, node.index, node.a) : formula_add(r->out.graph, node);
@@ -200,7 +251,10 @@ static int find_outputs(RuleCompiler *r, Error *err)
     for (int i = 0; i <= weight; i++) {
         int node = translate(r, r->bindings.items[i].node);
         RuleSpan kept = out->arrays[i].span, given = span_of(r, node);
-        if (given & ~kept)
+        if (!out->graph->full &&
+            (rule_check_shapes(out, err) < 0 || rule_check_assignment(r->bindings.items[i].name, kept, given, err) < 0))
+            return -1;
+        if (!out->graph->full && given & ~kept)
             return fail(err,
                         "%s has one value for %s, and is given one for %s; reduce it with mean(), column_mean(), "
                         "line_mean() or total()",
@@ -224,6 +278,7 @@ int rule_compile(Rule **out, const RuleText *text, Error *err)
     r->rule = rule;
     rule->graph = formula_graph_new(text->cols);
     r->out.graph = formula_graph_new(text->cols);
+    r->out.rows = text->rows;
     int status = parse(r, err) < 0 || find_outputs(r, err) < 0 ? -1 : rule_cut(rule, &r->out, err);
     if (status == 0)
         *out = rule;

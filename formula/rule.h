@@ -11,12 +11,29 @@ enum {
     RULE_MAX_ARRAYS = 160,
     RULE_MAX_STAGES = 12,
     RULE_MAX_ORTHOGONAL = 3,
+    RULE_MAX_PRODUCTS = 24, // calls of matmul() and qr()
+    RULE_MAX_BUFFERS = 3 * RULE_MAX_PRODUCTS,
+    RULE_MAX_SIDE = 4096, // of a square
 };
 
 // What has a value of its own. The first four are the unions of "differs by row" and "differs by column".
-typedef enum { SPAN_TENSOR, SPAN_ROW, SPAN_COLUMN, SPAN_WEIGHT, SPAN_LINE } RuleSpan;
+typedef enum {
+    SPAN_TENSOR,
+    SPAN_ROW,
+    SPAN_COLUMN,
+    SPAN_WEIGHT,
+    // Only states are declared with these three, and span_of_shape gives what they stand for.
+    SPAN_LINE,
+    SPAN_ROWS_BY_ROWS,
+    SPAN_COLS_BY_COLS,
+    SPAN_LEFT = SPAN_WEIGHT | 8,   // [rows, rows]
+    SPAN_RIGHT = SPAN_WEIGHT | 16, // [cols, cols]
+} RuleSpan;
 // A line is a row if rows >= cols, else a column.
 RuleSpan span_of_shape(RuleSpan span, int rows, int cols);
+bool span_is_square(RuleSpan span);
+int span_rows(RuleSpan span, int rows, int cols);
+int span_cols(RuleSpan span, int rows, int cols);
 int64_t span_size(RuleSpan span, int rows, int cols);
 
 typedef struct {
@@ -47,6 +64,8 @@ typedef enum {
     ARRAY_SUM,        // from `index` among the sums, which start as zero
     ARRAY_NORMALISED, // Newton-Schulz's input `index`, in the activations' type
     ARRAY_ORTHOGONAL, // and its result
+    ARRAY_FACTOR,     // buffer `index`: an argument of matmul(), in the activations' type
+    ARRAY_PRODUCT,    // buffer `index`, in fp32
 } RuleArrayKind;
 
 typedef struct {
@@ -58,16 +77,28 @@ typedef struct {
 typedef struct {
     Program *program;
     bool one_row;                       // it touches nothing that differs by row
+    RuleSpan square;                    // what it runs over in place of the matrix, or 0
     RuleArray slots[PROGRAM_MAX_SLOTS]; // Newton-Schulz follows for each ARRAY_NORMALISED
 } RulePass;
 
+// A call of matmul() or qr(), on buffers. The second works in place on `result`, with `b` as its scratch.
+typedef struct {
+    bool is_qr, a_transposed, b_transposed;
+    int a, b, result;
+    int when; // the number that must not be 0 for qr() to run, or -1
+    int passes_before;
+} RuleProduct;
+
 // After its passes the gradient is zero.
 typedef struct {
-    RulePass passes[2 * RULE_MAX_STAGES];
+    RulePass passes[4 * RULE_MAX_STAGES];
     int pass_count, orthogonal_count, sum_floats;
     FormulaGraph *graph;          // as parsed
     int numbers[RULE_MAX_ARRAYS]; // its nodes that the host works out
     int number_count;
+    RuleProduct products[RULE_MAX_PRODUCTS];
+    RuleArray buffers[RULE_MAX_BUFFERS];
+    int product_count, buffer_count;
 } Rule;
 
 // On success the caller releases *out with rule_free.

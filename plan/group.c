@@ -7,11 +7,12 @@
 #include <string.h>
 
 // clang-format off
-static const char *const spans[] = {"tensor", "row", "column", "weight", "line", NULL};
+static const char *const spans[] = {"tensor", "row", "column", "weight", "line", "rows_by_rows", "cols_by_cols", NULL};
 
 const Member state_members[] = {
     {"name", MEMBER_NAME, .offset = offsetof(PlanState, name)},
     WORD(PlanState, span, spans),
+    INT(PlanState, identity, 0, 1),
     {0},
 };
 
@@ -134,18 +135,25 @@ static int check_group(const Plan *plan, PlanGroup *group, Error *err)
     for (const PlanState *state = group->states; state < group->states + group->state_count; state++)
         if (!strcmp(state->name, "latest") || !strcmp(state->name, "pending") || !strcmp(state->name, "waiting"))
             return fail(err, "checkpoints use the name %s; give the state another", state->name);
+    for (const PlanState *state = group->states; state < group->states + group->state_count; state++)
+        if (state->identity && !span_is_square(state->span))
+            return fail(err, "%s cannot start as the identity; only a rows_by_rows or cols_by_cols state can",
+                        state->name);
     if (group->every > 1) {
-        group->states[group->state_count++] = (PlanState){"pending", SPAN_WEIGHT};
-        group->states[group->state_count++] = (PlanState){"waiting", SPAN_ROW};
+        group->states[group->state_count++] = (PlanState){"pending", .span = SPAN_WEIGHT};
+        group->states[group->state_count++] = (PlanState){"waiting", .span = SPAN_ROW};
     }
     return 0;
 }
 
 static int check_fit(const Rule *rule, const PlanGroup *group, const PlanParam *param, Error *err)
 {
+    if (param->ngram && rule->product_count)
+        return fail(err, "an n-gram table's rule cannot call matmul() or qr(); use a row_rmsprop() or adamw() group");
     bool shares_state = false;
     for (int i = 0; i < group->state_count; i++)
-        shares_state |= !(span_of_shape(group->states[i].span, param->rows, param->cols) & SPAN_ROW);
+        shares_state |= span_is_square(group->states[i].span) ||
+                        !(span_of_shape(group->states[i].span, param->rows, param->cols) & SPAN_ROW);
     if (param->ngram && (rule->pass_count > 1 || shares_state || group->block_rows))
         return fail(err, "an n-gram table needs a row_rmsprop() or adamw() group, or a rule that keeps to each row: "
                          "with no total(), column_mean(), orthogonalise(), blocks, or state that rows share");

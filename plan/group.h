@@ -15,6 +15,7 @@ enum {
 typedef struct {
     char name[PLAN_NAME_SIZE];
     RuleSpan span;
+    int identity; // it starts so, and not as 0
 } PlanState;
 
 struct PlanGroup {

@@ -25,11 +25,15 @@ typedef struct {
 } Muon;
 Group muon(Model *m, const char *name, Muon options);
 
-// Other optimisers, at the same speed. A rule has no matmul but orthogonalise(), so it cannot be Shampoo or SOAP.
+// Other optimisers, at the same speed.
 //   optimiser_rule(m, "sgd", (OptimiserRule){formula("v = b * v + g; w -= lr * v", b), .lr = 0.1, .per_weight = "v"})
 // The rule's statements assign to w, a [rows, cols] parameter, and to its states. It reads w, its gradient g, lr (times
 // lr_schedule), step (from 1), rows, cols, and its operands: numbers and Schedules. mean(), sum(), norm() and the like
 // run along each row. There are also column_mean(a), line_mean(a), total(a), the sum of all, and orthogonalise(a).
+// For SOAP and the like: matmul(a, b), where either may be transpose(x), and qr(a), a square's orthonormal factor:
+//   l += matmul(g, transpose(g)); q = step == 10 * floor(step / 10) ? qr(matmul(l, q)) : q
+// qr() is slow; in just this form it runs only when chosen. Squares (at most 4096 a side) go value by value only with
+// their like and numbers, and reduce only by total().
 // On an n-gram table it runs on the used rows alone, so a per_row state with "uses += 1" counts a row's uses; nothing
 // there may look across rows.
 typedef struct {
@@ -42,6 +46,8 @@ typedef struct {
     int block_rows; // each block of so many rows, such as a head's, is stepped as a matrix of its own
     int steps;      // with coefficients, for orthogonalise()
     const double (*coefficients)[3];
+    const char *rows_by_rows, *cols_by_cols; // square states
+    const char *identity;                    // those of them that start as the identity
 } OptimiserRule;
 Group optimiser_rule(Model *m, const char *name, OptimiserRule options);
 
@@ -63,13 +69,36 @@ Group optimiser_rule(Model *m, const char *name, OptimiserRule options);
 
 #else
 
-static void list_states(List *states, const char *span, const char *names)
+static bool lists_state(const char *names, const char *name, size_t length)
+{
+    for (const char *at = names ? names : ""; *at; at += strspn(at, " ,")) {
+        if (strcspn(at, " ,") == length && strncmp(at, name, length) == 0)
+            return true;
+        at += strcspn(at, " ,");
+    }
+    return false;
+}
+
+static void check_identities(const char *group, const OptimiserRule *o)
+{
+    for (const char *at = o->identity ? o->identity + strspn(o->identity, " ,") : ""; *at; at += strspn(at, " ,")) {
+        size_t length = strcspn(at, " ,");
+        if (!lists_state(o->rows_by_rows, at, length) && !lists_state(o->cols_by_cols, at, length))
+            refuse("group %s: .identity names %.*s; list it in .rows_by_rows or .cols_by_cols too", group, (int)length,
+                   at);
+        at += length;
+    }
+}
+
+static void list_states(List *states, const char *span, const char *names, const char *identity)
 {
     for (const char *at = names ? names + strspn(names, " ,") : ""; *at; at += strspn(at, " ,")) {
         char name[NAME_SIZE];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(at, " ,"), at);
         open_item(states, join("", name).text);
         word(states, "span", span);
+        if (lists_state(identity, name, strlen(name)))
+            number(states, "identity", 1);
         close_item(states);
         at += strcspn(at, " ,");
     }
@@ -82,6 +111,7 @@ Group optimiser_rule(Model *m, const char *name, OptimiserRule options)
         refuse("%s: a model has at most %d groups", name, MAX_GROUPS);
     if ((options.steps || options.coefficients) && (!options.coefficients || options.steps < 1 || options.steps > 12))
         refuse("%s: Newton-Schulz has %d steps; give it 1 to 12, and coefficients for each", name, options.steps);
+    check_identities(name, &options);
     m->group_names[group->count + 1] = join("", name);
     open_item(group, join("", name).text);
     formula_member(group, "rule", &options.rule);
@@ -92,11 +122,13 @@ Group optimiser_rule(Model *m, const char *name, OptimiserRule options)
     if (options.steps)
         numbers(group, "coefficients", (const double *)options.coefficients, 3 * options.steps);
     fputs(",\"states\":[", group->stream);
-    list_states(&states, "weight", options.per_weight);
-    list_states(&states, "row", options.per_row);
-    list_states(&states, "column", options.per_column);
-    list_states(&states, "line", options.per_line);
-    list_states(&states, "tensor", options.per_tensor);
+    list_states(&states, "weight", options.per_weight, NULL);
+    list_states(&states, "row", options.per_row, NULL);
+    list_states(&states, "column", options.per_column, NULL);
+    list_states(&states, "line", options.per_line, NULL);
+    list_states(&states, "tensor", options.per_tensor, NULL);
+    list_states(&states, "rows_by_rows", options.rows_by_rows, options.identity);
+    list_states(&states, "cols_by_cols", options.cols_by_cols, options.identity);
     fputc(']', group->stream);
     return (Group){close_item(group)};
 }

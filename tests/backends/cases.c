@@ -52,6 +52,7 @@ const Case cases[] = {
     PRODUCT("batched nt",            "nt", 128, 128, 512, .batch = 5),
     PRODUCT("batched tn",            "tn", 384, 384, 1536, .batch = 3),
     PRODUCT("batched nn add",        "nn", 640, 640, 640, .batch = 2, .scale = 3, .add = ADD_OTHER, .add_scale = -2.5F),
+    PRODUCT("batched fp32",          "tn", 136, 264, 72, .batch = 3, .fp32 = true),
     PRODUCT("batched tiny",          "nn", 8, 32, 8, .batch = 4, .add = ADD_OTHER, .add_scale = 8.15F),
     // Epilogues.
     PRODUCT("relu2 small",           "nt", 19, 40, 16, .epilogue = EPILOGUE_RELU2),
@@ -191,6 +192,12 @@ const Case cases[] = {
 
     {"clip/over",      drive_clip, .n = 2500008, .scale = 0.3F},
     {"clip/under",     drive_clip, .n = 128, .scale = 5},
+    {"qr/one value",   drive_qr, .n = 1, .batch = 3, .scale = 1},
+    {"qr/padded",      drive_qr, .n = 45, .batch = 3, .scale = 1},
+    {"qr/tiny values", drive_qr, .n = 128, .batch = 2, .scale = 1e-24F},
+    {"qr/zeros",       drive_qr, .n = 20, .batch = 1},
+    {"qr/not now",     drive_qr, .n = 16, .batch = 2, .scale = 1, .skipped = true},
+    {"qr/520",         drive_qr, .n = 520, .batch = 1, .scale = 1},
     {"average/usual",  drive_average, .n = 100008, .scale = 0.9F},
     {"convert/scalar", drive_convert, .n = 1},
     {"convert/odd",    drive_convert, .n = 100003},

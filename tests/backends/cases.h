@@ -40,6 +40,9 @@ typedef struct Case {
     bool skewed, no_gradient, signs;
     float level; // if not 0, every logit
     float softcap;
+
+    // qr
+    bool skipped;
 } Case;
 
 extern const Case cases[];
@@ -52,7 +55,7 @@ Driver drive_quantise, drive_fp8_matmul, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
 Driver drive_heads_forward, drive_heads_backward, drive_scan_forward, drive_scan_backward;
-Driver drive_clip, drive_average, drive_convert;
+Driver drive_clip, drive_average, drive_convert, drive_qr;
 
 // Random activations that must not change.
 void *activations(Trial *trial, const char *name, int64_t count, float deviation);

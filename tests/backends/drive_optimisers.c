@@ -27,6 +27,22 @@ void drive_average(Trial *trial, const Case *shape)
     trial->backend->average(trial->backend, &a);
 }
 
+// A heavy diagonal of both signs keeps the matrices far from singular, where Q would depend on the rounding.
+void drive_qr(Trial *trial, const Case *shape)
+{
+    QrArgs a = {shape->n, (shape->n + 7) / 8 * 8, .batch = shape->batch};
+    int64_t size = (int64_t)a.stride * a.stride, count = a.batch * size;
+    float *values = bell(trial, count, 1), when = shape->skipped ? 0 : 1;
+    for (int64_t i = 0; i < count; i++) {
+        bool on_diagonal = i % size % (a.stride + 1) == 0;
+        values[i] = shape->scale * (values[i] + (on_diagonal ? copysignf(3 * sqrtf(a.side), values[i]) : 0));
+    }
+    a.a = updated(trial, "a", FLOATS, count, values, FP32);
+    a.scratch = scratch(trial, count * sizeof(float));
+    a.when = input_bytes(trial, "when", &when, sizeof when);
+    trial->backend->qr(trial->backend, &a);
+}
+
 void drive_convert(Trial *trial, const Case *shape)
 {
     float *master = bell(trial, shape->n, 1);
