@@ -15,7 +15,7 @@ from tests.peer.settings import Settings
 SETTINGS = Settings(depth=2, aspect_ratio=16, head_dim=16, window_pattern="SL")
 VOCAB, SEQ, ROWS, STEPS = 40, 32, 4, 3
 # A scalar's gradient is a sum that can nearly cancel, and bf16 then cannot meet a relative bound. Here none does.
-SEED, NOISE = 0, 0.1
+SEED = 5
 WHOLE = {
     "embedding": "transformer.wte.weight",
     "head": "lm_head.weight",
@@ -37,7 +37,7 @@ def main() -> None:
     torch.manual_seed(SEED)
     weights = initial_weights(SETTINGS, VOCAB, "cpu", torch.float32)
     for w in weights.values():  # Noise everywhere, since the recipe's zeros would hide most gradients.
-        w.data = (w.data + NOISE * torch.randn_like(w)).bfloat16().float()
+        w.data = (w.data + 0.1 * torch.randn_like(w)).bfloat16().float()
     case = {f"init.{stored_name(name)}": w.detach().bfloat16() for name, w in weights.items()}
     case["tokens"] = torch.randint(VOCAB, (STEPS, ROWS, SEQ + 1), dtype=torch.int32)
     model, optimiser, means = Model(SETTINGS, SEQ, "cpu", torch.float32), Optimiser(SETTINGS, weights, muon), []

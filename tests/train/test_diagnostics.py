@@ -166,7 +166,7 @@ def test_the_table_does_not_grow_with_the_depth(lab):
 
 @needs_a_card
 def test_the_card_reads_what_the_cpu_does(lab):
-    write_plain_model(lab)
+    write_plain_model(lab, rate=RATE / 25)  # so that the two trainings stay together
     cpu, card = (diagnose(lab, *PROTOCOL, "--steps", 20, "--backend", backend)[1] for backend in ("cpu", "cuda"))
     for ours, theirs in zip(cpu, card, strict=True):
         assert activations_of(theirs) == pytest.approx(activations_of(ours), rel=0.03)

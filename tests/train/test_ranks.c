@@ -100,7 +100,8 @@ static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, co
         real_sum = team_peers(team)->sum;
         team_peers(team)->sum = counting_sum;
     }
-    must(instance_open(&instance, plan, &hardware, (InstanceOptions){.team = team}, &err), &err);
+    // Else each process may tune its way to other kernels, which round otherwise.
+    must(instance_open(&instance, plan, &hardware, (InstanceOptions){.deterministic = true, .team = team}, &err), &err);
     scramble(&instance, outcome->weights);
     for (int step = 0; step < STEPS; step++) {
         outcome->last_loss = run_micro_batches(&instance, step);

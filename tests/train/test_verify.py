@@ -16,8 +16,9 @@ def test_the_originals_case_passes(autoresearch, shared, backend):
     assert autoresearch.json("verify", shared / "golden/model.safetensors", "--backend", backend)["passed"]
 
 
-def test_the_peers_case_passes(lab):
-    assert "\nPASS on cpu" in lab("verify", CASE).stdout
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_peers_case_passes(lab, backend):
+    assert f"\nPASS on {backend}" in lab("verify", CASE, "--backend", backend).stdout
 
 
 @pytest.mark.parametrize(
