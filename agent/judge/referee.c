@@ -82,12 +82,42 @@ static bool set_pace(Referee *referee, const TrainingRecord *so_far)
     return true;
 }
 
+static void teach_screen(Referee *referee)
+{
+    const Journal *journal = referee->journal;
+    Present present = present_of(journal, tag_of(referee));
+    for (; referee->rows_screened < journal->row_count; referee->rows_screened++) {
+        const Experiment *experiment = &journal->experiments[journal->rows[referee->rows_screened]];
+        if (experiment->tag != referee->tag || experiment->parent < 0)
+            continue;
+        const Experiment *parent = &journal->experiments[experiment->parent];
+        const TrainingRecord *result = present_result(present, experiment), *before = present_result(present, parent);
+        if (!result || !before || !screen_applies(experiment->size, parent->size))
+            continue;
+        Curve whole = result_curve_load(journal->dir, experiment, result);
+        Curve of_parent = result_curve_load(journal->dir, parent, before);
+        screen_learn(&referee->screen, &whole, &of_parent, result->val_bpb / before->val_bpb - 1);
+    }
+}
+
+// The tuner's trials run to their end: it needs their scores, and they keep the screen honest.
+static bool is_screened_out(Buffer *why, Referee *referee, const Experiment *experiment, const Curve *curve)
+{
+    if (strcmp(experiment->proposer, PROPOSER_TUNER) == 0 || !screen_applies(experiment->size, best_of(referee)->size))
+        return false;
+    teach_screen(referee);
+    return screen_rejects(why, &referee->screen, curve, &referee->pace);
+}
+
 bool referee_is_hopeless(Buffer *why, Referee *referee, int number, const TrainingRecord *so_far, const Curve *curve)
 {
     const Experiment *experiment = &referee->journal->experiments[number];
     if (so_far->purpose != PURPOSE_SCORE || experiment->status != STATUS_OPEN ||
-        experiment->parent != tag_of(referee)->best || experiment->parent < 0 || !set_pace(referee, so_far) ||
-        !early_stop_hopeless(NULL, curve, &referee->pace))
+        experiment->parent != tag_of(referee)->best || experiment->parent < 0 || !set_pace(referee, so_far))
+        return false;
+    if (is_screened_out(why, referee, experiment, curve))
+        return true;
+    if (!early_stop_hopeless(NULL, curve, &referee->pace))
         return false;
     if (referee->pace.noise == 0)
         referee->pace.noise = EARLY_STOP_UNKNOWN_NOISE;

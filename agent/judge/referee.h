@@ -4,6 +4,7 @@
 
 #include "agent/judge/early_stop.h"
 #include "agent/judge/review.h"
+#include "agent/judge/screen.h"
 
 // Start with the first three. The rest is private.
 typedef struct {
@@ -14,6 +15,8 @@ typedef struct {
     bool wants_noise;     // a training was spared only because the noise is not known
     Pace pace;
     int pace_job; // one more than the job that gave its curve; 0 for none
+    Screen screen;
+    int rows_screened; // of the journal's, that it has learned from
 } Referee;
 
 // True, with the training that would give it one, while the best has no score under the present conditions. Nothing

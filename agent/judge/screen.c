@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 // docs/search.md says how these were chosen.
-enum { FIRST_POINT = 2, LAST_POINT = 15 }; // from 15% to 80% of the budget
-enum { FEWEST_TRAININGS = 5 };
+enum { FIRST_POINT = 4, LAST_POINT = 15 }; // from 25% to 80% of the budget
+enum { FEWEST_TRAININGS = 10 };
 static const double RARE = 0.1;       // a run is dropped if no larger share of the trainings made up as much as it must
 static const double SAME_SIZE = 0.05; // in FLOPs for a token
 static const double SAME_RATE = 0.02; // in the learning rate's multiplier
@@ -58,7 +58,7 @@ bool screen_rejects(Buffer *why, const Screen *screen, const Curve *running, con
     int count = 0, enough = 0;
     for (int i = 0; i < screen->count && i < SCREEN_MEMORY; i++) {
         made_up[count] = screen->made_up[i][last];
-        enough += made_up[count] >= gap + best->noise;
+        enough += made_up[count] >= gap;
         count += isfinite(made_up[count]);
     }
     if (count < FEWEST_TRAININGS || enough > RARE * count)

@@ -18,7 +18,7 @@ typedef struct {
 bool screen_applies(PlanSize plan, PlanSize parent);
 // `loss` is the training's score over its parent's, less 1.
 void screen_learn(Screen *screen, const Curve *whole, const Curve *parent, double loss);
-// Whether the run in progress is too far behind to end ahead by best->noise. If so, `why` gets a sentence.
+// Whether the run in progress is too far behind to catch up. If so, `why` gets a sentence.
 bool screen_rejects(Buffer *why, const Screen *screen, const Curve *running, const Pace *best);
 // The `loss` that such a sentence forecasts, or NAN for any other text.
 double screen_forecast(const char *why);

@@ -1,4 +1,5 @@
 #include "agent/judge/early_stop.h"
+#include "agent/judge/screen.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/support/check.h"
@@ -29,7 +30,7 @@ static double time_used(const Curve *whole, const Pace *best)
     return used;
 }
 
-// The runs were recorded by tests/bench/record_curves.py, and played no part in choosing the rule. Returns the share of
+// The runs are searches by release 0.1.0, and played no part in choosing the rule. Returns the share of
 // their time that is saved.
 static double replay(double noise)
 {
@@ -146,6 +147,100 @@ TEST(needs_a_curve_to_compare_with)
     assert_true(time_used(&curve, &(Pace){.curve = curve_from_json(NULL)}) == 1);
 }
 
+// The share of its budget that the run would have used under the screen.
+static double time_screened(const Screen *screen, const Curve *whole, const Pace *best)
+{
+    Curve so_far = {0};
+    Buffer why = {0};
+    double used = 1;
+    for (int i = 0; i < CURVE_POINTS && used == 1; i++) {
+        so_far.loss[i] = whole->loss[i];
+        so_far.rate[i] = whole->rate[i];
+        so_far.steps[i] = whole->steps[i];
+        if (whole->steps[i] && screen_rejects(&why, screen, &so_far, best))
+            used = (i + 1.0 / whole->steps[i]) / CURVE_POINTS;
+    }
+    assert_true((used < 1) == isfinite(screen_forecast(buffer_text(&why))));
+    buffer_free(&why);
+    return used;
+}
+
+// The screen, after trainings that started `behind` and ended with this loss.
+static Screen screen_after(int trainings, double behind, double loss)
+{
+    Screen screen = {0};
+    Curve parent = curve_of((Shape){0}), run = curve_of((Shape){.behind = behind});
+    for (int i = 0; i < trainings; i++)
+        screen_learn(&screen, &run, &parent, loss);
+    return screen;
+}
+
+TEST(screens_only_where_the_start_has_foretold_the_end)
+{
+    Pace best = {.curve = curve_of((Shape){0}), .noise = CARD_NOISE};
+    Curve behind = curve_of((Shape){.behind = 0.02}), ahead = curve_of((Shape){.behind = -0.001});
+    Curve other_schedule = curve_of((Shape){.behind = 0.02, .anneals_from = 0.9});
+    Screen trusty = screen_after(10, 0.03, 0.01), young = screen_after(9, 0.03, 0.01);
+    Screen misled = screen_after(SCREEN_MEMORY + 1, 0.03, -0.01);
+    assert_float_equal(time_screened(&trusty, &behind, &best), 0.25, 0.01);
+    assert_true(time_screened(&trusty, &ahead, &best) == 1 && time_screened(&trusty, &other_schedule, &best) == 1);
+    assert_true(time_screened(&young, &behind, &best) == 1 && time_screened(&misled, &behind, &best) == 1);
+
+    PlanSize size = {.params = 1, .flops_per_token = 100, .tokens_per_step = 64};
+    assert_true(screen_applies((PlanSize){.params = 9, .flops_per_token = 102, .tokens_per_step = 64}, size));
+    assert_false(screen_applies((PlanSize){.params = 1, .flops_per_token = 110, .tokens_per_step = 64}, size));
+    assert_false(screen_applies((PlanSize){.params = 1, .flops_per_token = 100, .tokens_per_step = 32}, size));
+}
+
+// tests/bench/record_curves.py recorded these nights, which played no part in choosing the rule. A true win was kept,
+// or gained more than the noise as the judge knew it then. The screen learns only from what it lets finish.
+TEST(the_screen_saves_time_on_real_nights_and_loses_few_wins)
+{
+    Buffer text = {0};
+    Error err;
+    assert_ok(file_read(&text, SOURCE_DIR "/tests/agent/screened_runs.jsonl", 1 << 20, &err));
+    Screen screen = {0};
+    Pace best = {0};
+    int ideas = 0, dropped = 0, wins = 0, lost = 0;
+    double score = 0, first_time = 0, all_time = 0, full_time = 0;
+    for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) && *line;) {
+        cJSON *run = NULL;
+        assert_ok(json_parse(&run, line, strlen(line), &err));
+        Curve curve = curve_from_json(json_get(run, "curve"));
+        bool is_baseline = strcmp(json_string(run, "status", ""), "baseline") == 0;
+        bool is_kept = strcmp(json_string(run, "status", ""), "keep") == 0;
+        double val_bpb = json_number(run, "val_bpb", 0), trainings = json_number(run, "trainings", 1);
+        if (is_baseline) {
+            screen = (Screen){0};
+            best.noise = 0;
+        } else {
+            double used = time_screened(&screen, &curve, &best), loss = val_bpb / score - 1;
+            if (used == 1 && val_bpb > 0)
+                screen_learn(&screen, &curve, &best.curve, loss);
+            if (json_number(run, "noise", 0) > 0)
+                best.noise = json_number(run, "noise", 0) / score;
+            bool is_win = is_kept || (val_bpb > 0 && best.noise > 0 && loss < -best.noise);
+            ideas++;
+            dropped += used < 1;
+            wins += is_win;
+            lost += is_win && used < 1;
+            first_time += used;
+            all_time += used < 1 ? used : trainings;
+            full_time += trainings;
+        }
+        if (is_baseline || is_kept) {
+            best.curve = curve;
+            score = val_bpb;
+        }
+        cJSON_Delete(run);
+    }
+    printf("screen: %d ideas, %d dropped, %d of %d wins lost; %.2f times the ideas in a given time, or %.2f without "
+           "the judge's further seeds\n",
+           ideas, dropped, lost, wins, full_time / all_time, ideas / first_time);
+    assert_true(ideas >= 100 && dropped > 0 && wins > 0 && lost <= 0.1 * wins);
+    buffer_free(&text);
+}
+
 TEST(a_curve_survives_a_trip_through_json)
 {
     Curve curve = curve_of((Shape){0});
@@ -168,6 +263,8 @@ int main(void)
         cmocka_unit_test(spares_a_run_within_the_noise),
         cmocka_unit_test(a_widening_gap_takes_nothing_from_the_allowance_for_noise),
         cmocka_unit_test(needs_a_curve_to_compare_with),
+        cmocka_unit_test(screens_only_where_the_start_has_foretold_the_end),
+        cmocka_unit_test(the_screen_saves_time_on_real_nights_and_loses_few_wins),
         cmocka_unit_test(a_curve_survives_a_trip_through_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

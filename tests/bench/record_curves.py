@@ -1,8 +1,8 @@
 """Prints the full-length trainings of a search study's nights, for tests/agent/test_early_stop.c to replay.
 
-    python3 -m tests.bench.record_curves WORK_DIR/ours/seed1[1-5] > tests/agent/screened_runs.jsonl
+    python3 -m tests.bench.record_curves WORK_DIR/ours/seed{16..20} > tests/agent/screened_runs.jsonl
 
-WORK_DIR is that of tests.bench.search_study, which searches with early stopping off.
+WORK_DIR is that of `tests.bench.search_study --first-seed 16`, which searches with early stopping off.
 """
 
 import argparse

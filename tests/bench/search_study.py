@@ -20,7 +20,7 @@ from typing import Any
 from tests.bench.small_lab import SmallLab, as_options
 
 START = ["--seed", 100, "--max", 60, "--judge", "strict"]
-SEEDS = range(11, 16)
+SEEDS = 5
 FRESH_SEEDS = range(9001, 9007)
 STUDENT_95 = 2.571  # two-sided, for the five degrees of freedom of FRESH_SEEDS
 
@@ -69,15 +69,17 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=Path("build/autoresearch"))
     parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=11)
     arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + SEEDS)
     study = Study(arguments.work, {"ours": arguments.program, "other": arguments.other}, arguments.trials)
     print(f"the start's held-out val_bpb: {statistics.mean(study.held_out('start', study.start)):.4f}")
     means, confirmed = {}, {}
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for name in study.programs:
-            gains, confirmations = zip(*pool.map(study.gain, [name] * len(SEEDS), SEEDS), strict=True)
+            gains, confirmations = zip(*pool.map(study.gain, [name] * SEEDS, seeds), strict=True)
             means[name], confirmed[name] = statistics.mean(gains), sum(confirmations)
-            print(f"{name}: mean gain {means[name]:.4f}, confirmed in {confirmed[name]} of {len(SEEDS)} seeds")
+            print(f"{name}: mean gain {means[name]:.4f}, confirmed in {confirmed[name]} of {SEEDS} seeds")
     return 0 if confirmed["ours"] >= 4 and means["ours"] >= 1.5 * means["other"] else 1
 
 

@@ -1,0 +1,14 @@
+"""The start of a training screens ideas, once the tag's own trainings have shown that it foretells their end."""
+
+from tests.agent.lab import ideas
+from tests.support.llm_server import LlmServer
+
+
+def test_an_idea_is_screened_out_only_after_starts_have_foretold_ends(lab):
+    a_little_behind = "curve=0.03 gain=-0.01"
+    paused = f"{a_little_behind} do=pause wait=0.3"
+    with LlmServer(ideas(paused, *[a_little_behind] * 9, f"{a_little_behind} do=hang")) as server:
+        lab.run("--max", 12, "--llm-share", 1, env=server.anthropic_env | {"BASELINE": "curve=0"})
+    assert lab.statuses() == ["baseline", *["discard"] * 10, "early_stop"]
+    forecast = lab.rows()[-1]["notes"].removeprefix("screened out, heading for ").split("%")[0]
+    assert abs(float(forecast) - 1) < 0.01
