@@ -56,7 +56,7 @@ def test_after_a_resume_elsewhere_no_old_figure_is_used(lab, key):
     with LlmServer([proposal("gain=0.2", SOFTCAP=20)]) as server:
         done = lab.run("--max", 4, "--judge", "strict", env=server.anthropic_env)
     assert [(call["exp"], call["seed"]) for call in lab.calls()[begun : begun + 1]] == [(1, 42)]
-    assert "1.376600" in server.prompts[0] and "fitted to 1 trials" in server.prompts[0]
+    assert "1.376600" in server.prompts[0] and "from 1 trials" in server.prompts[0]
     assert not any(old in server.prompts[0] for old in ("0.876600", "0.908700", "1.000000", "+0.0321", "-0.1234"))
     assert lab.statuses()[-1] == "keep" and lab.records("verdict")[-1]["gain"] == pytest.approx(0.7)
     assert lab.status()["baseline_bpb"] is None and "(baseline 1.0" not in done.stdout

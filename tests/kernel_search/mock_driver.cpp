@@ -55,6 +55,9 @@ int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) { memcpy(to, from,
 int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); return 0; }
 int cuModuleLoad(void **module, const char *) { *module = dlopen("libcuda.so.1", RTLD_LAZY); return 0; }
 int cuModuleGetFunction(void **out, void *module, const char *name) { return (*out = dlsym(module, name)) ? 0 : NOT_FOUND; }
+int cuModuleLoadData() { return INVALID_VALUE; }
+int cuModuleUnload(void *) { return 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor() { return INVALID_VALUE; }
 int cuFuncSetAttribute(void *, int, int) { return 0; }
 int cuTensorMapEncodeTiled() { return INVALID_VALUE; }
 // clang-format on
