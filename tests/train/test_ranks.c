@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/support/builtin.h"
+#include "tests/support/card.h"
 #include "tests/support/check.h"
 #include "train/ranks/rendezvous.h"
 #include "train/stepper.h"
@@ -142,8 +143,10 @@ static void need_card(void)
     int status = 1;
     if (fork() == 0)
         _exit(hardware_detect(&(Hardware){0}, "cuda", 0, &(Error){0}) < 0);
-    if (wait(&status) < 0 || status != 0)
-        skip();
+    if (wait(&status) >= 0 && status == 0)
+        return;
+    assert_false(machine_has_card());
+    skip();
 }
 
 static double worst_error(const Plan *plan, const float *got, const float *want)

@@ -213,7 +213,11 @@ def test_a_terminal_gets_a_bar(lab):
 
 def test_init_commits_a_new_lab_and_never_overwrites(lab):
     lab("init")
-    assert git(lab, "ls-files").split() == [".gitignore", "program.md", "train/config.h", "train/model.c"]
+    for_agents = {"AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md"}
+    assert (
+        set(git(lab, "ls-files").split())
+        == {".gitignore", "program.md", "train/config.h", "train/model.c"} | for_agents
+    )
     assert git(lab, "status", "--porcelain") == ""
     (lab.cwd / "program.md").write_text("mine")
     (lab.cwd / "train/model.c").unlink()
