@@ -35,12 +35,12 @@ typedef struct {
     Formula on_q, on_k, on_v, on_heads;
     Tensor *give_v; // if given, it is set to the v that was attended to, which must then be used:  a.give_v = &v0;
 } Attention;
-Tensor attention(Model *m, Tensor x, Attention options);
+Tensor attention(Model *m, Tensor x, Attention a);
 
 // The heads' results side by side, for your own q, k and v, which may be one tensor. It needs head_dim, and finds
 // heads, kv_heads and value_dim from the widths. It takes no values, qkv, v, out, out_gate, add_to or give_v.
 //   y = attend_to(m, q, k, v, (Attention){.head_dim = 64, .rope_base = 1e4, .qk_norm = true});
-Tensor attend_to(Model *m, Tensor q, Tensor k, Tensor v, Attention options);
+Tensor attend_to(Model *m, Tensor q, Tensor k, Tensor v, Attention a);
 
 // h[t] = a[t] * h[t - 1] + b[t] for each channel, from 0 at the start of a row, or of each document. a and b have one
 // width; keep a in 0..1.   h = scan(m, a, compute(m, "(1 - a) * x", a, x), true);

@@ -4,8 +4,8 @@
 #include "base/random.h"
 #include "formula/derive.h"
 #include "formula/interpret.h"
-#include "tests/support/random_formula.h"
 #include "tests/support/check.h"
+#include "tests/support/random_formula.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "backends/cuda/formula/row_layout.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -82,6 +83,7 @@ static void arrange_teams(RowLayout *l, const FormulaArgs *args)
     for (l->team = 1; l->team < members;)
         l->team += MIN(l->team, WARP);
     l->column_blocks = howmany(segments, MAX(1, USUAL_THREADS / l->team));
+    assert(l->column_blocks > 0);
     l->across = howmany(segments, l->column_blocks) * l->team;
     l->down = MAX(1, USUAL_THREADS / l->across);
     l->threads = roundup(l->across * l->down, WARP);
