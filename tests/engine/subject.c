@@ -5,7 +5,6 @@
 #include "base/process.h"
 #include "base/random.h"
 
-#include <glob.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,13 +34,8 @@ static void compile_zoo(void)
     Error err;
     assert_ok(dir_make_temporary(&folder, &err));
     program = xformat("%s/zoo", folder);
-    char *start[] = {"cc", "-I", SOURCE_DIR, "-o", program, "-Wl,--no-as-needed", "-lm"};
-    glob_t argv = {.gl_offs = COUNT_OF(start)};
-    assert_int_equal(glob(SOURCE_DIR "/tests/engine/zoo/*.c", GLOB_DOOFFS, NULL, &argv), 0);
-    assert_int_equal(glob(SOURCE_DIR "/plan/dsl/runtime.c", GLOB_DOOFFS | GLOB_APPEND, NULL, &argv), 0);
-    memcpy(argv.gl_pathv, start, sizeof start);
-    free(output_of(argv.gl_pathv, NULL));
-    globfree(&argv);
+    char *command = "cd \"$1\" && cc -I . -o \"$2\" tests/engine/zoo/*.c plan/dsl/runtime.c -lm";
+    free(output_of((char *[]){"sh", "-c", command, "sh", SOURCE_DIR, program, NULL}, NULL));
 }
 
 const char *const *zoo_models(void)
