@@ -120,6 +120,13 @@ DriverRelease hardware_driver_release(const Hardware *hardware)
     return call && call(release.text, sizeof release.text) == 0 ? release : (DriverRelease){""};
 }
 
+double hardware_joules(const Hardware *hardware)
+{
+    void *card = find_card(hardware);
+    unsigned long long millijoules = 0;
+    return card && query(&millijoules, card, "nvmlDeviceGetTotalEnergyConsumption") ? (double)millijoules / 1e3 : -1;
+}
+
 bool hardware_read(CardReading *out, const Hardware *hardware)
 {
     void *card = find_card(hardware);

@@ -67,6 +67,8 @@ typedef struct {
 
 // False for the CPU, or without NVML. Takes about a millisecond, and any thread may call it.
 bool hardware_read(CardReading *out, const Hardware *hardware);
+// What the whole card has used since its driver was loaded; negative where it has no counter.
+double hardware_joules(const Hardware *hardware);
 // The memory that this process has on a card that others may share, as NVML counts it. Where NVML cannot tell which
 // process this is, as on a shared card in a container, it is what the caller has allocated plus its overhead.
 size_t hardware_own_memory(const Hardware *hardware, size_t allocated, size_t overhead);

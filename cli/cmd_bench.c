@@ -5,6 +5,7 @@
 #include "cli/train_options.h"
 #include "plan/phases.h"
 #include "prepare/prepare.h"
+#include "train/energy_meter.h"
 #include "train/profile.h"
 #include "train/stepper.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     int rows;
     double fastest, median, slowest; // of a step, in seconds
     double tokens_per_second, mfu_percent;
+    double joules; // of a step; 0 if unknown
     Profile profile;
 } Timing;
 
@@ -63,13 +65,17 @@ static int time_steps(Timing *timing, Bench *bench, Error *err)
 {
     int total = WARM_UP_STEPS + bench->steps, tokens = timing->plan->tokens_per_step, status = 0;
     double *seconds = xcalloc((size_t)total, sizeof *seconds), *timed = seconds + WARM_UP_STEPS;
+    EnergyMeter *meter = energy_meter_start(&bench->setup.hardware);
     double mark = clock_now(), loss = 0;
     for (int step = 0; step < total && status == 0; step++) {
         Step next = {step, (double)step / total, tokens, .next_tokens = tokens};
         status = stepper_step(&bench->stepper, &loss, next, err);
         seconds[step] = clock_now() - mark;
         mark += seconds[step];
+        if (step >= WARM_UP_STEPS)
+            energy_meter_charge(meter, seconds[step]);
     }
+    timing->joules = energy_meter_stop(meter);
     timing->median = quantile(timed, (size_t)bench->steps, 0.5); // which sorts them
     timing->fastest = timed[0];
     timing->slowest = timed[bench->steps - 1];
@@ -102,6 +108,8 @@ static void add_timing(cJSON *json, const Timing *timing, const Hardware *hardwa
     cJSON_AddNumberToObject(json, "step_ms", 1e3 * timing->median);
     cJSON_AddNumberToObject(json, "step_ms_min", 1e3 * timing->fastest);
     cJSON_AddNumberToObject(json, "step_ms_max", 1e3 * timing->slowest);
+    if (timing->joules > 0)
+        cJSON_AddNumberToObject(json, "joules_per_step", timing->joules);
     cJSON_AddNumberToObject(json, "tokens_per_second", timing->tokens_per_second);
     cJSON_AddNumberToObject(json, "mfu_percent", timing->mfu_percent);
     cJSON_AddItemToObject(json, "ops", profile_to_json(&timing->profile, hardware));
@@ -140,6 +148,8 @@ static void append_timing(Buffer *text, const Bench *bench, const Timing *timing
                   timing->tokens_per_second, instance_memory_mb(&bench->instance));
     if (bench->setup.hardware.peak_flops > 0)
         buffer_printf(text, " | MFU %.1f%%", timing->mfu_percent);
+    if (timing->joules > 0)
+        buffer_printf(text, " | %.4g J a step", timing->joules);
 }
 
 static void print_text(const Bench *bench)

@@ -157,14 +157,17 @@ void report_step(Reporter *reporter, const StepReport *step)
 {
     Buffer rate = {0};
     append_grouped(&rate, (int64_t)step->tokens_per_second);
+    char energy[32] = "";
+    if (step->joules > 0)
+        snprintf(energy, sizeof energy, " | energy: %.4gJ", step->joules);
     if (reporter->is_terminal)
         draw_bar(reporter, step, rate.data);
     else
         report_line(reporter,
                     "step %05" PRId64 " (%.1f%%) | loss: %.6f | lrm: %.2f | dt: %.0fms | tok/sec: %s | "
-                    "mfu: %.1f%% | epoch: %d | remaining: %.0fs",
+                    "mfu: %.1f%% | epoch: %d | remaining: %.0fs%s",
                     step->step, 100 * step->progress, step->smooth_loss, step->rate, 1e3 * step->seconds, rate.data,
-                    step->mfu_percent, step->epoch, step->seconds_left);
+                    step->mfu_percent, step->epoch, step->seconds_left, energy);
     buffer_free(&rate);
     if (reporter->curves)
         curves_add_step(reporter->curves, step);
@@ -178,6 +181,8 @@ void report_step(Reporter *reporter, const StepReport *step)
     add_number(event, "lrm", step->rate);
     add_number(event, "tokens", step->tokens);
     add_number(event, "dt", step->seconds);
+    if (step->joules > 0)
+        add_number(event, "joules", step->joules);
     add_number(event, "tokens_per_second", round(step->tokens_per_second));
     add_number(event, "mfu_percent", round(step->mfu_percent * 100) / 100);
     add_number(event, "epoch", step->epoch);

@@ -16,6 +16,7 @@ struct StepReport {
     double progress, training_seconds, seconds_left;
     double loss, smooth_loss, rate; // rate: the learning rate's multiplier
     double seconds, tokens_per_second, mfu_percent;
+    double joules; // 0 if unknown
     int tokens, epoch;
 };
 

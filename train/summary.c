@@ -37,6 +37,8 @@ void summary_print(FILE *out, const TrainSummary *summary)
     fprintf(out, "plan_hash:        %s\n", summary->plan_hash.hex);
     if (summary->promoted_kernels[0])
         fprintf(out, "promoted_kernels: %s\n", summary->promoted_kernels);
+    if (summary->joules_per_step > 0)
+        fprintf(out, "joules_per_step:  %.4g\n", summary->joules_per_step);
 }
 
 // Rounded to the digits that mean something, which keeps the journal's lines short.
@@ -76,6 +78,8 @@ cJSON *summary_to_json(const TrainSummary *summary)
     cJSON_AddStringToObject(json, "backend", summary->protocol.backend);
     cJSON_AddStringToObject(json, "chip", summary->chip);
     add_rounded(json, "tokens_per_second", summary->tokens_per_second, 1);
+    if (summary->joules_per_step > 0)
+        add_rounded(json, "joules_per_step", summary->joules_per_step, 1e4);
     add_rounded(json, "train_loss", summary->train_loss, 1e6);
     cJSON_AddNumberToObject(json, "epoch", summary->epoch);
     cJSON_AddStringToObject(json, "build", summary->build);
@@ -129,6 +133,7 @@ int summary_from_json(TrainSummary *out, const cJSON *json, Error *err)
         .peak_vram_mb = json_number(json, "peak_vram_mb", 0),
         .mfu_percent = json_number(json, "mfu_percent", 0),
         .tokens_per_second = json_number(json, "tokens_per_second", 0),
+        .joules_per_step = json_number(json, "joules_per_step", 0),
         .train_loss = json_number(json, "train_loss", 0),
         .total_tokens = from_millions(json, "total_tokens_M"),
         .num_steps = json_count(json, "num_steps", INT64_MAX, 0),

@@ -22,7 +22,8 @@ typedef struct {
     double peak_vram_mb;
     double mfu_percent; // 0 if the peak is unknown
     double tokens_per_second;
-    double train_loss; // smoothed, at the last step
+    double joules_per_step; // 0 if the card has no counter
+    double train_loss;      // smoothed, at the last step
     int64_t total_tokens, num_steps, num_params;
     int depth, epoch;
     char chip[128];

@@ -7,6 +7,7 @@
 #include "plan/phases.h"
 #include "train/card_watch.h"
 #include "train/diagnostics.h"
+#include "train/energy_meter.h"
 #include "train/evaluate.h"
 #include "train/profile.h"
 #include "train/stepper.h"
@@ -34,6 +35,7 @@ typedef struct {
     Loader *train_rows, *eval_rows;
     Stepper stepper;
     Diagnostics diagnostics;
+    EnergyMeter *meter;
     TrainingState state;
     SaveOptions save;            // the job's, which may overwrite what this run has saved
     int step_tokens, step_phase; // of the next step
@@ -165,6 +167,7 @@ static void tell_step(Trainer *trainer, StepReport *step, int tokens)
     step->smooth_loss = trainer->summary->train_loss;
     step->rate = plan_rate_at(trainer->job->plan, step->step, step->progress);
     step->tokens = tokens;
+    step->joules = energy_meter_charge(trainer->meter, step->seconds);
     step->tokens_per_second = tokens / fmax(step->seconds, 1e-9);
     double flops = plan_flops_per_token(plan_phase(trainer->job->plan, spent->phase));
     step->mfu_percent = instance_mfu(&trainer->instance, flops * step->tokens_per_second);
@@ -329,7 +332,9 @@ static int train_watched(Trainer *trainer, Error *err)
     if (trainer->job->resume)
         account(trainer);
     CardWatch *watch = card_watch_start(trainer->job->hardware);
+    trainer->meter = energy_meter_start(trainer->job->hardware);
     int status = run_steps(trainer, err);
+    trainer->summary->joules_per_step = energy_meter_stop(trainer->meter);
     card_watch_stop(watch, trainer->summary);
     trainer->summary->peak_vram_mb = instance_memory_mb(&trainer->instance);
     promotions_name_used(trainer->summary->promoted_kernels, sizeof trainer->summary->promoted_kernels,
