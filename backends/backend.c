@@ -61,6 +61,14 @@ BackendTraits backend_traits(BackendKind kind)
     return traits;
 }
 
+void backend_run_norm(Backend *backend, const MatmulNormArgs *args)
+{
+    if (args->norm)
+        (args->backward ? backend->norm_backward : backend->norm_forward)(backend, args->norm);
+    else
+        (args->backward ? backend->mix_backward : backend->mix_forward)(backend, args->mix);
+}
+
 Digest backend_matmuls_digest(void)
 {
     size_t library = 0;

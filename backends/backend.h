@@ -107,6 +107,8 @@ struct Backend {
 #define BACKEND_MEMBER(name, Args) void (*name)(Backend * self, const Args *args);
     BACKEND_KERNELS(BACKEND_MEMBER)
 #undef BACKEND_MEMBER
+    // NULL, or one kernel for the two. If it returns false, it has left both to the caller.
+    bool (*matmul_with_norm)(Backend *self, const MatmulNormArgs *args);
 };
 
 enum { EVERYTHING = -1 };
@@ -120,6 +122,9 @@ bool backend_has_own_kernels(int capability);
 bool backend_has_fp8(int capability);
 // Names the CUDA backend's matmuls by their source, its compiler and flags, and cuBLASLt. It needs no card.
 Digest backend_matmuls_digest(void);
+
+// The second of the two, as a kernel of its own.
+void backend_run_norm(Backend *backend, const MatmulNormArgs *args);
 
 // Each backend's own side of those calls.
 Backend *cpu_backend_open(BackendOptions options);

@@ -218,11 +218,22 @@ typedef struct {
     void *sum, *normed;         // forward; either may be NULL
     int normed_channels;        // if not 0, only this many of each row are written
     const void *dsum, *dnormed; // backward; either may be NULL. The sum is computed again from the terms.
+    const void *dnormed_add;    // [tokens, added_channels], or NULL: added to dnormed's first channels
+    int added_channels;
     // If it has bytes, both ways round. Forward: the norm in E4M3, with a reach of sqrt(width), even with no `normed`.
     // Backward: the dx of terms[copied] in E5M2, as if quantised.
     Fp8Copy copy;
     int copied;
 } MixArgs;
+
+// A matmul into activations, with no epilogue or formula, and then a norm, or else a mix with its norm. Forward, c is
+// the norm's x or a term's. Backward, c is dy or dnormed, and is scratch; the matmul then has no add.
+typedef struct {
+    MatmulArgs matmul;
+    const NormArgs *norm;
+    const MixArgs *mix;
+    bool backward;
+} MatmulNormArgs;
 
 // gates[t,g] = scale * sigmoid(x[t, :inputs] . weight[g,:]), or with a scale of 0 just the product
 enum { MAX_GATE_INPUTS = 128, MAX_GATES = 64 };
@@ -235,7 +246,8 @@ typedef struct {
     float *gates;        // [tokens, groups]
     const float *dgates;
     float *dweight;
-    void *dx; // added to in place, in its first `inputs` channels
+    void *dx; // [tokens, dx_width]: added to in place, in its first `inputs` channels
+    int dx_width;
 } GateArgs;
 
 // losses[t] = cross_entropy(softcap * tanh(logits[t, :vocab] / softcap), targets[t]); a softcap of 0 is none.

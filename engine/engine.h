@@ -95,7 +95,7 @@ int engine_open_gauge(Engine *engine, Gauge **out, Error *err);
 
 // Time by kernel: launches with the same label are added up. Figures are for one whole optimiser step.
 typedef struct {
-    const char *label;     // such as "mlp up"
+    char label[48];        // such as "mlp up"
     const char *slow_path; // NULL, or the slower way that the backend took
     int launches;
     bool fp8;                     // its arithmetic has twice the peak rate

@@ -3,28 +3,33 @@
 #include "base/memory.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static int find_row(Profile *profile, const char *label)
+static int find_row(Profile *profile, Cost cost)
 {
+    ProfileRow row = {0};
+    snprintf(row.label, sizeof row.label, "%s%s%s", cost.label, cost.second ? " + " : "",
+             cost.second ? cost.second : "");
     for (int i = 0; i < profile->count; i++)
-        if (strcmp(profile->rows[i].label, label) == 0)
+        if (strcmp(profile->rows[i].label, row.label) == 0)
             return i;
     assert(profile->count < MAX_PROFILE_ROWS);
-    profile->rows[profile->count] = (ProfileRow){.label = label};
+    profile->rows[profile->count] = row;
     return profile->count++;
 }
 
 void launch_done(Launcher *launcher, Cost cost)
 {
-    int index = launcher->count++;
+    launcher->count++;
     Backend *backend = launcher->backend;
     if (!backend || !launcher->profile)
         return;
+    int index = launcher->timed++;
     backend->event_record(backend, launcher->first_event + index + 1);
     launcher->row_of = array_grow(launcher->row_of, (size_t)index, sizeof(int));
-    launcher->row_of[index] = find_row(launcher->profile, cost.label);
+    launcher->row_of[index] = find_row(launcher->profile, cost);
     ProfileRow *row = &launcher->profile->rows[launcher->row_of[index]];
     row->launches += (int)launcher->share;
     row->fp8 = cost.fp8;
@@ -49,10 +54,15 @@ static double formula_bytes(const MatmulArgs *matmul, double each)
     return bytes;
 }
 
-void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
+static MatmulArgs with_defaults(MatmulArgs matmul)
 {
     matmul.batch = matmul.batch ? matmul.batch : 1;
     matmul.scale = matmul.scale != 0 ? matmul.scale : 1;
+    return matmul;
+}
+
+static Cost matmul_cost(const Launcher *launcher, const char *label, MatmulArgs matmul)
+{
     double each = launcher->backend ? (double)launcher->backend->traits.activation_bytes : 0;
     double m = (double)matmul.m, n = (double)matmul.n, k = (double)matmul.k;
     double result_each = matmul.c_fp32 ? 4 : matmul.c8.format ? 1 : each;
@@ -60,8 +70,36 @@ void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
     result += matmul.formula_count ? formula_bytes(&matmul, each) : 0;
     result -= m * matmul.narrowed.cols * (each - 1);
     bool fp8 = matmul.a8.format != FP8_NONE;
-    Cost cost = {label, 2 * m * n * k * matmul.batch, ((m + n) * k * (fp8 ? 1 : each) + result) * matmul.batch, fp8};
-    LAUNCH(launcher, matmul, matmul, cost);
+    return (Cost){label, 2 * m * n * k * matmul.batch, ((m + n) * k * (fp8 ? 1 : each) + result) * matmul.batch,
+                  .fp8 = fp8};
+}
+
+void launch_matmul(Launcher *launcher, const char *label, MatmulArgs matmul)
+{
+    matmul = with_defaults(matmul);
+    LAUNCH(launcher, matmul, matmul, matmul_cost(launcher, label, matmul));
+}
+
+void launch_norm(Launcher *launcher, const char *matmul_label, MatmulNormArgs args, Cost cost)
+{
+    Backend *backend = launcher->backend;
+    bool runs = backend && !backend->surveying;
+    args.matmul = with_defaults(args.matmul);
+    if (matmul_label && runs && backend->matmul_with_norm && backend->matmul_with_norm(backend, &args)) {
+        Cost both = matmul_cost(launcher, matmul_label, args.matmul);
+        double c_bytes = (double)(args.matmul.m * args.matmul.n) * (double)backend->traits.activation_bytes;
+        both.bytes += cost.bytes - (1 + args.backward) * c_bytes;
+        both.second = cost.label;
+        launch_done(launcher, both);
+        return;
+    }
+    if (matmul_label) {
+        launch_matmul(launcher, matmul_label, args.matmul);
+        launcher->count--;
+    }
+    if (runs)
+        backend_run_norm(backend, &args);
+    launch_done(launcher, cost);
 }
 
 void launch_profile_begin(Launcher *launcher, Profile *profile, int first_event, double share)
@@ -76,7 +114,7 @@ int launch_profile_end(Launcher *launcher, Error *err)
 {
     Backend *backend = launcher->backend;
     int status = backend->wait(backend, EVERYTHING, err);
-    for (int i = 0; status == 0 && i < launcher->count; i++) {
+    for (int i = 0; status == 0 && i < launcher->timed; i++) {
         double seconds = backend->event_seconds(backend, launcher->first_event + i, launcher->first_event + i + 1);
         launcher->profile->rows[launcher->row_of[i]].seconds += launcher->share * seconds;
     }

@@ -42,6 +42,7 @@ void *at_element(Walk *w, Buf buffer, int64_t first)
 Gradient next_gradient(Walk *w, int node)
 {
     const PlanNode *of = &w->plan->nodes[node];
+    assert(!w->nodes[node].held.label);
     Gradient gradient = {(of->op->narrow ? new_floats : new_activation)(w, of->width), w->nodes[node].gradient};
     w->nodes[node].gradient = gradient.sum;
     w->nodes[node].gradient8 = 0;
@@ -61,6 +62,37 @@ Buf own_gradient(Walk *w, int node)
     MixArgs args = {w->tokens, width, 1, {term}, .sum = at(w, gradient.sum)};
     LAUNCH(w->launcher, mix_forward, args, row_cost(w, "gradient copy", 2L * width));
     return gradient.sum;
+}
+
+bool gates_add_apart(const NodeState *state)
+{
+    return state->by_mix && state->first_wide_reader;
+}
+
+GatesGradient gradient_for_gates(Walk *w, int node)
+{
+    NodeState *state = &w->nodes[node];
+    if (!gates_add_apart(state))
+        return (GatesGradient){own_gradient(w, node), w->plan->nodes[node].width};
+    if (!state->gates_gradient) {
+        Cost cost = row_cost(w, "gate backward", state->gate_channels);
+        void *zeros = at(w, state->gates_gradient = new_activation(w, state->gate_channels));
+        Backend *backend = w->launcher->backend;
+        if (backend && !backend->surveying)
+            backend->zero(backend, zeros, (size_t)cost.bytes);
+        launch_done(w->launcher, cost);
+    }
+    return (GatesGradient){state->gates_gradient, state->gate_channels};
+}
+
+void launch_after_held(Walk *w, int node, MatmulNormArgs args, Cost cost)
+{
+    HeldMatmul held = w->nodes[node].held;
+    w->nodes[node].held = (HeldMatmul){0};
+    for (size_t i = 0; i < COUNT_OF(held.buffers); i++)
+        at(w, held.buffers[i]);
+    args.matmul = held.matmul;
+    launch_norm(w->launcher, held.label, args, cost);
 }
 
 Cost row_cost(const Walk *w, const char *label, int64_t elements)
@@ -139,8 +171,11 @@ static void find_readers(Walk *w)
         for (int i = 0; i < node->input_count; i++) {
             NodeState *input = &w->nodes[node->inputs[i]];
             bool only_as_x = node->inputs[i] == node->x && uses_of_x++ == 0;
-            input->channels_read =
-                MAX(input->channels_read, only_as_x ? needs.channels : plan->nodes[node->inputs[i]].width);
+            int channels = only_as_x ? needs.channels : plan->nodes[node->inputs[i]].width;
+            input->gate_channels = MAX(input->gate_channels, only_as_x ? roundup(needs.gate_channels, 8) : 0);
+            input->channels_read = MAX(input->channels_read, MAX(channels, input->gate_channels));
+            if (channels || needs.x_fp8)
+                input->first_wide_reader = id;
             input->readers++;
             input->first_reader = id;
             input->is_scored |= w->nodes[id].is_scored;
@@ -157,9 +192,13 @@ void walk_run(Walk *w)
     w->nodes = xcalloc((size_t)plan->node_count + 1, sizeof *w->nodes);
     find_readers(w);
     for (int id = 1; id <= plan->node_count; id++) {
+        bool follows_held = w->nodes[id - 1].held.label != NULL;
         if (w->backward || w->nodes[id].is_scored)
             plan->nodes[id].op->forward(w, &plan->nodes[id], &w->nodes[id]);
-        if (w->gauge)
+        assert(!w->nodes[id - 1].held.label);
+        if (w->gauge && follows_held)
+            show_value(w, id - 1);
+        if (w->gauge && !w->nodes[id].held.label)
             show_value(w, id);
     }
     for (int id = plan->node_count; w->backward && id >= 1; id--) {

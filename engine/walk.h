@@ -15,6 +15,13 @@
 
 typedef int Buf; // an arena id; 0 is none
 
+// A matmul that is left for the norm or the mix that reads its result to launch, so that one kernel can do both.
+typedef struct {
+    const char *label; // NULL for none
+    MatmulArgs matmul;
+    Buf buffers[4]; // all that it uses
+} HeldMatmul;
+
 struct NodeState {
     Buf value, gradient;
     bool owns_gradient;                 // no other node shares the buffer
@@ -23,8 +30,12 @@ struct NodeState {
     int readers, first_reader;          // how many inputs name this node, and the first node with one
     int channels_read;                  // of `value`, from the first on. Its op need not write the others.
     bool wants_value8, wants_gradient8;
-    bool is_scored; // it leads to the scored head; scoring runs no other node
-    int normed;     // of a mix or a compute: the norm node that it computes too
+    bool is_scored;                       // it leads to the scored head; scoring runs no other node
+    int normed;                           // of a mix or a compute: the norm node that it computes too
+    bool by_mix;                          // of a norm: the kernels of a mix compute it
+    int gate_channels, first_wide_reader; // how many of its channels gates read, and the first node that reads more
+    Buf gates_gradient;                   // see gradient_for_gates
+    HeldMatmul held;                      // it writes `value`, or in the backward pass `gradient`
 };
 
 // The programs of formulas (engine/formula.h). Start it as {0}.
@@ -80,6 +91,18 @@ void pass_gradient(Walk *w, int node, Buf part);
 // A node's gradient so far, in a buffer that a kernel may add to in place. That can cost a copy.
 Buf own_gradient(Walk *w, int node);
 
+// Where gates add to the gradient of a node's first channels. If they add to a narrow buffer of their own, which the
+// kernel of a mix takes in, the matmul that makes the rest of a norm's gradient can be held.
+typedef struct {
+    Buf buffer;
+    int width;
+} GatesGradient;
+GatesGradient gradient_for_gates(Walk *w, int node);
+bool gates_add_apart(const NodeState *state);
+
+// Launches the node's held matmul, if it has one, and then the norm or the mix of `args`.
+void launch_after_held(Walk *w, int node, MatmulNormArgs args, Cost cost);
+
 // The cost of moving this many activation elements for each token.
 Cost row_cost(const Walk *w, const char *label, int64_t elements);
 
@@ -93,6 +116,7 @@ struct Needs {
     int channels;       // of x as activations, from the first on
     bool x_fp8, dy_fp8; // x, and the node's own gradient, in FP8 both ways round
     Matrix fp8_weights[2];
+    int gate_channels; // of x as activations, that only gates read
 };
 
 Matrix matrix_of(const Walk *w, int param);

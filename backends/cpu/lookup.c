@@ -24,7 +24,7 @@ void cpu_gate_backward(Backend *self, const GateArgs *args)
         for (int g = 0; g < args->groups; g++) {
             float gate = args->gates[t * args->groups + g];
             float dz = args->dgates[t * args->groups + g] * (args->scale != 0 ? gate * (1 - gate / args->scale) : 1);
-            float *dweight = row_of(args->dweight, g, n), *dx = row_of(args->dx, t, args->width);
+            float *dweight = row_of(args->dweight, g, n), *dx = row_of(args->dx, t, args->dx_width);
             vector_scale_add(n, dweight, dz, row_of(args->x, t, args->width), dweight);
             vector_scale_add(n, dx, dz, row_of(args->weight, g, n), dx);
         }

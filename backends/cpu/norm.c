@@ -80,7 +80,10 @@ static void mix_backward_token(const MixArgs *args, int64_t t, float *dots)
         float normed[n];
         sum_terms(args, t, normed);
         float rstd = vector_norm(n, normed, normed);
-        vector_norm_backward(n, dsum, row_of(args->dnormed, t, n), normed, rstd, row_of(args->dsum, t, n));
+        memcpy(dsum, row_of(args->dnormed, t, n), sizeof dsum);
+        if (args->dnormed_add)
+            vector_scale_add(args->added_channels, dsum, 1, row_of(args->dnormed_add, t, args->added_channels), dsum);
+        vector_norm_backward(n, dsum, dsum, normed, rstd, row_of(args->dsum, t, n));
     } else {
         vector_scale_add(n, dsum, 1, row_of(args->dsum, t, n), NULL);
     }

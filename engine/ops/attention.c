@@ -96,7 +96,7 @@ static Needs needs(const Walk *w, const PlanNode *node)
     Matrix qkv = qkv_matrix(w, a);
     Needs needs = fp8_suits(w, qkv) ? (Needs){.x_fp8 = true, .fp8_weights[0] = qkv} : (Needs){.channels = qkv.cols};
     for (int i = 0; i < a->value_count; i++)
-        needs.channels = MAX(needs.channels, gates_channels(w, gate_of(node, i)));
+        needs.gate_channels = MAX(needs.gate_channels, gates_channels(w, gate_of(node, i)));
     return needs;
 }
 
@@ -141,9 +141,8 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     const AttentionNode *a = node->attributes;
     make_qkv(w, node, state, LABEL(qkv_of(w, node), "qkv"));
     Buf results = state->kept[RESULTS] = core_forward(w, &a->core, state);
-    state->value = new_activation(w, node->width);
-    launch_matmul(w->launcher, "attention out",
-                  matmul_forward(w, matrix_of(w, a->out_weight), results, state->value, w->nodes[node->add_to].value));
+    project_value(w, node, (Projection){.matrix = matrix_of(w, a->out_weight)}, (Operand){.buffer = results},
+                  "attention out");
 }
 
 // Goes back through the output matrix and on_heads, and gives the gradient of attention's own result.

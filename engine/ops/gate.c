@@ -41,10 +41,11 @@ Buf gates_forward(Walk *w, GateSource source)
 
 void gates_backward(Walk *w, GateSource source, Buf gates, Buf dgates)
 {
-    Buf dx = own_gradient(w, source.from);
+    GatesGradient dx = gradient_for_gates(w, source.from);
     GateArgs args = gate_of(w, source, gates);
     args.dgates = at(w, dgates);
-    args.dx = at_element(w, dx, source.first);
+    args.dx = at_element(w, dx.buffer, source.first);
+    args.dx_width = dx.width;
     LAUNCH(w->launcher, gate_backward, args, row_cost(w, "gate backward", 3L * args.inputs));
 }
 
@@ -89,7 +90,8 @@ static int64_t flops(const Plan *plan, const PlanNode *node)
 static Needs needs(const Walk *w, const PlanNode *node)
 {
     GateSource source = source_of(node);
-    return (Needs){.channels = source.weight ? gates_channels(w, source) : w->plan->nodes[node->x].width};
+    return source.weight ? (Needs){.gate_channels = gates_channels(w, source)}
+                         : (Needs){.channels = w->plan->nodes[node->x].width};
 }
 
 static View input_of(const Walk *w, const PlanNode *node, Buf buffer)

@@ -6,8 +6,6 @@
 #include "engine/ops/lookup.h"
 #include "engine/ops/norm.h"
 
-extern const Op op_mix;
-
 enum { MAX_NODE_TERMS = 4 };
 
 typedef struct {
@@ -129,13 +127,14 @@ static MixArgs terms_of(Walk *w, const Sum *sum, bool all, int64_t *passes)
     return args;
 }
 
-// `normed` may be NULL.
+// `normed` may be NULL. The node before the last holder may have left its matmul.
 static void sum_forward(Walk *w, const Sum *sum, Buf value, NodeState *normed, const char *label)
 {
     int64_t passes = value != 0, count = w->tokens * sum->width;
     MixArgs args = terms_of(w, sum, true, &passes);
     args.sum = at(w, value);
     if (normed) {
+        normed->by_mix = true;
         normed->value8 = normed->wants_value8 ? new_fp8_copy(w, count) : 0;
         args.copy = fp8_copy_of(w, normed->value8, FP8_E4M3, count);
         args.normed_channels = normed->value8 ? normed->channels_read : sum->width;
@@ -143,7 +142,8 @@ static void sum_forward(Walk *w, const Sum *sum, Buf value, NodeState *normed, c
         args.normed = at(w, normed->value);
         passes += normed->value8 != 0;
     }
-    LAUNCH(w->launcher, mix_forward, args, row_cost(w, label, passes * sum->width + args.normed_channels));
+    launch_after_held(w, sum->holders[sum->count - 1] - 1, (MatmulNormArgs){.mix = &args},
+                      row_cost(w, label, passes * sum->width + args.normed_channels));
 }
 
 // Whether the term's gradient is just the sum's.
@@ -162,8 +162,11 @@ static bool completes_gradient8(const Walk *w, const Sum *sum, int term)
     return x->wants_gradient8 && x->first_reader == sum->holders[term];
 }
 
-static void sum_backward(Walk *w, const Sum *sum, Buf dsum, Buf dnormed, const char *label)
+// `norm` is the node that is the sum's norm, or 0.
+static void sum_backward(Walk *w, const Sum *sum, Buf dsum, int norm, const char *label)
 {
+    const NodeState *normed = &w->nodes[norm];
+    Buf dnormed = normed->gradient;
     int64_t passes = (dsum != 0) + (dnormed != 0), count = w->tokens * sum->width;
     MixArgs args = terms_of(w, sum, dnormed != 0, &passes);
     Buf whole = dnormed ? 0 : dsum, copy = 0; // the sum's whole gradient, once a buffer has it
@@ -193,8 +196,11 @@ static void sum_backward(Walk *w, const Sum *sum, Buf dsum, Buf dnormed, const c
         return;
     args.dsum = at(w, dsum);
     args.dnormed = at(w, dnormed);
+    args.dnormed_add = at(w, normed->gates_gradient);
+    args.added_channels = normed->gates_gradient ? normed->gate_channels : 0;
     args.copy = fp8_copy_of(w, copy, FP8_E5M2, count);
-    LAUNCH(w->launcher, mix_backward, args, row_cost(w, label, (passes + (copy != 0)) * sum->width));
+    launch_after_held(w, norm, (MatmulNormArgs){.mix = &args, .backward = true},
+                      row_cost(w, label, (passes + (copy != 0)) * sum->width + args.added_channels));
 }
 
 static Sum norm_as_sum(const Walk *w, const PlanNode *norm)
@@ -211,7 +217,7 @@ void mix_norm_forward(Walk *w, const PlanNode *norm)
 void mix_norm_backward(Walk *w, const PlanNode *norm)
 {
     Sum sum = norm_as_sum(w, norm);
-    sum_backward(w, &sum, 0, w->nodes[id_of(w, norm)].gradient, "norm backward fp8");
+    sum_backward(w, &sum, 0, id_of(w, norm), "norm backward fp8");
 }
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
@@ -231,7 +237,7 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     if (is_link(w, node, state))
         return;
     Sum sum = sum_of(w, node);
-    sum_backward(w, &sum, state->gradient, w->nodes[state->normed].gradient,
+    sum_backward(w, &sum, state->gradient, state->normed,
                  sum.count > MAX_NODE_TERMS ? "long mix backward" : "mix backward");
 }
 

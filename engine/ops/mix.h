@@ -3,6 +3,8 @@
 
 #include "engine/walk.h"
 
+extern const Op op_mix;
+
 void mix_norm_forward(Walk *w, const PlanNode *norm);
 void mix_norm_backward(Walk *w, const PlanNode *norm);
 // Whether the node's one reader is a mix, which can then read it from its table.

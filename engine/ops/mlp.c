@@ -74,7 +74,8 @@ static Matrix down_matrix(const Walk *w, const PlanNode *node)
 static Needs needs(const Walk *w, const PlanNode *node)
 {
     Matrix up = up_matrix(w, node), down = down_matrix(w, node);
-    return fp8_suits(w, up) && fp8_suits(w, down) ? (Needs){0, true, true, {up, down}} : (Needs){.channels = up.cols};
+    return fp8_suits(w, up) && fp8_suits(w, down) ? (Needs){.x_fp8 = true, .dy_fp8 = true, .fp8_weights = {up, down}}
+                                                  : (Needs){.channels = up.cols};
 }
 
 static Projection up_of(Walk *w, const PlanNode *node)

@@ -28,14 +28,14 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     state->kept[NORM_RSTD] = new_floats(w, 1);
     NormArgs args = {w->tokens, node->width, .x = at(w, w->nodes[node->x].value), .y = at(w, state->value),
                      .rstd = at(w, state->kept[NORM_RSTD])};
-    LAUNCH(w->launcher, norm_forward, args, row_cost(w, "norm", 2L * node->width));
+    launch_after_held(w, node->x, (MatmulNormArgs){.norm = &args}, row_cost(w, "norm", 2L * node->width));
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     if (done_already(w, node))
         return;
-    if (!state->kept[NORM_RSTD]) {
+    if (state->by_mix) {
         mix_norm_backward(w, node);
         return;
     }
@@ -47,7 +47,8 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
                      .dy = at(w, state->gradient),
                      .dx_add = at(w, dx.so_far),
                      .dx = at(w, dx.sum)};
-    LAUNCH(w->launcher, norm_backward, args, row_cost(w, "norm backward", (dx.so_far ? 4L : 3L) * node->width));
+    launch_after_held(w, (int)(node - w->plan->nodes), (MatmulNormArgs){.norm = &args, .backward = true},
+                      row_cost(w, "norm backward", (dx.so_far ? 4L : 3L) * node->width));
 }
 
 const Op op_norm = {"norm", .reads_x = true, .keeps_width = true, .forward = forward, .backward = backward};

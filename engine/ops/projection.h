@@ -25,7 +25,8 @@ static inline Operand projected_own(Projection p, Buf x)
 MatmulArgs project(Walk *w, Projection p, Operand x);
 MatmulArgs project_back(Walk *w, Projection p, Operand dy);
 
-// The node's value = x W^T + its add_to.
+// The node's value = x W^T + its add_to. This and the next may leave their matmul to a norm (HeldMatmul), so the op
+// must not touch the result afterwards.
 void project_value(Walk *w, const PlanNode *node, Projection p, Operand x, const char *label);
 // The gradient of the node's x += dy W.
 void project_gradient(Walk *w, const PlanNode *node, Projection p, Operand dy, const char *label);

@@ -137,6 +137,7 @@ void drive_gate_backward(Trial *trial, const Case *shape)
     a.dgates = floats(trial, "dgates", a.tokens * a.groups, -4, 4);
     a.dweight = gradient(trial, "dweight", a.groups * a.inputs, FP32);
     a.dx = updated(trial, "dx", ACTIVATIONS, elements(shape), bell(trial, elements(shape), 0.25F), ROUNDED_ONCE);
+    a.dx_width = a.width;
     trial->backend->gate_backward(trial->backend, &a);
 }
 

@@ -35,10 +35,10 @@ static __global__ void backward_kernel(GateArgs a, float *partials)
         __syncthreads();
         for (int job = threadIdx.x; job < count * vectors; job += blockDim.x) {
             int token = job / vectors, column = job % vectors * 8;
-            Vec dx = load(a.dx, (first + token) * a.width + column);
+            Vec dx = load(a.dx, (first + token) * a.dx_width + column);
             for (int group = 0; group < a.groups; group++)
                 dx = dx + dsums[token * a.groups + group] * load_floats(a.weight + group * a.inputs + column);
-            store(a.dx, (first + token) * a.width + column, dx);
+            store(a.dx, (first + token) * a.dx_width + column, dx);
         }
         for (int job = threadIdx.x; job < a.groups * a.inputs; job += blockDim.x) {
             int group = job / a.inputs, column = job % a.inputs;

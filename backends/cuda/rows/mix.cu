@@ -145,13 +145,15 @@ __global__ void __launch_bounds__(512, TERMS > 2 ? 1 : 2) backward_kernel(const 
         bool active = 8 * threadIdx.x < a.width && token < a.tokens;
         uint4 x[TERMS], add[FEW ? TERMS : 1];
         uint4 raw_dsum = load_raw_if(active, a.dsum, at), raw_dnormed = load_raw_if(active, a.dnormed, at);
+        uint4 raw_added = load_raw_if(active && 8 * threadIdx.x < a.added_channels, a.dnormed_add,
+                                      token * a.added_channels + 8 * threadIdx.x);
         tile.load(x, a, active, r);
 #pragma unroll
         for (int i = 0; FEW && i < TERMS; i++)
             add[i] = load_raw_if(active, a.terms[i].dx_add, at);
         Vec dsum = widen(raw_dsum);
         if (a.dnormed) {
-            Vec sum = tile.sum(x, r), dnormed = widen(raw_dnormed);
+            Vec sum = tile.sum(x, r), dnormed = widen(raw_dnormed) + widen(raw_added);
             float sums[2] = {dot(sum, sum), dot(sum, dnormed)};
             row_sums(sums);
             float rstd = inverse_rms(sums[0], a.width);
