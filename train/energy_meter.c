@@ -67,7 +67,9 @@ EnergyMeter *energy_meter_start(const Hardware *hardware)
 
 double energy_meter_charge(EnergyMeter *meter, double step_seconds)
 {
-    double joules = meter ? meter->watts * step_seconds : 0;
+    if (!meter)
+        return 0;
+    double joules = meter->watts * step_seconds;
     if (joules > 0) {
         meter->joules += joules;
         meter->steps++;
