@@ -58,6 +58,7 @@ static Words readable_paths(const char *bin, bool cuda)
     Words paths = {0};
     for (size_t i = 0; i < COUNT_OF(system); i++)
         words_add(&paths, system[i]);
+    words_add(&paths, "/etc/alternatives"); // only links, through which some systems reach ld and gcc
     for (size_t i = 0; i < COUNT_OF(beside); i++)
         words_addf(&paths, "%s/../%s", bin, beside[i]);
     if (cuda) {

@@ -1,12 +1,14 @@
 #include "base/confine.h"
 
 #include "base/memory.h"
+#include "base/private_root.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <seccomp.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -16,10 +18,12 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 struct Cell {
-    int ruleset; // Landlock's
+    int ruleset;       // Landlock's
+    PrivateRoot *root; // in its place, where there is no Landlock
     struct sock_fprog filter;
     rlim_t cpu_seconds, memory_bytes, file_bytes;
 };
@@ -45,14 +49,61 @@ static const char spawn_calls[] = "clock_gettime clone dup dup2 dup3 fcntl fork 
                                   "wait4 waitid";
 static const char write_calls[] = "fallocate ftruncate open openat pwrite64 unlink unlinkat";
 
+static bool has_landlock(void)
+{
+    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 1;
+}
+
+// Whether namespaces are allowed depends on the kernel, its settings, the container and the security modules, so a
+// child tries: it must get in, and find no way to the files or the calls that it was not given.
+static int try_private_root(Error *err)
+{
+    Confinement confinement = {.readable = (const char *const[]){"/usr/lib", NULL}, .cpu_seconds = 10};
+    Cell *cell = NULL;
+    if (cell_prepare(&cell, &confinement, err) < 0)
+        return -1;
+    cell->memory_bytes = RLIM_INFINITY;
+    pid_t pid = fork();
+    if (pid == 0) {
+        int cause = cell_enter(cell) < 0 ? errno : 0;
+        if (!cause && (access("/usr/lib", F_OK) < 0 || access("/../dev", F_OK) == 0 || syscall(SYS_getppid) >= 0))
+            cause = ENOTSUP;
+        syscall(SYS_exit_group, cause);
+    }
+    int ending = 0, status = pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0)) < 0 ? -1 : 0;
+    if (status == 0 && ending != 0)
+        errno = WIFEXITED(ending) ? WEXITSTATUS(ending) : EPERM;
+    if (status < 0 || ending != 0)
+        status = fail_errno(err, "this kernel offers no Landlock (Linux 5.13 or later, with `landlock` in its lsm "
+                                 "list), and a mount namespace cannot be set up in its place");
+    cell_free(cell);
+    return status;
+}
+
+static struct {
+    pthread_once_t once;
+    int status;
+    Error why_not;
+} support = {.once = PTHREAD_ONCE_INIT};
+
+static void find_support(void)
+{
+    // A kernel that has filters gets as far as reading this one.
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL, 0, 0) < 0 && errno != EFAULT)
+        support.status = fail_errno(&support.why_not, "this kernel offers no seccomp filters");
+    else if (!has_landlock())
+        support.status = try_private_root(&support.why_not);
+}
+
 int confine_probe(Error *err)
 {
-    if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 1)
-        return fail_errno(err, "this kernel offers no Landlock (Linux 5.13 or later, with `landlock` in its lsm list)");
-    uint32_t action = SECCOMP_RET_KILL_PROCESS;
-    if (syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &action) < 0)
-        return fail_errno(err, "this kernel offers no seccomp filters");
-    return 0;
+    pthread_once(&support.once, find_support);
+    return support.status < 0 ? fail(err, "%s", support.why_not.message) : 0;
+}
+
+const char *confine_mechanism(void)
+{
+    return has_landlock() ? "Landlock and seccomp" : "a mount namespace and seccomp";
 }
 
 static int allow_paths(int ruleset, const char *const *paths, uint64_t access, Error *err)
@@ -100,10 +151,12 @@ static bool allow_calls(scmp_filter_ctx filter, const char *names)
 
 static bool add_rules(scmp_filter_ctx filter, const Confinement *confinement)
 {
+    // gVisor can kill only the thread that calls. The call is refused either way.
+    uint32_t killing = seccomp_api_get() >= 3 ? SCMP_ACT_KILL_PROCESS : SCMP_ACT_KILL;
     // Limits may be read and not set: root could raise them.
     if (!allow_calls(filter, basic_calls) ||
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), 1, SCMP_A2(SCMP_CMP_EQ, 0, 0)) < 0 ||
-        seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SCMP_SYS(socket), 0) < 0)
+        seccomp_rule_add(filter, killing, SCMP_SYS(socket), 0) < 0)
         return false;
     if (confinement->may_spawn && !allow_calls(filter, spawn_calls))
         return false;
@@ -142,7 +195,9 @@ int cell_prepare(Cell **out, const Confinement *confinement, Error *err)
                    .cpu_seconds = (rlim_t)confinement->cpu_seconds,
                    .memory_bytes = confinement->memory_bytes,
                    .file_bytes = confinement->file_bytes};
-    if (prepare_ruleset(cell, confinement, err) < 0 || prepare_filter(cell, confinement, err) < 0) {
+    int status = has_landlock() ? prepare_ruleset(cell, confinement, err)
+                                : private_root_prepare(&cell->root, confinement->readable, confinement->writable, err);
+    if (status < 0 || prepare_filter(cell, confinement, err) < 0) {
         cell_free(cell);
         return -1;
     }
@@ -163,12 +218,15 @@ static int lower_limit(int resource, rlim_t soft, rlim_t hard)
 
 int cell_enter(const Cell *cell)
 {
+    if (cell->root && private_root_enter(cell->root) < 0)
+        return -1;
     // SIGXCPU comes first, so that the parent can name the cause; SIGKILL follows a second later.
     if (lower_limit(RLIMIT_CPU, cell->cpu_seconds, cell->cpu_seconds + 1) < 0 ||
         lower_limit(RLIMIT_AS, cell->memory_bytes, cell->memory_bytes) < 0 ||
         lower_limit(RLIMIT_FSIZE, cell->file_bytes, cell->file_bytes) < 0 || lower_limit(RLIMIT_CORE, 0, 0) < 0)
         return -1;
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || syscall(SYS_landlock_restrict_self, cell->ruleset, 0) < 0)
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        (!cell->root && syscall(SYS_landlock_restrict_self, cell->ruleset, 0) < 0))
         return -1;
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &cell->filter, 0, 0);
 }
@@ -179,6 +237,7 @@ void cell_free(Cell *cell)
         return;
     if (cell->ruleset >= 0)
         close(cell->ruleset);
+    private_root_free(cell->root);
     free(cell->filter.filter);
     free(cell);
 }

@@ -1,5 +1,6 @@
-// Confinement for a child that runs other people's code: Landlock for files, seccomp for everything else, and limits.
-// It is prepared in the parent and entered between fork and exec, since such code can run before main.
+// Confinement for a child that runs other people's code: Landlock or else a private root for files, seccomp for
+// everything else, and limits. It is prepared in the parent and entered between fork and exec, since such code can run
+// before main.
 #pragma once
 
 #include "base/error.h"
@@ -18,6 +19,8 @@ typedef struct {
 
 // Fails, saying what the kernel lacks, if children cannot be confined here.
 int confine_probe(Error *err);
+// In words, how they are confined if they can be.
+const char *confine_mechanism(void);
 
 // What follows is for base/process.c.
 typedef struct Cell Cell;

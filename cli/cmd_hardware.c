@@ -63,8 +63,7 @@ static void print_text(const Hardware *chosen, const Error *confinement)
            tier->aspect_ratio, tier->head_dim, tier->tokens_per_step, tier->device_batch_rows);
     if (chosen->tier != TIER_CPU)
         print_best(chosen);
-    printf("sandbox:   %s%s\n", confinement ? "none: " : "Landlock and seccomp",
-           confinement ? confinement->message : "");
+    printf("sandbox:   %s%s\n", confinement ? "none: " : confine_mechanism(), confinement ? confinement->message : "");
     Hardware card;
     for (int device = 0; hardware_find_card(&card, device, &(Error){0}) == 0; device++) {
         Buffer text = {0};

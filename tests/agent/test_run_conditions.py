@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from tests.agent.lab import TINY, ideas, is_alive, wait_until
+from tests.support.linux import no_confinement, no_landlock_or_right_to_mount
 from tests.support.llm_server import LlmServer, proposal
-from tests.train.test_sandbox import hide_landlock
 
 
 def rewrite_journal(lab, change):
@@ -142,8 +142,24 @@ def test_a_run_in_a_subfolder_is_the_labs(lab):
 
 def test_the_user_is_told_at_the_start_that_only_values_may_change(lab):
     with LlmServer([]) as server:
-        done = lab.run("--max", 1, "--detach", env=server.anthropic_env, preexec_fn=hide_landlock)
+        done = lab.run("--max", 1, "--detach", env=server.anthropic_env, preexec_fn=no_confinement)
         wait_until(lambda: not is_alive(lab.status()["pid"]))
         assert "only the values of settings" in done.stdout and "no Landlock" in done.stdout
-        free = lab.run("--max", 1, "--no-sandbox", env=server.anthropic_env, preexec_fn=hide_landlock)
+        free = lab.run("--max", 1, "--no-sandbox", env=server.anthropic_env, preexec_fn=no_confinement)
         assert "only the values of settings" not in free.stdout
+
+
+def test_without_landlock_an_llms_code_is_trained_in_a_namespace(lab):
+    options = {"preexec_fn": no_landlock_or_right_to_mount}
+    if not lab.program.json("hardware", **options)["sandbox"]:
+        pytest.skip("this kernel offers no namespaces")
+    secret = lab.home / "secret.h"
+    secret.write_text("#error made_up_secret\n")
+    prying = proposal("prying", edits=[('#include "ops.h"', f'#include "ops.h"\n#include "{secret}"')])
+    honest = proposal("honest", edits=[("head_loss(m, ", "(head_loss)(m, ")], SOFTCAP=21)
+    with LlmServer([prying, honest]) as server:
+        done = lab.run("--max", 2, "--judge", "strict", real=True, env=server.anthropic_env, **options)
+    assert "only the values of settings" not in done.stdout
+    assert lab.rows()[1]["description"] == "honest" and float(lab.rows()[1]["val_bpb"]) > 0
+    said = json.dumps(server.requests, default=str)
+    assert "secret.h: No such file" in said and "made_up_secret" not in said
