@@ -202,6 +202,12 @@ const Setting *settings_find(const Settings *settings, const char *name)
     return NULL;
 }
 
+bool settings_is_auto(const Settings *settings, const char *name)
+{
+    const Setting *setting = settings_find(settings, name);
+    return setting && setting->kind == VALUE_AUTO;
+}
+
 void settings_free(Settings *settings)
 {
     free(settings->items);

@@ -201,21 +201,19 @@ static bool same_first_line(const char *text, const char *recipe)
     return strncmp(text, recipe, strcspn(recipe, "\n")) == 0;
 }
 
-// The first line of a recipe's config.h names it, and outlasts experiments.
-static bool comes_from_a_recipe(const Source *source)
+// The first line of each of a recipe's files names it, and outlasts experiments. Returns its index, or -1.
+static int find_recipe_of(const Source *source)
 {
     for (size_t i = 0; i < COUNT_OF(recipes); i++)
-        if (same_first_line(source->config, recipes[i].config))
-            return true;
-    return false;
+        if (same_first_line(source->config, recipes[i].config) || same_first_line(source->model, recipes[i].model))
+            return (int)i;
+    return -1;
 }
 
 Source source_origin(const Source *source)
 {
-    for (size_t i = 0; i < COUNT_OF(recipes); i++)
-        if (same_first_line(source->config, recipes[i].config) || same_first_line(source->model, recipes[i].model))
-            return (Source){xstrdup(recipes[i].config), xstrdup(recipes[i].model)};
-    return source_builtin();
+    int recipe = find_recipe_of(source);
+    return recipe < 0 ? source_builtin() : (Source){xstrdup(recipes[recipe].config), xstrdup(recipes[recipe].model)};
 }
 
 static void replace_source(Source *source, const char *config, const char *model)
@@ -241,7 +239,7 @@ int source_apply_preset(Source *source, const char *name, Error *err)
     if (which == COUNT_OF(presets))
         return fail(err, "there is no preset '%s'; use one of " PRESET_NAMES, name);
 
-    if (comes_from_a_recipe(source))
+    if (find_recipe_of(source) >= 0)
         replace_source(source, config_text, model_text);
     char *lines = xstrdup(presets[which].text), *rest = lines;
     int status = restore_builtin_values(source, err);

@@ -61,6 +61,7 @@ typedef struct {
 // A #define whose value is anything but a number, a string or AUTO is code, and is not listed. A malformed range fails.
 int source_settings(Settings *out, const Source *source, Error *err);
 const Setting *settings_find(const Settings *settings, const char *name); // or NULL
+bool settings_is_auto(const Settings *settings, const char *name);
 void settings_free(Settings *settings);
 
 // Changes one value and nothing else. The value must be of the setting's kind, a number or a string (quotes are

@@ -1,5 +1,5 @@
 // Fits a source to the hardware: the values of AUTO, the CPU's search ranges, and whether the plan's memory is there.
-#include "plan/compile.h"
+#include "train/resolve.h"
 
 #include "base/memory.h"
 #include "plan/phases.h"
@@ -67,12 +67,6 @@ int source_compile(Plan **out, const Source *source, const CompileOptions *optio
         source_build_plan(&plan, source, options, err) < 0)
         return -1;
     return accept_plan(out, plan, options->hardware, err);
-}
-
-static bool is_auto(const Settings *settings, const char *name)
-{
-    const Setting *setting = settings_find(settings, name);
-    return setting && setting->kind == VALUE_AUTO;
 }
 
 // Of a step, on this hardware, unless the source says otherwise.
@@ -158,7 +152,8 @@ static int fill_auto(Source *source, const Settings *before, const CompileOption
                   {"NGRAM_TABLES", 1},
                   {"TABLE_PERCENT", 1}};
     for (size_t i = 0; i < COUNT_OF(values); i++)
-        if (is_auto(before, values[i].name) && source_set_whole(source, values[i].name, values[i].value, err) < 0)
+        if (settings_is_auto(before, values[i].name) &&
+            source_set_whole(source, values[i].name, values[i].value, err) < 0)
             return -1;
     if (options->hardware->tier == TIER_CPU)
         narrow_ranges(source, options);
@@ -168,7 +163,7 @@ static int fill_auto(Source *source, const Settings *before, const CompileOption
                        err);
 }
 
-static int rebuild_with(Plan **plan, Source *source, const char *name, int value, const CompileOptions *options,
+int source_rebuild_with(Plan **plan, Source *source, const char *name, int value, const CompileOptions *options,
                         Error *err)
 {
     plan_free(*plan);
@@ -201,7 +196,7 @@ static int grow_tables(Plan **plan, Source *source, const CompileOptions *option
 {
     double least = planned_bytes(*plan, options->hardware), room = usable_bytes(options->hardware) - least;
     for (int percent = 100; room > 0;) {
-        if (rebuild_with(plan, source, "TABLE_PERCENT", percent, options, err) < 0)
+        if (source_rebuild_with(plan, source, "TABLE_PERCENT", percent, options, err) < 0)
             return -1;
         double more = planned_bytes(*plan, options->hardware) - least;
         if (more <= room)
@@ -221,10 +216,10 @@ int source_resolve(Plan **out, Source *source, const CompileOptions *options, Er
         source_build_plan(&plan, &resolved, options, err) < 0)
         goto done;
 
-    bool tables_grow = is_auto(&before, "TABLE_PERCENT") && options->hardware->tier != TIER_CPU;
-    int rows = is_auto(&before, "DEVICE_BATCH_SIZE") ? fitting_rows(plan, options->hardware, tables_grow) : 0;
+    bool tables_grow = settings_is_auto(&before, "TABLE_PERCENT") && options->hardware->tier != TIER_CPU;
+    int rows = settings_is_auto(&before, "DEVICE_BATCH_SIZE") ? fitting_rows(plan, options->hardware, tables_grow) : 0;
     if (rows && rows < plan_most_rows(plan) &&
-        rebuild_with(&plan, &resolved, "DEVICE_BATCH_SIZE", rows, options, err) < 0)
+        source_rebuild_with(&plan, &resolved, "DEVICE_BATCH_SIZE", rows, options, err) < 0)
         goto done;
     if (tables_grow && grow_tables(&plan, &resolved, options, err) < 0)
         goto done;

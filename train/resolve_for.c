@@ -5,12 +5,6 @@
 
 #include <math.h>
 
-static bool is_auto(const Settings *settings, const char *name)
-{
-    const Setting *setting = settings_find(settings, name);
-    return setting && setting->kind == VALUE_AUTO;
-}
-
 // It errs on the high side: tables lose more by a little repeated text than they gain without it.
 static double expected_tokens(const Plan *plan, const Hardware *hardware, const Protocol *protocol)
 {
@@ -41,21 +35,14 @@ static int resolve_in_what_is_left(Plan **out, Source *source, CompileOptions op
     return taken ? fail_within(err, "other programs hold %.1f GiB of the card", (double)taken / 0x1p30) : -1;
 }
 
-static int leave_out_tables(Plan **plan, Source *source, const CompileOptions *options, Error *err)
-{
-    plan_free(*plan);
-    *plan = NULL;
-    return source_set_whole(source, "NGRAM_TABLES", 0, err) < 0 ? -1 : source_build_plan(plan, source, options, err);
-}
-
 int source_resolve_for(Plan **out, Buffer *note, Source *source, const CompileOptions *options,
                        const Protocol *protocol, const Dataset *dataset, Error *err)
 {
     Settings before = {0};
     if (source_settings(&before, source, err) < 0)
         return -1;
-    int64_t taken = is_auto(&before, "TABLE_PERCENT") ? options->hardware->taken_bytes : 0;
-    bool may_drop_tables = is_auto(&before, "NGRAM_TABLES");
+    int64_t taken = settings_is_auto(&before, "TABLE_PERCENT") ? options->hardware->taken_bytes : 0;
+    bool may_drop_tables = settings_is_auto(&before, "NGRAM_TABLES");
     settings_free(&before);
 
     Source resolved = source_copy(source);
@@ -63,7 +50,7 @@ int source_resolve_for(Plan **out, Buffer *note, Source *source, const CompileOp
     int status = resolve_in_what_is_left(&plan, &resolved, *options, taken, err);
     double wanted = status == 0 && may_drop_tables ? expected_tokens(plan, options->hardware, protocol) : 0;
     double stock = wanted > 0 ? tokens_in_a_pass(dataset) : 0;
-    if (status < 0 || (wanted > stock && leave_out_tables(&plan, &resolved, options, err) < 0)) {
+    if (status < 0 || (wanted > stock && source_rebuild_with(&plan, &resolved, "NGRAM_TABLES", 0, options, err) < 0)) {
         source_free(&resolved);
         return -1;
     }
@@ -94,7 +81,7 @@ int best_auto_values(Settings *out, const Hardware *hardware, Error *err)
         status = source_settings(out, &source, err);
     size_t kept = 0;
     for (size_t i = 0; i < out->count; i++)
-        if (is_auto(&before, out->items[i].name))
+        if (settings_is_auto(&before, out->items[i].name))
             out->items[kept++] = out->items[i];
     out->count = kept;
     plan_free(plan);

@@ -76,6 +76,9 @@ void *result_with_add(Trial *trial, const Case *shape, const char *name, int64_t
 
 // With new gains if the shape has them.
 HeadLayout head_layout(Trial *trial, HeadShape shape);
+// The case's epilogue. One that makes heads also sets their layout, and n.
+void take_epilogue(MatmulArgs *p, Trial *trial, const Case *shape);
+float *rectified_bell(Trial *trial, int64_t count); // as a ReLU leaves them
 
 // Runs a case. On success the caller releases *out with trial_free.
 int case_run(Trial *out, const Case *shape, Backend *backend, Error *err);

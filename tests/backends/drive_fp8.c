@@ -33,23 +33,12 @@ void drive_fp8_matmul(Trial *trial, const Case *shape)
     MatmulArgs p = {shape->m, shape->n, shape->k, .batch = 1, .b_transposed = true, .scale = 1, .add_scale = 1};
     p.a8.format = shape->format;
     p.b8.format = p.activated8.format = FP8_E4M3;
-    p.epilogue = shape->epilogue;
-    p.threshold = shape->threshold;
-    if (p.epilogue == EPILOGUE_HEADS) {
-        p.heads = head_layout(trial, shape->heads);
-        p.n = qkv_width(&p.heads);
-        if (!shape->heads.no_norm)
-            p.heads.rstd = output(trial, "rstd", FLOATS, p.m * (p.heads.heads + p.heads.kv_heads), ROUNDED_ONCE);
-    }
+    take_epilogue(&p, trial, shape);
     int64_t count = p.m * p.n;
     p.a = operand(trial, "a", &p.a8, p.m * p.k, 1, sqrtf(p.k));
     p.b = operand(trial, "b", &p.b8, p.n * p.k, 1.5F / sqrtf(p.k), 1.5F);
-    if (p.epilogue == EPILOGUE_RELU2_BACKWARD) {
-        float *activated = bell(trial, count, 1);
-        for (int64_t i = 0; i < count; i++)
-            activated[i] = fmaxf(activated[i], 0);
-        p.activated = fp8_input(trial, "activated", &p.activated8, 20, count, activated);
-    }
+    if (p.epilogue == EPILOGUE_RELU2_BACKWARD)
+        p.activated = fp8_input(trial, "activated", &p.activated8, 20, count, rectified_bell(trial, count));
     if (p.epilogue == EPILOGUE_HEADS) {
         p.c = output(trial, "c", ACTIVATIONS, count, ROUNDED_TWICE);
     } else if (p.epilogue) {

@@ -30,6 +30,26 @@ HeadLayout head_layout(Trial *trial, HeadShape shape)
     return layout;
 }
 
+void take_epilogue(MatmulArgs *p, Trial *trial, const Case *shape)
+{
+    p->epilogue = shape->epilogue;
+    p->threshold = shape->threshold;
+    if (p->epilogue == EPILOGUE_HEADS) {
+        p->heads = head_layout(trial, shape->heads);
+        p->n = qkv_width(&p->heads);
+        if (!shape->heads.no_norm)
+            p->heads.rstd = output(trial, "rstd", FLOATS, p->m * (p->heads.heads + p->heads.kv_heads), ROUNDED_ONCE);
+    }
+}
+
+float *rectified_bell(Trial *trial, int64_t count)
+{
+    float *values = bell(trial, count, 1);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = fmaxf(values[i], 0);
+    return values;
+}
+
 void drive_matmul(Trial *trial, const Case *shape)
 {
     MatmulArgs p = {.m = shape->m, .n = shape->n, .k = shape->k, .batch = MAX(shape->batch, 1)};
@@ -38,24 +58,13 @@ void drive_matmul(Trial *trial, const Case *shape)
     p.scale = shape->scale != 0 ? shape->scale : 1;
     p.add_scale = shape->add_scale != 0 ? shape->add_scale : shape->add != ADD_NONE;
     p.c_fp32 = shape->fp32;
-    p.epilogue = shape->epilogue;
-    p.threshold = shape->threshold;
-    if (p.epilogue == EPILOGUE_HEADS) {
-        p.heads = head_layout(trial, shape->heads);
-        p.n = qkv_width(&p.heads);
-        if (!shape->heads.no_norm)
-            p.heads.rstd = output(trial, "rstd", FLOATS, p.m * (p.heads.heads + p.heads.kv_heads), ROUNDED_ONCE);
-    }
+    take_epilogue(&p, trial, shape);
 
     int64_t count = p.batch * p.m * p.n;
     p.a = activations(trial, "a", p.batch * p.m * p.k, 1);
     p.b = activations(trial, "b", p.batch * p.k * p.n, 1.5F / sqrtf(p.k));
-    if (p.epilogue == EPILOGUE_RELU2_BACKWARD) {
-        float *activated = bell(trial, count, 1);
-        for (int64_t i = 0; i < count; i++)
-            activated[i] = fmaxf(activated[i], 0);
-        p.activated = input(trial, "activated", ACTIVATIONS, count, activated);
-    }
+    if (p.epilogue == EPILOGUE_RELU2_BACKWARD)
+        p.activated = input(trial, "activated", ACTIVATIONS, count, rectified_bell(trial, count));
 
     Element element = p.c_fp32 ? FLOATS : ACTIVATIONS;
     double tolerance = p.c_fp32 ? FP32 : p.epilogue || shape->add ? ROUNDED_TWICE : ROUNDED_ONCE;

@@ -124,6 +124,23 @@ TEST(trust_carries_over_to_values_only)
     source_free(&plain);
 }
 
+TEST(a_recipe_is_known_by_either_file)
+{
+    Error err;
+    Source builtin = source_builtin(), source = {0};
+    assert_ok(source_apply_preset(&source, "best", &err));
+    Source best = source_copy(&source);
+    source.config[3] = 't'; // in the first line's comment
+    Source origin = source_origin(&source);
+    assert_string_equal(origin.config, best.config);
+    assert_ok(source_apply_preset(&source, "basic", &err));
+    assert_string_equal(source.model, builtin.model);
+    source_free(&origin);
+    source_free(&best);
+    source_free(&source);
+    source_free(&builtin);
+}
+
 static Plan *preset_plan(Source *source, const char *preset, Hardware card)
 {
     Error err;
@@ -301,6 +318,7 @@ int main(void)
         cmocka_unit_test(a_change_keeps_the_type_and_the_rest_of_the_line),
         cmocka_unit_test(a_value_cannot_carry_code),
         cmocka_unit_test(trust_carries_over_to_values_only),
+        cmocka_unit_test(a_recipe_is_known_by_either_file),
         cmocka_unit_test(presets_have_the_published_sizes),
         cmocka_unit_test(recipes_have_the_published_sizes_and_tables_that_follow_the_card),
         cmocka_unit_test(best_follows_the_card),
