@@ -70,7 +70,7 @@ cJSON *summary_to_json(const TrainSummary *summary)
     add_rounded(json, "training_seconds", summary->training_seconds, 1e3);
     add_rounded(json, "total_seconds", summary->total_seconds, 1e3);
     add_rounded(json, "peak_vram_mb", summary->peak_vram_mb, 10);
-    add_rounded(json, "mfu_percent", summary->mfu_percent, 100);
+    cJSON_AddNumberToObject(json, "mfu_percent", round(summary->mfu_percent * 100) / 100); // null for NAN
     cJSON_AddNumberToObject(json, "total_tokens_M", (double)summary->total_tokens / 1e6);
     cJSON_AddNumberToObject(json, "num_steps", (double)summary->num_steps);
     cJSON_AddNumberToObject(json, "num_params_M", (double)summary->num_params / 1e6);
@@ -131,7 +131,7 @@ int summary_from_json(TrainSummary *out, const cJSON *json, Error *err)
         .training_seconds = json_number(json, "training_seconds", 0),
         .total_seconds = json_number(json, "total_seconds", 0),
         .peak_vram_mb = json_number(json, "peak_vram_mb", 0),
-        .mfu_percent = json_number(json, "mfu_percent", 0),
+        .mfu_percent = json_number(json, "mfu_percent", NAN),
         .tokens_per_second = json_number(json, "tokens_per_second", 0),
         .joules_per_step = json_number(json, "joules_per_step", 0),
         .train_loss = json_number(json, "train_loss", 0),

@@ -20,7 +20,7 @@ typedef struct {
     double val_bpb, val_bpb_exact; // 0 without a score
     double training_seconds, total_seconds;
     double peak_vram_mb;
-    double mfu_percent; // 0 if the peak is unknown
+    double mfu_percent; // NAN if the peak is unknown
     double tokens_per_second;
     double joules_per_step; // 0 if the card has no counter
     double train_loss;      // smoothed, at the last step

@@ -41,7 +41,7 @@ def rate_row(name: str, got: Result, peer: Result | None) -> None:
     ratio = f"{got['tokens_per_second'] / peer['tokens_per_second']:.2f}" if peer else ""
     step_ms = got.get("step_ms") or 1e3 * got["training_seconds"] / got["num_steps"]
     joules = f"{got['joules_per_step']:.1f}" if "joules_per_step" in got else ""
-    use = f"{got['mfu_percent']:.1f}%", f"{got['peak_vram_mb']:,.0f}"
+    use = f"{got['mfu_percent']:.1f}%" if got["mfu_percent"] else "", f"{got['peak_vram_mb']:,.0f}"
     row(name, speed([got]), ratio, f"{step_ms:.1f}", joules, *use, f"{got['val_bpb_exact']:.4f}")
 
 
