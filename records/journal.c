@@ -236,7 +236,7 @@ TrainingRecord training_from_summary(const TrainSummary *summary)
         .training_seconds = summary->training_seconds,
         .total_seconds = summary->total_seconds,
         .peak_vram_mb = summary->peak_vram_mb,
-        .mfu_percent = summary->mfu_percent,
+        .mfu_percent = fmax(summary->mfu_percent, 0), // 0 for none, as all of these
         .tokens_per_second = summary->tokens_per_second,
         .num_steps = summary->num_steps,
         .sm_clock_mhz = summary->sm_clock_mhz,

@@ -90,7 +90,7 @@ double instance_memory_mb(const Instance *instance)
 double instance_mfu(const Instance *instance, double flops_per_second)
 {
     double peak = instance->hardware->peak_flops * team_size(instance->team);
-    return peak > 0 ? 100 * flops_per_second / peak : 0;
+    return peak > 0 ? 100 * flops_per_second / peak : NAN;
 }
 
 // The rest is left for a display, or for whatever else the machine is doing.

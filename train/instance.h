@@ -30,7 +30,7 @@ int instance_fit_rows(EngineOptions *engine, const Instance *instance, Error *er
 void instance_close(Instance *instance);
 // Memory in use, in MB of 2^20 bytes. All of it is taken at the start, so this is the peak too.
 double instance_memory_mb(const Instance *instance);
-// The share of the cards' dense bf16 peak, in percent; 0 if that is unknown.
+// The share of the cards' dense bf16 peak, in percent; NAN if that is unknown.
 double instance_mfu(const Instance *instance, double flops_per_second);
 
 // The largest micro-batch, up to engine.rows or else the plan's, that divides `step_rows` and fits the hardware's

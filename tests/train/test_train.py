@@ -15,11 +15,11 @@ from tests.train.conftest import SMALL, STEADY, edit
 
 STEP = re.compile(
     r"step (\d{5}) \(\d+\.\d%\) \| loss: \d+\.\d{6} \| lrm: (\d\.\d\d) \| dt: \d+ms \| tok/sec: \d{1,3}(,\d{3})* \| "
-    r"mfu: \d+\.\d% \| epoch: 1 \| remaining: \d+s"
+    r"mfu: nan% \| epoch: 1 \| remaining: \d+s"
 )
 SUMMARY = re.compile(
     r"\n---\nval_bpb:          \d\.\d{6}\ntraining_seconds: \d+\.\d\ntotal_seconds:    \d+\.\d\n"
-    r"peak_vram_mb:     \d+\.\d\nmfu_percent:      0\.00\ntotal_tokens_M:   0\.0\nnum_steps:        8\n"
+    r"peak_vram_mb:     \d+\.\d\nmfu_percent:      nan\ntotal_tokens_M:   0\.0\nnum_steps:        8\n"
     r"num_params_M:     0\.1\ndepth:            2\nbackend:          cpu\nchip:             \S.*\n"
 )
 
@@ -245,3 +245,10 @@ def test_bench_accounts_for_the_steps_arithmetic(autoresearch):
     assert (head["calls"], head["flops"]) == (2, 2 * 64 * 64 * 8192)
     assert result["tokens_per_second"] == pytest.approx(64e3 / result["step_ms"])
     assert [op["ms"] for op in result["ops"]] == sorted((op["ms"] for op in result["ops"]), reverse=True)
+
+
+def test_an_unknown_mfu_is_not_given_as_zero(lab):
+    lab("train", *SMALL, "--steps", 2, "--events", "events.jsonl")
+    events = [json.loads(line) for line in (lab.cwd / "events.jsonl").read_text().splitlines()]
+    assert [event["mfu_percent"] for event in events if event["event"] == "step"] == [None, None]
+    assert [row["mfu"] for row in rows(lab)] == ["0.0"]  # as for every figure that a row lacks
