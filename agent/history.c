@@ -150,8 +150,10 @@ static void set_figures(Trial *trial, const Journal *journal, const TrainingReco
 {
     static const TrainingRecord none;
     trial->stale = !result;
-    trial->curve =
+    Curve curve =
         result ? result_curve_load(journal->dir, &journal->experiments[trial->number], result).brief : (Curve){0};
+    for (int i = 0; i < CURVE_POINTS; i++)
+        trial->losses[i] = curve.steps[i] ? curve.loss[i] : 0;
     result = result ? result : &none;
     trial->val_bpb = result->val_bpb;
     trial->steps = (double)result->num_steps;
@@ -232,22 +234,36 @@ bool history_admits(const History *history, const Proposal *proposal)
     return applies;
 }
 
+typedef struct {
+    const Trial *trial;
+    double shortfall;
+} Miss;
+
+// Of equals, the later first.
+static int by_shortfall(const void *left, const void *right)
+{
+    const Miss *a = left, *b = right;
+    if (a->shortfall != b->shortfall)
+        return a->shortfall < b->shortfall ? -1 : 1;
+    return (a->trial < b->trial) - (a->trial > b->trial);
+}
+
+// Applying a proposal is slow, so only the closest are tried.
 NearMisses history_near_misses(const History *history, double noise)
 {
     double limit = fmax(noise, 0.0005 * history->trials[history->best].val_bpb);
-    NearMisses near = {0};
-    for (size_t i = history->count; i-- > 0;) {
-        const Trial *trial = &history->trials[i];
-        double margin = trial->stale ? NAN : trial_shortfall(trial, history);
-        bool full = near.count == MOST_NEAR_MISSES;
-        if (!(margin <= limit) || (full && margin >= trial_shortfall(near.trials[near.count - 1], history)) ||
-            !history_admits(history, &trial->proposal))
-            continue;
-        size_t at = near.count;
-        for (; at > 0 && trial_shortfall(near.trials[at - 1], history) > margin; at--)
-            near.trials[at] = near.trials[at - 1];
-        near.trials[at] = trial;
-        near.count += !full;
+    Miss *misses = xcalloc(history->count, sizeof *misses);
+    size_t count = 0;
+    for (const Trial *trial = history->trials; trial < history->trials + history->count; trial++) {
+        double shortfall = trial->stale ? NAN : trial_shortfall(trial, history);
+        if (shortfall <= limit)
+            misses[count++] = (Miss){trial, shortfall};
     }
+    qsort(misses, count, sizeof *misses, by_shortfall);
+    NearMisses near = {0};
+    for (size_t i = 0; i < count && near.count < MOST_NEAR_MISSES; i++)
+        if (history_admits(history, &misses[i].trial->proposal))
+            near.trials[near.count++] = misses[i].trial;
+    free(misses);
     return near;
 }

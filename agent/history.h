@@ -12,8 +12,8 @@ typedef struct {
     char *note;        // the cause of a crash or a stop, or the judge's remark; may be NULL
     double val_bpb;    // 0: no score
     double steps, tokens_per_second, memory_gb, params_millions;
-    Curve curve;
-    bool stale; // it ran under other conditions than the present ones, so it has none of these figures
+    float losses[CURVE_POINTS]; // those of its Curve; 0 where that has no step
+    bool stale;                 // it ran under other conditions than the present ones, so it has none of these figures
 
     // Filled in by history_add.
     bool compared;   // it has a score, and so has the best before it
@@ -52,7 +52,7 @@ bool history_admits(const History *history, const Proposal *proposal);
 
 enum { MOST_NEAR_MISSES = 6 };
 typedef struct {
-    const Trial *trials[MOST_NEAR_MISSES + 1]; // the closest first
+    const Trial *trials[MOST_NEAR_MISSES]; // the closest first
     size_t count;
 } NearMisses;
 // The trials that fell short by no more than the noise, or 0.05% of the score, and still apply.

@@ -13,7 +13,8 @@ static int update(const Nights *nights, Error *err)
     for (const Night *night = nights->items; night < nights->items + nights->count; night++) {
         if (!night->journal)
             continue;
-        if (night->tag && tensorboard_update(night->journal, (int)(night->tag - night->journal->tags), err) < 0)
+        if (night->tag && tensorboard_update(&(TensorboardMark){0}, night->journal,
+                                             (int)(night->tag - night->journal->tags), err) < 0)
             return -1;
         if (shown && strcmp(shown, night->dir) == 0)
             continue;

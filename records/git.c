@@ -435,6 +435,11 @@ int repo_move_ref(Repo *repo, const char *name, CommitId from, CommitId to, Erro
     return write_ref(repo, name, from, to, err) < 0 ? -1 : 0;
 }
 
+bool repo_has_ref(Repo *repo, const char *name)
+{
+    return ref_target(repo, name).hex[0];
+}
+
 void repo_remove_ref(Repo *repo, const char *name)
 {
     for (int tries = 0; git_reference_remove(repo->git, name) == GIT_ELOCKED && try_again(repo, &tries, READ_TRIES);) {

@@ -36,6 +36,7 @@ int repo_diff(Buffer *out, Repo *repo, CommitId commit, Error *err);
 int repo_set_ref(Repo *repo, const char *name, CommitId commit, Error *err);
 // Fails unless the ref is still at `from`, or is still absent if `from` is empty.
 int repo_move_ref(Repo *repo, const char *name, CommitId from, CommitId to, Error *err);
+bool repo_has_ref(Repo *repo, const char *name);
 // It cannot fail: a ref that stays does no harm.
 void repo_remove_ref(Repo *repo, const char *name);
 // The names that match, of all refs or of those that point at *commit. Release the result with words_free.

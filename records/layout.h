@@ -19,6 +19,7 @@
 // In an experiment's folder.
 #define LOG_FILE "train.log"
 #define DIFF_FILE "change.diff"
+#define RESOLVED_DIFF_FILE "resolved.diff"
 #define CURVE_FILE "curve.json"
 #define PROFILE_FILE "profile.txt"
 #define DIAGNOSTICS_FILE "diagnostics.txt"

@@ -65,7 +65,11 @@ static int refs_hold(TagStore *store, CommitId commit, Error *err)
 
 void refs_release(TagStore *store, const CommitId *commit)
 {
-    Words names = repo_list_refs(store->repo, own_ref(store, "pending-%.12s*", commit ? commit->hex : "").text, NULL);
+    if (commit) { // by name, as listing reads every experiment's ref
+        repo_remove_ref(store->repo, own_ref(store, "pending-%.12s", commit->hex).text);
+        return;
+    }
+    Words names = repo_list_refs(store->repo, own_ref(store, "pending-*").text, NULL);
     for (size_t i = 0; i < names.count; i++)
         repo_remove_ref(store->repo, names.items[i]);
     words_free(&names);

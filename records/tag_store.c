@@ -5,10 +5,10 @@
 #include "base/memory.h"
 #include "records/best_model.h"
 #include "records/conditions.h"
+#include "records/diff_file.h"
 #include "records/record_fields.h"
 #include "records/records.h"
 #include "records/tag_git.h"
-#include "records/tensorboard.h"
 
 #include <dirent.h>
 #include <glob.h>
@@ -74,14 +74,17 @@ static int write_experiment_file(const TagStore *store, int number, const char *
     return status;
 }
 
-// Its ref, its folder and its diff.
+// Its ref, its folder and its diffs.
 static int publish_experiment(TagStore *store, const Experiment *experiment, Error *err)
 {
     char *dir = experiment_path(store->journal.dir, experiment->number, NULL);
-    Buffer diff = {0};
+    Buffer diff = {0}, resolved = {0};
     bool failed = refs_set_experiment(store, experiment, err) < 0 || dir_make(dir, err) < 0 ||
                   repo_diff(&diff, store->repo, experiment->commit, err) < 0 ||
-                  write_experiment_file(store, experiment->number, DIFF_FILE, buffer_text(&diff), err) < 0;
+                  write_experiment_file(store, experiment->number, DIFF_FILE, buffer_text(&diff), err) < 0 ||
+                  diff_resolved(&resolved, store->repo, experiment, err) < 0 ||
+                  write_experiment_file(store, experiment->number, RESOLVED_DIFF_FILE, buffer_text(&resolved), err) < 0;
+    buffer_free(&resolved);
     buffer_free(&diff);
     free(dir);
     return failed ? -1 : 0;
@@ -126,13 +129,35 @@ int numbering_next(const Journal *journal, Repo *repo, const char *tag)
     return next;
 }
 
+static bool has_ref(Repo *repo, const char *folder, const char *owner, int number)
+{
+    char *name = xformat(REFS_PREFIX "%s%s/exp%d", folder, owner, number);
+    bool found = repo_has_ref(repo, name);
+    free(name);
+    return found;
+}
+
+// Listing costs more with each experiment, so after the first time it is done only if the journal's next is taken.
+static int choose_number(TagStore *store)
+{
+    const Journal *journal = &store->journal;
+    int next = journal->experiment_count;
+    char *folder = experiment_path(journal->dir, next, NULL);
+    if (!store->has_numbered || path_exists(folder) || has_ref(store->repo, "", store->name, next) ||
+        has_ref(store->repo, "manual/", strrchr(journal->dir, '/') + 1, next))
+        next = numbering_next(journal, store->repo, store->name);
+    store->has_numbered = true;
+    free(folder);
+    return next;
+}
+
 // The journal is locked from choosing the number to recording it, as other tags and manual runs take numbers too.
 static int commit_and_append(TagStore *store, Experiment *experiment, const SourceForms *forms, Error *err)
 {
     if (journal_lock(&store->journal, err) < 0)
         return -1;
     if (experiment->number < 0)
-        experiment->number = numbering_next(&store->journal, store->repo, store->name);
+        experiment->number = choose_number(store);
     int status = 0;
     if (experiment->parent < 0)
         experiment->commit = store_tag(store)->base;
@@ -275,7 +300,7 @@ static void write_table(TagStore *store)
     bool was_aside = store->table.aside;
     Error err;
     warn_if_failed(store, results_table_write(&store->table, &store->journal, &err), &err);
-    warn_if_failed(store, tensorboard_update(&store->journal, store->tag, &err), &err);
+    warn_if_failed(store, tensorboard_update(&store->tensorboard, &store->journal, store->tag, &err), &err);
     if (store->table.aside && !was_aside)
         activity_say(&store->activity, RESULTS_ASIDE_NOTICE, store->journal.dir);
 }

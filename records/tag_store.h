@@ -6,6 +6,7 @@
 #include "records/curve_file.h"
 #include "records/git.h"
 #include "records/results_table.h"
+#include "records/tensorboard.h"
 
 typedef struct {
     char *name;
@@ -16,6 +17,8 @@ typedef struct {
     // The rest is private.
     int claim; // the descriptor that holds the tag
     ResultsTable table;
+    TensorboardMark tensorboard;
+    bool has_numbered; // numbering_next has looked at every folder and ref
 } TagStore;
 
 static inline const Tag *store_tag(const TagStore *store)

@@ -43,13 +43,13 @@ static void append_changes(Buffer *out, const Proposal *proposal)
     buffer_free(&changes);
 }
 
-static void append_curve(Buffer *out, const Curve *curve)
+static void append_curve(Buffer *out, const float *losses)
 {
     static const int shown[] = {1, 4, 9, 14, 19};
     const char *label = "; loss";
     for (size_t i = 0; i < COUNT_OF(shown); i++) {
-        if (curve->steps[shown[i]]) {
-            buffer_printf(out, "%s %.3f@%d%%", label, curve->loss[shown[i]], 100 * (shown[i] + 1) / CURVE_POINTS);
+        if (losses[shown[i]] != 0) {
+            buffer_printf(out, "%s %.3f@%d%%", label, losses[shown[i]], 100 * (shown[i] + 1) / CURVE_POINTS);
             label = "";
         }
     }
@@ -70,7 +70,7 @@ static void append_in_full(Buffer *out, const Trial *trial)
     if (trial->steps > 0)
         buffer_printf(out, "; %.0f steps, %.0f tokens/s, %.1f GB, %.2fM parameters", trial->steps,
                       trial->tokens_per_second, trial->memory_gb, trial->params_millions);
-    append_curve(out, &trial->curve);
+    append_curve(out, trial->losses);
     // The judge's remark holds the figures of its time.
     if (trial->stale)
         buffer_puts(out, "; earlier");

@@ -8,7 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const int64_t SEED_OFFSET = 2000000000; // past those of the search, which follow the numbers of its jobs
+int64_t unselected_seed(const Tag *tag)
+{
+    return tag->protocol.seed + 2000000000; // past those of the search, which follow the numbers of its jobs
+}
 
 int *ablation_keeps(int *count, const Journal *journal, int best)
 {
@@ -33,7 +36,7 @@ Request ablation_request(const Journal *journal, const Tag *tag, int best, int k
                        .proposer = "ablate",
                        .undoes = keep,
                        .length = 1,
-                       .seed = tag->protocol.seed + SEED_OFFSET};
+                       .seed = unselected_seed(tag)};
     char what[80];
     snprintf(what, sizeof what, "%s without %d", journal->experiments[best].commit.hex, keep);
     request.id = queue_probe_id(tag, what, request.length, request.seed);

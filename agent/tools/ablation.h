@@ -4,6 +4,9 @@
 #include "agent/tools/queue.h"
 #include "records/git.h"
 
+// A seed on which no experiment of the tag was judged, so that none was chosen for its luck on it.
+int64_t unselected_seed(const Tag *tag);
+
 // The keeps that `best` is made of, largest gain first. The caller frees the numbers.
 int *ablation_keeps(int *count, const Journal *journal, int best);
 // For `best` without the keep, or with 0 for `best` as it is. It has no proposal.

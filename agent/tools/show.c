@@ -4,6 +4,7 @@
 #include "agent/tools/view.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "records/diff_file.h"
 #include "records/layout.h"
 #include "records/record_fields.h"
 
@@ -129,7 +130,9 @@ static void show_experiment(Answer *out, const View *view, int number)
         answer_add_row(out, "trainings", &row);
     }
     view_describe_curves(out, view, number);
-    show_file(out, view, number, "diff", DIFF_FILE, DIFF_BYTES);
+    Buffer diff = {0};
+    answer_block(out, "diff", diff_file_read(&diff, view->journal.dir, number) ? buffer_text(&diff) : "", DIFF_BYTES);
+    buffer_free(&diff);
     show_file(out, view, number, "profile", PROFILE_FILE, PROFILE_BYTES);
     show_file(out, view, number, "diagnostics", DIAGNOSTICS_FILE, DIAGNOSTICS_BYTES);
     show_log(out, view, number);

@@ -153,9 +153,17 @@ int tool_try(Answer *out, const Bench *bench, Idea idea, Error *err)
 
 // ---- Probes ----
 
+// A keep was chosen for its score on the protocol's seed, luck and all, so on that seed its children would look worse
+// than they are. The baseline was not chosen, and nothing was by its score at a shorter length.
+static bool score_is_selected(const View *view, int parent, double length)
+{
+    return length == 1 && parent != view_tag(view)->baseline;
+}
+
 static Request probe_request(const View *view, int parent, Digest plan_hash, Proposal proposal, double length)
 {
-    int64_t seed = view_tag(view)->protocol.seed;
+    int64_t seed =
+        score_is_selected(view, parent, length) ? unselected_seed(view_tag(view)) : view_tag(view)->protocol.seed;
     return (Request){queue_probe_id(view_tag(view), plan_hash.hex, length, seed),
                      REQUEST_PROBE,
                      parent,
@@ -196,8 +204,9 @@ static int probe_ideas(Answer *out, View *view, const Proposal *proposals, size_
     char name[32];
     snprintf(name, sizeof name, "exp%d", parent);
     const Experiment *origin = &view->journal.experiments[parent];
-    const TrainingRecord *scored =
-        length < 1 ? NULL : present_result(present_of(&view->journal, view_tag(view)), origin);
+    const TrainingRecord *scored = length < 1 || score_is_selected(view, parent, length)
+                                       ? NULL
+                                       : present_result(present_of(&view->journal, view_tag(view)), origin);
     Probe reference = {.training = scored ? *scored : (TrainingRecord){0}};
     LossCurve theirs = scored ? result_curve_load(view->journal.dir, origin, scored) : (LossCurve){0};
     bool has_reference = scored != NULL;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/diff_file.h"
 #include "records/layout.h"
 #include "report/html/figures.h"
 #include "report/night/format.h"
@@ -99,7 +100,7 @@ static void add_diff_lines(Page *page, char *diff)
 static void add_diff(Page *page, const Night *night, const Experiment *experiment)
 {
     Buffer diff = {0};
-    if (night_read_diff(&diff, night, experiment) && diff.size > 0) {
+    if (diff_file_read(&diff, night->dir, experiment->number) && diff.size > 0) {
         page_add(page, "<pre>");
         add_diff_lines(page, diff.data);
         page_add(page, "</pre>");

@@ -124,15 +124,6 @@ Error night_model_problem(const Night *night)
     return problem;
 }
 
-bool night_read_diff(Buffer *out, const Night *night, const Experiment *experiment)
-{
-    Error ignored;
-    char *path = experiment_path(night->dir, experiment->number, DIFF_FILE);
-    bool found = file_read(out, path, (size_t)4 * SOURCE_MAX_BYTES, &ignored) == 0;
-    free(path);
-    return found;
-}
-
 const char *night_state_name(NightState state)
 {
     static const char *const names[] = {"unknown", "running", "ended", "dead"};

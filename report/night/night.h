@@ -74,8 +74,6 @@ double night_held_out_percent(const Night *night);
 LossCurve night_read_curve(const Night *night, const Row *row);
 // Why the best's weights are not in the tag's folder. Its message is empty if they are, or if there is no tag or best.
 Error night_model_problem(const Night *night);
-// Replaces the contents of `out` with an experiment's patch. False if its folder does not have it.
-bool night_read_diff(Buffer *out, const Night *night, const Experiment *experiment);
 // "running", "dead", "ended" or "unknown".
 const char *night_state_name(NightState state);
 

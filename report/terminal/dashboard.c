@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "records/diff_file.h"
 #include "records/layout.h"
 #include "report/night/format.h"
 
@@ -48,7 +49,8 @@ static void describe_experiment(Buffer *out, const Night *night, const Row *row)
     Buffer diff = {0};
     buffer_printf(out, "Commit %.12s%s%s\n\n", experiment->commit.hex, *experiment->proposer ? ", by " : "",
                   experiment->proposer);
-    buffer_puts(out, night_read_diff(&diff, night, experiment) && diff.size ? diff.data : "There is no diff.");
+    buffer_puts(out,
+                diff_file_read(&diff, night->dir, experiment->number) && diff.size ? diff.data : "There is no diff.");
     buffer_free(&diff);
 }
 

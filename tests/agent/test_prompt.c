@@ -127,7 +127,7 @@ TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
 {
     History history = history_of(config, 1);
     Trial trial = {.status = STATUS_KEEP, .proposal = setting_to("RATE", "0.7"), .val_bpb = 0.99};
-    curve_add(&trial.curve, 0.5, 3.25, 1);
+    trial.losses[curve_point_at(0.5)] = 3.25F;
     add_trial(&history, trial);
     Proposal running = setting_to("DEPTH", "7");
     Situation situation = {.history = &history,

@@ -197,6 +197,38 @@ def test_a_run_leaves_no_descriptors_and_few_bytes_behind(lab):
     assert sum(path.stat().st_size for path in lab.results.glob("experiments/*/*")) < 40_000 * len(lab.rows())
 
 
+def test_an_experiment_reads_no_earlier_refs_and_takes_no_number_in_use(lab):
+    def count_reads():
+        return int(re.search(r"syscr: (\d+)", Path(f"/proc/{run.pid}/task/{run.pid}/io").read_text())[1])
+
+    with LlmServer([proposal(f"gate=gate{n}", SOFTCAP=20 + n) for n in range(3)]) as server:
+        run = lab.start("--max", 4, "--judge", "strict", "--llm-share", 1, env=server.anthropic_env)
+        wait_until(lambda: lab.calls(1))
+        refs, commit = lab.dir / ".git/refs/autoresearch/text", lab.git("rev-parse", "HEAD") + "\n"
+        for n in range(5000):
+            (refs / f"exp0-on-exp{n}").write_text(commit)
+        before = count_reads()
+        lab.open_gate("gate0")
+        wait_until(lambda: lab.calls(2))
+        assert count_reads() - before < 5000
+        for taken in ("exp3", "exp7"):  # as by a run in another worktree
+            (refs / taken).write_text(commit)
+        lab.open_gate("gate1")
+        lab.open_gate("gate2")
+        assert run.wait() == 0
+    assert [row["exp"] for row in lab.rows()] == ["exp0", "exp1", "exp2", "exp8"]
+    assert not list(refs.glob("pending-*"))
+
+
+def test_scores_that_were_appended_for_tensorboard_are_as_if_written_whole(lab):
+    lab.run("--max", 3, "--judge", "strict", "--llm", "none")
+    (scores,) = lab.results.glob("tensorboard/text/events.*")
+    appended = scores.read_bytes()
+    scores.unlink()
+    lab.run("--max", 3, "--judge", "strict", "--llm", "none")
+    assert scores.read_bytes() == appended and appended.count(b"night/val_bpb") == 3
+
+
 @pytest.mark.long
 def test_a_thousand_experiments_do_not_grow(lab, tmp_path_factory):
     # CPU time varies with the load, so the last hundred are timed beside a run that has only just begun.

@@ -231,6 +231,27 @@ def test_a_night_with_hours_left_ablates_its_keeps(tiny):
     assert "+0.1" in (tiny.results / "report.html").read_text().split('id="worth"')[1]
 
 
+def test_a_full_probe_is_not_held_against_the_luck_of_a_keep(tiny):
+    def probe(description):
+        return attempt(tiny, description, "--probe", "--length", 1, "--set", "SOFTCAP=21")
+
+    kept = attempt(tiny, "gain=0.1 luck=-0.05,0", "--set", "UNEMBEDDING_LR=0.004")
+    assert (kept["status"], kept["val_bpb"]) == ("keep", 0.85)
+    same = probe("exp1")  # which the stand-in scores as exp1 without its luck
+    assert (same["parent_val_bpb"], same["change"]) == (0.9, 0)
+    seeds = [record["seed"] for record in tiny.records("probe")]
+    assert len(seeds) == 2 and seeds[0] == seeds[1] not in {record["seed"] for record in tiny.records("training")}
+
+
+def test_a_diff_is_shown_with_the_values_that_were_trained(lab):
+    attempt(lab, "deeper", "--set", "DEPTH=3")
+    depth = lab.program.json("hardware")["suggested"]["DEPTH"]
+    diff = lab.program.json("show", "exp1")["diff"]
+    assert re.search(rf"^-#define DEPTH {depth}\b.*\n\+#define DEPTH 3\b", diff, re.MULTILINE)
+    assert not re.search(r"#define \w+ AUTO", diff)
+    lab.git("apply", "--check", str(lab.results / "experiments/exp1/change.diff"))
+
+
 def test_the_notebook_loses_no_edit_and_is_bounded(lab):
     notes, path = lab.program.json, lab.dir / "results/notebook.md"
     version = notes("notes", "--section", "Plan", "--add", "go deeper")["version"]
