@@ -10,10 +10,6 @@
 int source_resolve_for(Plan **out, Buffer *note, Source *source, const CompileOptions *options,
                        const Protocol *protocol, const Dataset *dataset, Error *err);
 
-// Sets a whole number and replaces *plan with that of the changed source. On failure *plan is NULL.
-int source_rebuild_with(Plan **plan, Source *source, const char *name, int value, const CompileOptions *options,
-                        Error *err);
-
 // The settings that are AUTO in the preset `best`, as this card would get them. Release *out with settings_free.
 int best_auto_values(Settings *out, const Hardware *hardware, Error *err);
 // Makes the source the preset `best`, with its AUTO values, if that can train on this card. Otherwise it says why not.

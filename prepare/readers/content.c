@@ -1,8 +1,8 @@
 // What a file's beginning says of it.
 #include "prepare/readers/kind.h"
 
-#include "base/csv.h"
 #include "base/memory.h"
+#include "base/store/csv.h"
 #include "base/text.h"
 #include "prepare/json/json_record.h"
 #include "prepare/readers/column.h"

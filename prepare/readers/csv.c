@@ -1,8 +1,8 @@
 // CSV and TSV. The delimiter, the header and the column are judged from the first records, which may follow a title.
 #include "prepare/readers/readers.h"
 
-#include "base/csv.h"
 #include "base/memory.h"
+#include "base/store/csv.h"
 #include "base/text.h"
 #include "prepare/readers/column.h"
 

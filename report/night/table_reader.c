@@ -1,8 +1,8 @@
 #include "report/night/table_reader.h"
 
 #include "base/charset.h"
-#include "base/csv.h"
 #include "base/memory.h"
+#include "base/store/csv.h"
 #include "base/text.h"
 #include "report/night/description.h"
 #include "report/night/format.h"

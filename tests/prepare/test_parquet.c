@@ -1,9 +1,9 @@
 #include "tests/support/check.h"
 
-#include "base/csv.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/sha256.h"
+#include "base/store/csv.h"
 #include "prepare/parquet/parquet.h"
 
 #include <inttypes.h>

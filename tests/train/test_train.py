@@ -251,4 +251,5 @@ def test_an_unknown_mfu_is_not_given_as_zero(lab):
     lab("train", *SMALL, "--steps", 2, "--events", "events.jsonl")
     events = [json.loads(line) for line in (lab.cwd / "events.jsonl").read_text().splitlines()]
     assert [event["mfu_percent"] for event in events if event["event"] == "step"] == [None, None]
+    assert [event["summary"]["mfu_percent"] for event in events if event["event"] == "summary"] == [None]
     assert [row["mfu"] for row in rows(lab)] == ["0.0"]  # as for every figure that a row lacks

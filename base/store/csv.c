@@ -1,4 +1,4 @@
-#include "base/csv.h"
+#include "base/store/csv.h"
 
 #include "base/memory.h"
 
