@@ -30,7 +30,7 @@ def fp8(bench: Bench) -> None:
 
 def on_both_paths(bench: Bench) -> dict[str, list[Result]]:
     """Without a warm-up, rounding chooses the sign of the skip weights' first step, and so which run this becomes."""
-    model = ["--preset=original", "--set=WARMUP_RATIO=0.1", "--set=TOTAL_BATCH_SIZE=131072"]
+    model = ["--preset=original", "--set=WARMUP_RATIO=0.2", "--set=TOTAL_BATCH_SIZE=131072"]
     paths = {"The portable kernels": PORTABLE, "Hopper's kernels": None}
     steps = ["--steps", bench.options.steps]
     return {name: [bench.train(bench.options.prose, *model, *steps, env=env)] for name, env in paths.items()}
@@ -43,7 +43,7 @@ def portable(bench: Bench) -> None:
 def recipe(bench: Bench) -> None:
     """Nothing here is timed, so ours train while PyTorch starts."""
     dataset, steps, folder = bench.options.prose, bench.options.steps, bench.folder / "recipe"
-    model = [*BEST, "--set=TABLE_PERCENT=3", "--set=DEVICE_BATCH_SIZE=32"]
+    model = [*BEST, "--set=TABLE_PERCENT=3", "--set=DEVICE_BATCH_SIZE=16"]
     model += [f"--set=TOTAL_BATCH_SIZE={RECIPE_STEP_TOKENS}"]
     bench.run("export", "--recipe", *model, "--to", folder)
     settings = {

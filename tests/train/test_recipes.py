@@ -1,9 +1,12 @@
 """The record recipes, as presets that bring their own source."""
 
+import struct
+
 import pytest
 
 from tests.conftest import ROOT
 from tests.support.card import BACKENDS
+from tests.support.files import read_safetensors
 
 TINY = ["--seq", 32, "--eval-tokens", 1024, "--no-record"]
 TINY += ["--set=DEPTH=4", "--set=HEAD_DIM=16", "--set=TOTAL_BATCH_SIZE=256"]
@@ -22,6 +25,13 @@ def test_a_recipe_trains_and_its_saved_model_scores_the_same(lab, recipe, backen
     assert trained["val_bpb"] < 0.95 * first["val_bpb"]
     scored = lab.json("eval", "model.safetensors", env=env)
     assert scored["val_bpb"] == pytest.approx(trained["val_bpb"], abs=1e-4)
+
+
+def test_the_first_steps_of_best_cannot_turn_its_stream_round(lab):
+    lab("train", "--preset", "best", *TINY, *BEST, "--steps", 100, "--stop-after", 4, "--save", "m.safetensors")
+    header, data = read_safetensors(lab.cwd / "m.safetensors")
+    skips = [struct.unpack_from("<f", data, header[f"block{i}.skip"]["data_offsets"][0])[0] for i in range(4)]
+    assert all(0 < abs(skip - 0.05) < 0.05 for skip in skips), skips
 
 
 def test_init_writes_a_recipe_and_never_half_of_one(lab):

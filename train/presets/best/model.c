@@ -36,6 +36,19 @@ static Group matrices(Model *m, Schedule rate)
                                           .steps = 5, .coefficients = polar_express});
 }
 
+// Adam with a warm-up. At first all layers' skip weights get the same gradient, and it is only rounding. A full step
+// down would change the sign of the whole stream, and a run that starts so falls behind.
+static Group skips(Model *m, Schedule rate)
+{
+    Schedule warm_up = schedule(m, BY_STEP, {0, 0}, {100, 1});
+    double beta1 = 0.96, beta2 = 0.95, eps = 1e-10;
+    Formula rule = formula("moment1 = beta1 * moment1 + (1 - beta1) * g;"
+                           "moment2 = beta2 * moment2 + (1 - beta2) * g * g;"
+                           "w -= lr * warm_up / (1 - beta1^step) * moment1 / (sqrt(moment2 / (1 - beta2^step)) + eps)",
+                           warm_up, beta1, beta2, eps);
+    return optimiser_rule(m, "skip", (OptimiserRule){rule, SCALAR_LR, rate, .per_weight = "moment1 moment2"});
+}
+
 // AdamW with one variance a row. A row follows the schedule down only as far as it has been used, and no further than
 // `lowest`: after `half_life` uses it has gone half of that way.
 static Group cooling_rows(Model *m, const char *name, double lr, double half_life, double lowest, Schedule rate)
@@ -76,7 +89,7 @@ static Groups optimisers(Model *m)
     g.induction = adam(m, "induction", by_width(INDUCTION_LR), 0.003, g.rate);
     g.lookups = adam(m, "lookups", by_width(INDUCTION_LR / 3), 0.002, g.rate);
     g.resid = adam(m, "resid", SCALAR_LR * 0.01, 0, g.rate);
-    g.skip = adamw(m, "skip", (AdamW){SCALAR_LR, 0.96, 0.95, 1e-10, .lr_schedule = g.rate});
+    g.skip = skips(m, g.rate);
     g.sharpness = adam(m, "sharpness", by_width(0.005), 0, g.rate);
     g.matrices = matrices(m, g.rate);
     return g;
