@@ -90,7 +90,8 @@ embed_text(core kernel_cluster_text backends/cuda/hopper/cluster.cuh)
 embed_files(core generated_kernel_headers . formula/operations.h formula/random.h
     backends/cuda/formula/params.h backends/cuda/formula/totals.cuh backends/cuda/formula/values.cuh
     backends/cuda/formula/fused.cuh backends/cuda/formula/fused_params.h backends/fp8_tensor.h
-    backends/cuda/hopper/fp8.cuh
+    backends/cuda/formula/fused_mma.cuh backends/cuda/formula/fused_tile.cuh backends/cuda/hopper/fp8.cuh
+    backends/cuda/mma/loop.cuh backends/cuda/mma/matrix.h backends/cuda/mma/panels.cuh backends/cuda/mma/ptx.cuh
     backends/cuda/hopper/cluster.cuh backends/cuda/hopper/matmul_grid.h backends/cuda/hopper/matmul_loop.cuh
     backends/cuda/hopper/pipeline.cuh backends/cuda/hopper/ptx.cuh backends/cuda/hopper/ring.cuh)
 include(cmake/SourceHash.cmake)

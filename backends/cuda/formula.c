@@ -2,6 +2,7 @@
 #include "backends/cuda/common/context.h"
 #include "backends/cuda/formula/fused.h"
 #include "backends/cuda/formula/pass.h"
+#include "backends/cuda/matmul.h"
 #include "backends/cuda/tuning.h"
 #include "backends/fp8.h"
 #include "base/memory.h"
@@ -28,6 +29,7 @@ static FormulaCard *card_of(Cuda *cuda)
         cuda->formulas->card = (FormulaCard){.compile = nvrtc_compile,
                                              .target = {cuda->arch, CUDART_VERSION / 1000},
                                              .sms = cuda->sms,
+                                             .hopper = cuda->hopper,
                                              .stream = cuda->stream,
                                              .workspace = cuda->workspace,
                                              .workspace_bytes = WORKSPACE_BYTES};
@@ -45,9 +47,6 @@ void cuda_formula(Backend *self, const FormulaArgs *args)
     else if (card)
         check(cuda_of(self), pass_launch(card, args, &err), &err);
 }
-
-// The fused kernel's variants come first.
-enum { AS_PASSES = FUSED_VARIANTS, ALGORITHMS };
 
 static void run_as_passes(Cuda *cuda, const MatmulArgs *args)
 {
@@ -75,11 +74,12 @@ static void scale_by_first_rows(Cuda *cuda, const MatmulArgs *args)
     run_as_passes(cuda, &first);
 }
 
+// The fused kernel's variants come first, and then the passes.
 static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
 {
     const MatmulArgs *args = context;
     bool narrows = args->narrowed.y.fp8.format != FP8_NONE;
-    if (algorithm == AS_PASSES) {
+    if (algorithm == fused_variants(&cuda->formulas->card)) {
         run_as_passes(cuda, args);
         if (narrows && !cuda->backend.surveying)
             cuda_convert_to_fp8(cuda, &args->narrowed);
@@ -98,16 +98,17 @@ void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args)
     if (!card)
         return;
     const Module *fused = NULL;
-    const char *obstacle = cuda->hopper ? fused_foresee(&fused, card, args) : "the formula is a pass of its own";
-    int algorithm = AS_PASSES;
+    const char *obstacle = cuda->hopper || cuda_offers_mma(cuda, args) ? fused_foresee(&fused, card, args)
+                                                                       : "the formula is a pass of its own";
+    int as_passes = fused_variants(card), algorithm = as_passes;
     if (fused && !cuda->backend.surveying) {
         char key[128];
         snprintf(key, sizeof key, "%lldx%lldx%lld formula %.16s", (long long)args->m, (long long)args->n,
                  (long long)args->k, fused->key.hex);
-        algorithm = tuning_choose(cuda, key, ALGORITHMS, run_algorithm, args);
+        algorithm = tuning_choose(cuda, key, as_passes + 1, run_algorithm, args);
     }
     run_algorithm(cuda, args, algorithm);
-    if (algorithm == AS_PASSES)
+    if (algorithm == as_passes)
         cuda->backend.slow_path = obstacle ? obstacle : "the formula is a pass of its own, as fusing it is slower";
 }
 

@@ -139,20 +139,19 @@ static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
     cuda_epilogue(cuda, p);
 }
 
-// Untimed, our mma kernels are a safe choice only where they save a pass, on a card that has no faster instruction than
-// theirs.
-static bool offers_mma(const Cuda *cuda, const MatmulArgs *args)
+// Untimed, they are a safe choice only where they save a pass, on a card that has no faster instruction than theirs.
+bool cuda_offers_mma(const Cuda *cuda, const MatmulArgs *args)
 {
     bool compiles = !args->a8.format || CUDART_VERSION >= 12040; // the first toolkit with mma in FP8
     if (!compiles || cuda->backend.options.libraries_only)
         return false;
-    bool saves_a_pass = args->epilogue != EPILOGUE_NONE;
+    bool saves_a_pass = args->epilogue != EPILOGUE_NONE || args->formula_count;
     return !cuda->backend.options.deterministic || (saves_a_pass && (cuda->arch / 10 == 8 || cuda->arch / 10 == 12));
 }
 
 static int count_own(const Cuda *cuda, const MatmulArgs *p)
 {
-    return cuda->hopper ? hopper_matmul_variants(p) : offers_mma(cuda, p) ? mma_matmul_variants(p) : 0;
+    return cuda->hopper ? hopper_matmul_variants(p) : cuda_offers_mma(cuda, p) ? mma_matmul_variants(p) : 0;
 }
 
 static Matmuls *matmuls_of(Cuda *cuda)

@@ -12,6 +12,8 @@ typedef struct {
 
 // For a matmul with no formula, and no transposed a in FP8.
 void cuda_strided_matmul(Cuda *cuda, const MatmulArgs *args, Strides strides);
+// Whether our mma kernels are among its choices, where Hopper's are not.
+bool cuda_offers_mma(const Cuda *cuda, const MatmulArgs *args);
 
 // STAGING_BYTES for the two below, made on first use.
 void *cuda_staging(Cuda *cuda);

@@ -121,7 +121,8 @@ void drive_fp8_formula(Trial *trial, const Case *shape)
     p.narrowed.y.bytes =
         fp8_output(trial, "narrowed", p.narrowed.y.fp8, results * count, backward ? ROUNDED_TO_E5M2 : ROUNDED_TO_E4M3);
     trial->backend->matmul(trial->backend, &p);
-    bool must_fuse = trial->backend->stream && !trial->backend->options.portable && card_is_hopper();
+    BackendOptions options = trial->backend->options;
+    bool must_fuse = trial->backend->stream && !options.libraries_only && (!options.deterministic || card_is_hopper());
     if (must_fuse && (trial->backend->slow_path != NULL) != shape->skipped)
         buffer_puts(&trial->faults, shape->skipped ? "; it was fused" : "; it was not fused");
     free(program);

@@ -44,7 +44,7 @@ static const ProgramTrial large_passes[] = {
     {"x * n + mean(y)", 512, 20000, .fp32 = true, .in_place = true, .skips_rows = true},
 };
 
-// Hopper's matmul must fuse these. The tallest give each block several tiles.
+// Both matmuls must fuse these. The tallest give each block several tiles.
 static const ProgramTrial fused[] = {
     {XIELU, 1024, 9000, .depth = 512, .keeps_matmul = true},
     {XIELU, 1024, 9000, .depth = 512, .from_gradient = true},
@@ -126,7 +126,7 @@ static void formulas_after_a_matmul_agree_with_the_interpreter(void **state)
         for (size_t i = 0; i < COUNT_OF(fused); i++) {
             card->slow_path = NULL;
             failures += !trial_agrees(&fused[i], card);
-            failures += (card->slow_path == NULL) != (card_is_hopper() && !portable);
+            failures += card->slow_path != NULL;
         }
         card->close(card);
     }
@@ -134,9 +134,9 @@ static void formulas_after_a_matmul_agree_with_the_interpreter(void **state)
 }
 
 // Gives the sources of the trial's kernels, as the card's modules.
-static FormulaCard foresee(const ProgramTrial *trial)
+static FormulaCard foresee(const ProgramTrial *trial, int arch)
 {
-    FormulaCard card = {.sms = 132, .workspace_bytes = 64 << 20};
+    FormulaCard card = {.sms = 132, .hopper = arch == 90, .workspace_bytes = 64 << 20};
     Program *program = trial_program(trial);
     FormulaArgs args = {program, trial->rows, trial->seq ? trial->seq : trial->rows, .batch = trial->batch};
     args.listed = trial->lists_rows; // the first slot
@@ -160,7 +160,7 @@ static FormulaCard foresee(const ProgramTrial *trial)
 
 static void assert_compiles(const ProgramTrial *trial, int arch)
 {
-    FormulaCard card = foresee(trial);
+    FormulaCard card = foresee(trial, arch);
     Buffer image = {0};
     Error err = {0};
     int status = 0;
@@ -188,15 +188,17 @@ static void nvrtc_compiles_them_for_ampere_and_hopper(void **state)
         assert_compiles(trials[i], 90);
     }
     for (size_t i = 0; i<COUNT_OF(fused); i += random_formulas> 3 ? 1 : 5)
-        assert_compiles(&fused[i], 90);
-    assert_compiles(&(ProgramTrial){XIELU, 1024, 256, .depth = 512, .from_gradient = true, .fp8 = true}, 90);
+        assert_compiles(&fused[i], i % 2 ? 80 : 90);
+    for (int arch = 89; arch <= 90; arch++)
+        assert_compiles(&(ProgramTrial){XIELU, 1024, 256, .depth = 512, .from_gradient = true, .fp8 = true}, arch);
 }
 
 static void a_source_holds_nothing_of_the_text(void **state)
 {
     (void)state;
-    FormulaCard plain = foresee(&(ProgramTrial){"1.375 * (x + y) * (x + y)", 64, .rows = 8});
-    FormulaCard named = foresee(&(ProgramTrial){"zebra = 13.750e-1;  asm = (x+y); zebra * asm * asm", 64, .rows = 8});
+    FormulaCard plain = foresee(&(ProgramTrial){"1.375 * (x + y) * (x + y)", 64, .rows = 8}, 80);
+    FormulaCard named =
+        foresee(&(ProgramTrial){"zebra = 13.750e-1;  asm = (x+y); zebra * asm * asm", 64, .rows = 8}, 80);
     assert_string_equal(plain.modules[0]->source, named.modules[0]->source);
     assert_null(strstr(plain.modules[0]->source, "1.375"));
     modules_close(&plain);

@@ -2,8 +2,12 @@
 
 #include "backends/cuda/formula/fused_layout.h"
 #include "backends/cuda/formula/pass.h"
+#include "backends/cuda/mma/matrix.h"
 
-typedef EncodedMap TensorMap;
+typedef union {
+    EncodedMap encoded; // for Hopper
+    ByteMatrix matrix;
+} TensorMap;
 #include "backends/cuda/formula/fused_params.h"
 
 #include <sys/param.h>
@@ -12,16 +16,16 @@ _Static_assert((int)FUSED_MAX_MAPS == (int)FUSED_MAX_ARRAYS, "the kernel takes a
 
 static const char *find_module(const Module **out, FusedLayout *layout, FormulaCard *card, const MatmulArgs *matmul)
 {
-    const char *obstacle = fused_layout_choose(layout, matmul);
+    const char *obstacle = fused_layout_choose(layout, matmul, card->hopper);
     if (obstacle)
         return obstacle;
-    if ((size_t)(layout->sums.block_floats * card->sms) * sizeof(float) > card->workspace_bytes)
+    if ((size_t)(layout->sums.block_floats * card->sms * layout->blocks_per_sm) * sizeof(float) > card->workspace_bytes)
         return "the formula is a pass of its own, as it learns too many vectors";
     const Program *program = matmul->formulas->program;
     Digest key = module_key(&program->key, layout, sizeof *layout);
     if (!(*out = modules_find(card, &key)))
         *out = modules_note(
-            card, (Module){key, fused_source(program, layout), FUSED_THREADS, .shared_bytes = layout->shared_bytes});
+            card, (Module){key, fused_source(program, layout), layout->threads, .shared_bytes = layout->shared_bytes});
     totals_foresee(card, &layout->sums);
     return NULL;
 }
@@ -41,11 +45,16 @@ typedef struct {
 
 static int encode(TensorMap *out, const FormulaCard *card, Matrix matrix)
 {
+    if (!card->hopper) {
+        out->matrix =
+            (ByteMatrix){(char *)matrix.start, (int)matrix.rows, 2 * (int)matrix.cols, 2 * (int)matrix.stride};
+        return 0;
+    }
     enum { BFLOAT16 = 9, SWIZZLE_128_BYTES = 3, FETCH_128_BYTES = 2 }; // from cuda.h
     const uint64_t sizes[] = {(uint64_t)matrix.cols, (uint64_t)matrix.rows}, row_bytes = 2 * (uint64_t)matrix.stride;
     const uint32_t box[] = {64, (uint32_t)matrix.box_rows}, steps[] = {1, 1};
-    return card->driver.encode_map(out, BFLOAT16, 2, (uintptr_t)matrix.start, sizes, &row_bytes, box, steps, 0,
-                                   SWIZZLE_128_BYTES, FETCH_128_BYTES, 0);
+    return card->driver.encode_map(&out->encoded, BFLOAT16, 2, (uintptr_t)matrix.start, sizes, &row_bytes, box, steps,
+                                   0, SWIZZLE_128_BYTES, FETCH_128_BYTES, 0);
 }
 
 static Matrix slot_matrix(const FusedLayout *l, const FormulaArgs *args, int slot)
@@ -88,9 +97,9 @@ int fused_launch(FormulaCard *card, const MatmulArgs *matmul, int variant, Error
     find_module(&module, &layout, card, matmul);
     if (modules_load(card, err) < 0)
         return -1;
-    int cluster = variant == 0 ? 2 : 1, across = (int)howmany(matmul->n, FUSED_TILE_COLS);
+    int cluster = card->hopper && variant == 0 ? 2 : 1, across = (int)howmany(matmul->n, layout.tile_cols);
     int tiles = across * (int)howmany(matmul->m, (int64_t)FUSED_TILE_ROWS * cluster);
-    int blocks = MIN(card->sms / cluster, tiles) * cluster;
+    int blocks = MIN(card->sms * layout.blocks_per_sm / cluster, tiles) * cluster;
     FusedParams p = {.grid = {cluster, (int)howmany(depth_of(matmul), 64), across, tiles},
                      .a_unit = unit_of(matmul->a8),
                      .b_unit = unit_of(matmul->b8),
@@ -99,7 +108,7 @@ int fused_launch(FormulaCard *card, const MatmulArgs *matmul, int variant, Error
     for (int64_t i = 0; i < layout.narrowed_count; i++)
         p.narrowed[i] = (char *)matmul->narrowed.y.bytes + i * matmul->formulas->program->width;
     int status = encode_all(&p, card, &layout, matmul);
-    if (status == 0 && layout.sums.block_floats > (int64_t)layout.sums.count * FUSED_WARPS) // not scalars alone
+    if (status == 0 && layout.sums.block_floats > (int64_t)layout.sums.count * layout.warps) // not scalars alone
         status = card->driver.set_bytes_in((uintptr_t)card->workspace, 0,
                                            (size_t)(blocks * layout.sums.block_floats) * sizeof(float), card->stream);
     if (driver_check(&card->driver, status, "preparing a formula's matmul", err) < 0 ||

@@ -1,9 +1,7 @@
 // The Hopper matmul with a generated epilogue, in tiles of 128 x 256.
 //
 // A warp sends its 16 rows of a tile out in parts of SPAN panels. A part's inputs land in shared memory while the part
-// before is worked on, and its outputs leave from the same place. With two HALVES, a tile takes its panels in turn from
-// the left and the right half of the matmul's columns, so that a thread holds the same channel of both.
-// Outputs in FP8 go from the registers straight to memory.
+// before is worked on, and its outputs leave from the same place.
 #pragma once
 
 #include "backends/cuda/hopper/fp8.cuh"
@@ -11,12 +9,8 @@
 
 using TensorMap = CUtensorMap;
 #include "backends/cuda/formula/fused_params.h"
-#include "backends/cuda/formula/values.cuh"
+#include "backends/cuda/formula/fused_tile.cuh"
 
-constexpr int V = 2;
-
-// A generated epilogue E has the constants of FusedLayout (fused_layout.h), and three functions for each warp: `start`,
-// `apply` for each part, and `finish`.
 template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS *(E::PANELS *OUT_PANEL_BYTES + 8) + 8, E::STAGES> {
     static_assert(FusedShared::BYTES == E::SHARED_BYTES && THREADS == E::THREADS && CONSUMER_WARPS == E::WARPS);
 
@@ -36,17 +30,15 @@ template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS *(E::PANELS *OUT
     }
 };
 
-// A part is made of blocks of 16 x 16, of which a thread has four words: word i is at row(i) and col(block, i).
-template <class E> struct FusedOutgoing {
-    static constexpr int NARROWING = E::HALVES, PARTS = 4 / (E::HALVES * E::SPAN);
+template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
+    using Tile = FusedTile<E, Place<true>>;
+    using Tile::PARTS, Tile::warp, Tile::lane, Tile::place, Tile::result;
+    static constexpr int NARROWING = E::HALVES;
     static constexpr bool READS = E::INPUTS > 0, COPIES = E::COPIES, SCALES = E::A_FORMAT != FP8_NONE;
     static constexpr Major B_MAJOR = E::B_TRANSPOSED ? K_MAJOR : MN_MAJOR;
     const FusedParams &p;
     FusedShared<E> shared;
-    int warp, lane;
     E epilogue;
-    Place<true> place;
-    Pairs pairs;
 
     static DEVICE void multiply(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate)
     {
@@ -58,67 +50,16 @@ template <class E> struct FusedOutgoing {
 
     DEVICE void scale()
     {
-        float unit = shared.factors()[0];
-        UNROLLED(i, 64) asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pairs[i]) : "r"(pack_bf16(unit, unit)));
+        this->scale_by(shared.factors()[0]);
+    }
+    DEVICE float inverse_unit() const
+    {
+        return shared.factors()[1];
     }
 
-    DEVICE int row(int i) const
-    {
-        return place.first_row + lane / 4 + i % 2 * 8;
-    }
-    DEVICE int col(int part, int block, int i) const
-    {
-        return place.col(part * E::SPAN) + 2 * (lane % 4) + 16 * block + i / 2 * 8;
-    }
-    DEVICE uint32_t &result(int part, int half, int block, int i)
-    {
-        return pairs[16 * ((part * E::SPAN + block / 4) * E::HALVES + half) + 4 * (block % 4) + i];
-    }
     DEVICE uint32_t address(int part, int array, int block) const
     {
         return shared.panel(warp, part, array, block / 4) + panel_offset(lane % 16, 2 * (block % 4) + lane / 16);
-    }
-
-    // There are no registers to keep what one sweep over the part has worked out for the next.
-    DEVICE void forget(int part)
-    {
-        UNROLLED(i, 64 / PARTS) asm volatile("" : "+r"(pairs[64 / PARTS * part + i]));
-    }
-
-    // Adds a block's four sums over this thread's rows, with those of the other rows, to the warp's own floats. Always
-    // the same lane adds to a float, so the order is fixed; the instruction is atomic only so that it need not wait.
-    DEVICE void add_columns(float *floats, int part, int block, const float (&sums)[2][V]) const
-    {
-        bool right = lane & 16, odd = lane & 8;
-        float kept[V];
-        EACH kept[e] = (right ? sums[1][e] : sums[0][e]) + __shfl_xor_sync(~0U, right ? sums[0][e] : sums[1][e], 16);
-        float sum = (odd ? kept[1] : kept[0]) + __shfl_xor_sync(~0U, odd ? kept[0] : kept[1], 8);
-        sum += __shfl_xor_sync(~0U, sum, 4);
-        int at = col(part, block, 0) + 8 * right + odd;
-        if (!(lane & 4) && at < E::WIDTH)
-            atomicAdd(floats + at, sum);
-    }
-
-    // Takes a block's four pairs of an output in FP8. After each second block, the four lanes of a row trade `words`,
-    // so that each has the 16 bytes of one row of one block.
-    DEVICE void put_bytes(char *to, uint32_t (&words)[4], const uint16_t (&bytes)[4], int part, int block) const
-    {
-        UNROLLED(h, 2) words[block % 2 * 2 + h] = __byte_perm(bytes[h], bytes[2 + h], 0x5410);
-        if (block % 2 == 0)
-            return;
-        UNROLLED(i, 4)
-        {
-            int bit = 1 + i / 2, low = i / 2 ? i % 2 : 2 * i;
-            bool upper = lane & bit;
-            uint32_t received = __shfl_xor_sync(~0U, upper ? words[low] : words[low + bit], bit);
-            words[low] = upper ? received : words[low];
-            words[low + bit] = upper ? words[low + bit] : received;
-        }
-        int first = place.col(part * E::SPAN) + 16 * (block - 1 + lane % 4 / 2);
-        if (row(lane) < (int)p.formula.rows && first < E::WIDTH)
-            *(uint4 *)(to + (int64_t)row(lane) * E::NARROWED * E::WIDTH +
-                       first) = {__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
-                                 __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)};
     }
 
     DEVICE void request_other(Place<true> of, int part) const
@@ -199,7 +140,7 @@ template <class E> DEVICE void fused_matmul(const FusedParams &p)
     shared.run(
         p.grid.cluster, [&] { produce<true>(p.grid, &p.a, shared, load_b); },
         [&](int warp) {
-            FusedOutgoing<E> last = {p, shared, warp, int(threadIdx.x % 32)};
+            FusedOutgoing<E> last = {{warp, int(threadIdx.x % 32)}, p, shared};
             last.epilogue.start(p.formula);
             consume<true>(p.grid, shared, warp, last);
             last.epilogue.finish(p.formula, warp);

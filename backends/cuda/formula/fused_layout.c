@@ -8,6 +8,7 @@
 enum { BF16_BYTES = 2, PANEL_COLS = 64, PANEL_BYTES = 16 * PANEL_COLS * BF16_BYTES, STAGE_BYTES = 48 << 10 };
 // With more panels than the usual for each warp, the ring loses a stage.
 enum { USUAL_PANELS = 2, MAX_PANELS = 5, USUAL_STAGES = 4 };
+enum { MMA_STAGES = 3, MMA_STAGE_BYTES = 16 << 10 };
 // A longer program would hold up the tensor cores for more time than a pass takes, and compile slowly.
 enum { MAX_VARYING_NODES = 64 };
 
@@ -82,7 +83,7 @@ static const char *list_arrays(FusedLayout *l, const MatmulArgs *matmul)
     for (int i = 0; i < program->store_count; i++) {
         int slot = program->stores[i].slot;
         if (!program->slots[slot].per_row) {
-            sums_add(&l->sums, program, slot, FUSED_WARPS, program->slots[slot].cols == 1 ? 1 : program->width);
+            sums_add(&l->sums, program, slot, l->warps, program->slots[slot].cols == 1 ? 1 : program->width);
             continue;
         }
         if (store_is_narrow(program, &program->stores[i]))
@@ -103,7 +104,19 @@ static const char *list_arrays(FusedLayout *l, const MatmulArgs *matmul)
     return NULL;
 }
 
-const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul)
+static void fill_shared_memory(FusedLayout *l)
+{
+    if (!l->hopper) { // the panels take over the stages' memory
+        l->stages = MMA_STAGES;
+        l->shared_bytes = MMA_STAGES * MMA_STAGE_BYTES;
+        return;
+    }
+    l->copies = l->sets == 1 && l->span == 1 && l->outputs[l->output_count - l->halves] < 0;
+    l->stages = USUAL_STAGES - (l->panels > USUAL_PANELS);
+    l->shared_bytes = l->stages * (STAGE_BYTES + 16) + l->warps * (l->panels * PANEL_BYTES + 8) + 8 + 1024;
+}
+
+const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul, bool hopper)
 {
     const FormulaArgs *args = matmul->formulas;
     const Program *program = args->program;
@@ -114,6 +127,11 @@ const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul)
         return APART("the matmul has other work to do");
     out->placement = placement_of(args);
     out->placement.approximate = true;
+    out->hopper = hopper;
+    out->threads = hopper ? 384 : 128;
+    out->warps = hopper ? 8 : 4;
+    out->tile_cols = hopper ? 256 : 128;
+    out->blocks_per_sm = hopper ? 1 : 2;
     out->b_transposed = matmul->b_transposed;
     out->a_format = matmul->a8.format;
     out->narrowed_format = matmul->narrowed.y.fp8.format;
@@ -128,11 +146,9 @@ const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul)
         return APART("it has too many tensors");
     int each = out->span * MAX(out->input_count, out->output_count);
     out->sets = out->input_count || 2 * each <= MAX_PANELS ? 2 : 1;
-    out->copies = out->sets == 1 && out->span == 1 && out->outputs[out->output_count - out->halves] < 0;
     out->panels = out->sets * each;
     if (out->panels > MAX_PANELS || out->span * out->halves > 2)
         return APART("it has too many tensors");
-    out->stages = USUAL_STAGES - (out->panels > USUAL_PANELS);
-    out->shared_bytes = out->stages * (STAGE_BYTES + 16) + FUSED_WARPS * (out->panels * PANEL_BYTES + 8) + 8 + 1024;
+    fill_shared_memory(out);
     return NULL;
 }

@@ -1,13 +1,15 @@
-// How a program lies in the epilogue of fused.cuh.
+// How a program lies in the epilogue of fused.cuh, or of fused_mma.cuh.
 #pragma once
 
 #include "backends/cuda/formula/row_layout.h"
 #include "backends/kernels.h"
 
-enum { FUSED_THREADS = 384, FUSED_WARPS = 8, FUSED_MAX_ARRAYS = 5, FUSED_TILE_ROWS = 128, FUSED_TILE_COLS = 256 };
+enum { FUSED_MAX_ARRAYS = 5, FUSED_TILE_ROWS = 128 };
 
 typedef struct {
     Placement placement;
+    int hopper;
+    int threads, warps, tile_cols, blocks_per_sm; // the warps are those that hold results
     int b_transposed, a_format;
     int halves; // 2 if the matmul's result is twice as wide as the program
     int span;   // panels of 64 channels in a part: enough for any reduction
@@ -22,7 +24,7 @@ typedef struct {
 } FusedLayout;
 
 // NULL, or a constant text that says why the matmul's formula must be a pass of its own.
-const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul);
+const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul, bool hopper);
 
 // The kernel's source, which the caller frees.
 char *fused_source(const Program *program, const FusedLayout *layout);

@@ -1,4 +1,4 @@
-// The epilogue for fused.cuh. It sweeps over a part once for each reduction, and once more for the stores.
+// The epilogue for fused_tile.cuh. It sweeps over a part once for each reduction, and once more for the stores.
 #include "backends/cuda/formula/fused_layout.h"
 
 #include <stdlib.h>
@@ -123,7 +123,7 @@ static void write_stores(const Sweeper *e)
     NodeSet wanted = {0};
     for (const ProgramStore *store = stores; store < end; store++)
         wanted[store->node] = true;
-    write_line(w, "uint32_t words[NARROWED + 1][4]; const float inverse = NARROWED ? tile.shared.factors()[1] : 1;");
+    write_line(w, "uint32_t words[NARROWED + 1][4]; const float inverse = NARROWED ? tile.inverse_unit() : 1;");
     open_sweep(e, wanted,
                "uint32_t out[OUTPUTS + 1][4]; uint16_t bytes[NARROWED + 1][4]; float columns[SUMS + 1][2][V] = {};");
     for (int i = 0; i < output_count(l); i++)
@@ -150,7 +150,8 @@ static void write_stores(const Sweeper *e)
                    value_name(w, store->node).text);
     }
     write_line(w, "}\nUNROLLED(output, OUTPUTS) store_matrices(tile.address(part, output, block), out[output]);");
-    write_line(w, "UNROLLED(n, NARROWED) tile.put_bytes(tile.p.narrowed[n], words[n], bytes[n], part, block);");
+    write_line(
+        w, "UNROLLED(n, NARROWED) tile.put_bytes(tile.p.narrowed[n], (int)p.rows, words[n], bytes[n], part, block);");
     for (int i = 0; i < l->sums.count; i++)
         if (l->sums.totals[i].cols > 1)
             write_line(w,
@@ -177,16 +178,16 @@ char *fused_source(const Program *program, const FusedLayout *l)
 {
     Writer *w = writer_new(program, &l->placement, 2);
     Sweeper e = {w, program, .layout = l};
-    write_line(w, "#include \"backends/cuda/formula/fused.cuh\"\nstruct Epilogue {");
+    write_line(w, "#include \"backends/cuda/formula/%s\"\nstruct Epilogue {",
+               l->hopper ? "fused.cuh" : "fused_mma.cuh");
     write_line(
         w,
         "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
         "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, COPIES = %d, SUMS = %d, "
         "A_FORMAT = %d, NARROWED = %d;\n"
         "float scalars[SUMS + 1];",
-        program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes,
-        FUSED_THREADS, FUSED_WARPS, l->input_count, output_count(l), l->copies, l->sums.count, l->a_format,
-        l->narrowed_count);
+        program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes, l->threads,
+        l->warps, l->input_count, output_count(l), l->copies, l->sums.count, l->a_format, l->narrowed_count);
     write_start(&e);
     write_line(w, "template <class Tile> DEVICE void apply(const FormulaParams &p, Tile &tile, int part) {");
     write_arrays(w);
@@ -196,8 +197,9 @@ char *fused_source(const Program *program, const FusedLayout *l)
     write_stores(&e);
     write_line(w, "}");
     write_finish(&e);
-    write_line(w, "};\nextern \"C\" __global__ void __launch_bounds__(THREADS, 1) formula(const __grid_constant__ "
-                  "FusedParams p) { fused_matmul<Epilogue>(p); }");
+    write_line(
+        w, "};\nextern \"C\" __global__ void __launch_bounds__(Epilogue::THREADS, 1) formula(const __grid_constant__ "
+           "FusedParams p) { fused_matmul<Epilogue>(p); }");
     char *source = buffer_take(&w->out);
     free(w);
     return source;

@@ -22,6 +22,7 @@ typedef struct {
     int (*compile)(Buffer *image, const char *source, NvrtcTarget target, Error *err);
     NvrtcTarget target;
     int sms;
+    bool hopper; // Hopper-only kernels may run
     void *stream, *workspace;
     size_t workspace_bytes;
 

@@ -96,7 +96,10 @@ static int compile(Buffer *image, const Sources *sources, NvrtcTarget target, Er
     bool native = knows_arch(&nvrtc, target.arch);
     char arch[32];
     snprintf(arch, sizeof arch, "-arch=sm_%d%s", target.arch, target.arch == 90 ? "a" : "");
-    const char *options[] = {native ? arch : "-arch=compute_80", "-std=c++17", "-default-device", "-w"};
+    const char *options[] = {native             ? arch
+                             : target.arch < 89 ? "-arch=compute_80"
+                                                : "-arch=compute_89",
+                             "-std=c++17", "-default-device", "-w"};
     void *program = NULL;
     int status = nvrtc.create(&program, sources->source, "formula.cu", sources->count, sources->texts, sources->names);
     if (status != 0)

@@ -1,4 +1,4 @@
-// The main loop of the matmuls for sm_80 and later, for a row-major a.
+// The main loop of the matmuls for sm_80 and later, built-in and generated, for a row-major a.
 //
 // All of a block's threads copy a and b into a ring of stages, and all multiply. The epilogue then takes over the
 // stages' memory. An SM holds two blocks, so one multiplies while the other sends out its tile and starts the next.
