@@ -79,6 +79,8 @@ struct Backend {
     void *(*allocate_staging)(Backend *self, size_t bytes);
     void (*release_staging)(Backend *self, void *host);
     void (*upload)(Backend *self, void *device, const void *host, size_t bytes);
+    // From staging memory. It waits only for that event (or EVERYTHING), and runs beside the work queued since.
+    void (*upload_after)(Backend *self, void *device, const void *host, size_t bytes, int event);
     void (*download)(Backend *self, void *host, const void *device, size_t bytes);
     void (*copy)(Backend *self, void *device, const void *from_device, size_t bytes);
     void (*zero)(Backend *self, void *device, size_t bytes);
@@ -96,6 +98,12 @@ struct Backend {
     void *(*graph_end)(Backend *self);
     void (*graph_launch)(Backend *self, void *graph);
 
+    // NULL where nothing runs side by side. `fork` opens LANE_COUNT queues, which start once the work queued so far is
+    // done. Work goes to the lane last entered, at first 0, until `merge` makes later work wait for them all.
+    void (*fork)(Backend *self);
+    void (*enter)(Backend *self, int lane);
+    void (*merge)(Backend *self);
+
     // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
     // With peers, and never within a graph. The first three start once the work queued so far is done, and run beside
     // later work, until `join` makes that wait for them.
@@ -111,7 +119,7 @@ struct Backend {
     bool (*matmul_with_norm)(Backend *self, const MatmulNormArgs *args);
 };
 
-enum { EVERYTHING = -1 };
+enum { EVERYTHING = -1, LANE_COUNT = 4 };
 
 // On success the caller releases *out with its `close`. AUTORESEARCH_PORTABLE=1 forces options.portable.
 int backend_open(Backend **out, BackendKind kind, BackendOptions options, Error *err);

@@ -236,18 +236,21 @@ typedef struct {
 } MatmulNormArgs;
 
 // gates[t,g] = scale * sigmoid(x[t, :inputs] . weight[g,:]), or with a scale of 0 just the product
-enum { MAX_GATE_INPUTS = 128, MAX_GATES = 64 };
-typedef struct {
+enum { MAX_GATE_INPUTS = 128, MAX_GATES = 64, MAX_GATES_AT_ONCE = 4 };
+typedef struct GateArgs {
     int64_t tokens;
     int width, inputs, groups; // width is x's
     float scale;
     const void *x;
     const float *weight; // [groups, inputs]
     float *gates;        // [tokens, groups]
-    const float *dgates;
+    const float *dgates; // [tokens, groups, parts], to be summed over the parts
+    int parts;
     float *dweight;
-    void *dx; // [tokens, dx_width]: added to in place, in its first `inputs` channels
+    void *dx; // [tokens, dx_width]: its first `inputs` channels are added to in place, or with `replaces` written
     int dx_width;
+    bool replaces;
+    const struct GateArgs *next; // one more of the same tokens, with a dweight and channels of dx of its own; or NULL
 } GateArgs;
 
 // losses[t] = cross_entropy(softcap * tanh(logits[t, :vocab] / softcap), targets[t]); a softcap of 0 is none.

@@ -189,29 +189,37 @@ static void upload_constants(Engine *e)
         optimiser_upload(&phase->optimiser, e->backend, e->workspace);
 }
 
+// The event of the latest of so many micro-batches or updates. Only they read what is uploaded for them, so the next
+// one's upload can run beside whatever has been queued since.
+static int latest_event(int first_event, int64_t count)
+{
+    return count ? first_event + (int)((count - 1) % ENGINE_QUEUE) : EVERYTHING;
+}
+
 static int upload_tokens(Engine *e, const Phase *phase, bool trains, Staging *slot, const int32_t *tokens, Error *err)
 {
     if (inputs_stage(&phase->inputs, phase->plan, slot->inputs, phase_cut(phase, tokens), e->options.bos, err) < 0)
         return -1;
     if (trains && touched_add(&e->touched, phase->plan, &phase->inputs, slot->inputs, err) < 0)
         return -1;
-    e->backend->upload(e->backend, phase->inputs.targets, slot->inputs, phase->inputs.upload_bytes);
+    int after = latest_event(BATCH_EVENTS, e->queued);
+    e->backend->upload_after(e->backend, phase->inputs.targets, slot->inputs, phase->inputs.upload_bytes, after);
     if (phase->moment.upload_bytes) {
         const Peers *peers = e->backend_options.peers;
         RunPoint ours = e->now;
         ours.row = (ours.row + (peers ? (int64_t)peers->rank * phase->rows : 0)) * phase->pieces;
         moment_stage(&phase->moment, phase->plan, slot->moment, ours, e->options.seed);
-        e->backend->upload(e->backend, phase->moment.schedules, slot->moment, phase->moment.upload_bytes);
+        e->backend->upload_after(e->backend, phase->moment.schedules, slot->moment, phase->moment.upload_bytes, after);
     }
     return 0;
 }
 
-static void upload_step_values(Engine *e, const Phase *phase, Staging *slot, int64_t step, double progress)
+static void upload_step_values(Engine *e, const Phase *phase, Staging *slot, int64_t step, double progress, int after)
 {
     optimiser_step_values(slot->values, &phase->optimiser, step, progress, e->micro_batches);
-    e->backend->upload(e->backend, phase->optimiser.values, slot->values,
-                       (size_t)phase->optimiser.value_count * sizeof(float));
-    touched_upload(&e->touched, (int)(slot - e->staging));
+    e->backend->upload_after(e->backend, phase->optimiser.values, slot->values,
+                             (size_t)phase->optimiser.value_count * sizeof(float), after);
+    touched_upload(&e->touched, (int)(slot - e->staging), after);
     e->micro_batches = 0;
 }
 
@@ -252,7 +260,7 @@ static int rehearse_phase(Engine *e, Phase *phase, Error *err)
     int status = upload_tokens(e, phase, phase->trains, &e->staging[0], tokens, err);
     free(tokens);
     if (phase->trains)
-        upload_step_values(e, phase, &e->staging[0], 0, 0);
+        upload_step_values(e, phase, &e->staging[0], 0, 0, EVERYTHING);
     touched_clear(&e->touched);
     for (EnginePass pass = 0; status == 0 && pass < PASS_COUNT; pass++) {
         if (!phase_has_pass(phase, pass))
@@ -419,7 +427,7 @@ int engine_update(Engine *e, int64_t step, double progress, Error *err)
     if (e->updates >= ENGINE_QUEUE && e->backend->wait(e->backend, UPDATE_EVENTS + slot, err) < 0)
         return -1;
     gauge_before_update(e->gauge, e->training, step, progress, e->micro_batches);
-    upload_step_values(e, e->training, &e->staging[slot], step, progress);
+    upload_step_values(e, e->training, &e->staging[slot], step, progress, latest_event(UPDATE_EVENTS, e->updates));
     touched_clear(&e->touched);
     run_pass(e, e->training, PASS_UPDATE);
     optimiser_launch_cadenced(&e->training->optimiser, &(Launcher){.backend = e->backend}, e->workspace, step);
@@ -435,7 +443,7 @@ int engine_update(Engine *e, int64_t step, double progress, Error *err)
 
 int engine_wait_update(Engine *e, Error *err)
 {
-    return e->updates ? e->backend->wait(e->backend, UPDATE_EVENTS + (int)((e->updates - 1) % ENGINE_QUEUE), err) : 0;
+    return e->updates ? e->backend->wait(e->backend, latest_event(UPDATE_EVENTS, e->updates), err) : 0;
 }
 
 // A bf16 is the top half of an fp32, so widening from the end works in place.
@@ -529,7 +537,8 @@ int engine_write(Engine *e, int param, TensorKind kind, const float *values, Err
 int engine_open_gauge(Engine *e, Gauge **out, Error *err)
 {
     assert(!e->gauge && e->training->trains);
-    int status = gauge_open(&e->gauge, e->backend, e->phases, (int)(e->scoring - e->phases) + 1, e->workspace, err);
+    int status =
+        gauge_open(&e->gauge, e->backend, &e->touched, e->phases, (int)(e->scoring - e->phases) + 1, e->workspace, err);
     *out = e->gauge;
     return status;
 }
@@ -566,7 +575,7 @@ int engine_profile(Engine *e, Profile *out, const int32_t *tokens, int repeats, 
     for (int i = 0; i < repeats; i++) {
         if (profile_pass(e, out, PASS_TRAIN, micro_batches > 0 ? micro_batches : 1, step, progress, err) < 0)
             return -1;
-        upload_step_values(e, e->training, &e->staging[0], step, progress);
+        upload_step_values(e, e->training, &e->staging[0], step, progress, EVERYTHING);
         if (profile_pass(e, out, PASS_UPDATE, 1, step, progress, err) < 0)
             return -1;
         e->micro_batches = 0;

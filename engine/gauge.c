@@ -27,6 +27,7 @@ typedef enum { AWAITS_NOTHING, AWAITS_UPDATE, AWAITS_PASS } Awaited;
 
 struct Gauge {
     Backend *backend;
+    const Touched *touched;
     const Phase *phases;
     Program *programs[GAUGE_PROGRAMS];
     size_t ids;      // more than any parameter's or node's
@@ -141,6 +142,16 @@ void gauge_read_now(Gauge *g, int phase, int64_t steps, double progress)
     read_weights(g, &g->phases[phase]);
 }
 
+// The gradient of the rows that an n-gram table has in use. An earlier step may have left values in the last piece.
+static Sample rows_in_use(const Gauge *g, int id)
+{
+    const Touched *touched = g->touched;
+    Sample all = sample_of(touched->tables[id].count * touched->params->plan->params[id].cols, INT64_MAX);
+    g->backend->zero(g->backend, touched->params->states[id].gradient + all.values,
+                     (size_t)(all.pieces * PIECE - all.values) * sizeof(float));
+    return all;
+}
+
 void gauge_before_update(Gauge *g, const Phase *phase, int64_t step, double progress, int micro_batches)
 {
     if (!g || !g->asked)
@@ -155,7 +166,7 @@ void gauge_before_update(Gauge *g, const Phase *phase, int64_t step, double prog
             continue;
         const ParamState *state = &phase->params.states[id];
         int64_t values = plan_elements(phase->plan, id);
-        Sample all = sample_of(state->places ? state->places * phase->plan->params[id].cols : values, INT64_MAX);
+        Sample all = state->places ? rows_in_use(g, id) : sample_of(values, INT64_MAX);
         Sample some = update_sample(phase->plan, id);
         double divisor = (double)values * micro_batches * micro_batches;
         run(g, SUM_FLOATS, all, state->gradient, take(g, FIGURE_GRADIENT, id, divisor), NULL);
@@ -238,11 +249,12 @@ static int rehearse(Gauge *g, int phase_count, const void *workspace, Error *err
     return g->backend->wait(g->backend, EVERYTHING, err);
 }
 
-int gauge_open(Gauge **out, Backend *backend, const Phase *phases, int phase_count, const void *workspace, Error *err)
+int gauge_open(Gauge **out, Backend *backend, const Touched *touched, const Phase *phases, int phase_count,
+               const void *workspace, Error *err)
 {
     Gauge *g = xcalloc(1, sizeof *g);
     const Plan *plan = phases->plan;
-    *g = (Gauge){backend, phases, .ids = (size_t)plan->param_count + 1};
+    *g = (Gauge){backend, touched, phases, .ids = (size_t)plan->param_count + 1};
     for (int i = 0; i < phase_count; i++)
         g->ids = MAX(g->ids, (size_t)phases[i].plan->node_count + 1);
     size_t sampled = PIECE;

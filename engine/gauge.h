@@ -6,6 +6,7 @@
 #pragma once
 
 #include "engine/phase.h"
+#include "engine/touched.h"
 
 enum { MAX_READINGS = 64 };
 
@@ -25,7 +26,8 @@ typedef struct {
 } Reading;
 
 // Compiles its kernels and times them, on what the workspace happens to hold. The phases must outlive it.
-int gauge_open(Gauge **out, Backend *backend, const Phase *phases, int phase_count, const void *workspace, Error *err);
+int gauge_open(Gauge **out, Backend *backend, const Touched *touched, const Phase *phases, int phase_count,
+               const void *workspace, Error *err);
 void gauge_close(Gauge *gauge); // NULL is fine
 
 // What one reading costs, in the phase where that is most.

@@ -4,6 +4,7 @@
 #include "engine/exchange.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 static void add_to_a_batch(Optimiser *optimiser, int id, size_t activation_bytes)
 {
@@ -12,6 +13,29 @@ static void add_to_a_batch(Optimiser *optimiser, int id, size_t activation_bytes
             return;
     optimiser->batches[optimiser->batch_count++] =
         rule_batch_new(optimiser->params, id, activation_bytes, &optimiser->value_count);
+}
+
+// Matrix functions are many short launches, which fill the card only together. The other rules stay in lane 0.
+static void lay_out_batches(Optimiser *optimiser, Carver *carver)
+{
+    size_t most[LANE_COUNT] = {0};
+    int turn = 0;
+    for (RuleBatch *batch = optimiser->batches; batch < optimiser->batches + optimiser->batch_count; batch++) {
+        size_t bytes = rule_batch_lay_out(batch, carver);
+        batch->lane = rule_batch_is_shared(batch) ? 1 + turn++ % (LANE_COUNT - 1) : 0;
+        most[batch->lane] = MAX(most[batch->lane], bytes);
+    }
+    Carver workspace = {0};
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        optimiser->lane_starts[lane] = workspace.used;
+        carve(&workspace, most[lane], 1);
+    }
+    optimiser->workspace_bytes = workspace.used;
+}
+
+static UpdateMemory memory_of(const Optimiser *optimiser, const RuleBatch *batch, void *workspace)
+{
+    return (UpdateMemory){optimiser->values, (char *)workspace + optimiser->lane_starts[batch->lane]};
 }
 
 void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carver, size_t activation_bytes)
@@ -25,17 +49,13 @@ void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carve
             add_to_a_batch(optimiser, id, activation_bytes);
     optimiser->values = carve(carver, (size_t)optimiser->value_count, sizeof(float));
     optimiser->squares = params->plan->clip > 0 ? carve(carver, 1, sizeof(float)) : NULL;
-    for (int i = 0; i < optimiser->batch_count; i++) {
-        size_t bytes = rule_batch_lay_out(&optimiser->batches[i], carver);
-        if (bytes > optimiser->workspace_bytes)
-            optimiser->workspace_bytes = bytes;
-    }
+    lay_out_batches(optimiser, carver);
 }
 
 void optimiser_upload(const Optimiser *optimiser, Backend *backend, void *workspace)
 {
     for (int i = 0; i < optimiser->batch_count; i++)
-        rule_batch_upload(&optimiser->batches[i], backend, (UpdateMemory){optimiser->values, workspace});
+        rule_batch_upload(&optimiser->batches[i], backend, memory_of(optimiser, &optimiser->batches[i], workspace));
 }
 
 void optimiser_free(Optimiser *optimiser)
@@ -74,22 +94,29 @@ static void launch_batch(const Optimiser *optimiser, const RuleBatch *batch, Gro
     if (peers && rule_batch_is_shared(batch))
         share = exchange_share(launcher->backend, batch->count, peers->rank);
     if (share.count > 0)
-        rule_batch_launch(batch, part, share.first, share.count, launcher,
-                          (UpdateMemory){optimiser->values, workspace});
+        rule_batch_launch(batch, part, share.first, share.count, launcher, memory_of(optimiser, batch, workspace));
 }
 
 void optimiser_launch(const Optimiser *optimiser, Launcher *launcher, void *workspace)
 {
     if (optimiser->params->plan->clip > 0)
         clip(optimiser, launcher);
-    // A rehearsal must meet every kernel, so that none is compiled on the clock.
-    bool is_rehearsal = launcher->backend->rehearsing || launcher->backend->surveying;
+    Backend *backend = launcher->backend;
+    // A rehearsal must meet every kernel, so that none is compiled on the clock. It times them, as a profile does.
+    bool is_rehearsal = backend->rehearsing || backend->surveying;
+    bool forks = backend->fork && !is_rehearsal && !launcher->profile;
+    if (forks)
+        backend->fork(backend);
     for (const RuleBatch *batch = optimiser->batches; batch < optimiser->batches + optimiser->batch_count; batch++) {
+        if (forks)
+            backend->enter(backend, batch->lane);
         if (batch->group->every > 1 && is_rehearsal)
             launch_batch(optimiser, batch, GROUP_GATHER, launcher, workspace);
         if (batch->group->every <= 1 || is_rehearsal)
             launch_batch(optimiser, batch, GROUP_STEP, launcher, workspace);
     }
+    if (forks)
+        backend->merge(backend);
 }
 
 void optimiser_launch_cadenced(const Optimiser *optimiser, Launcher *launcher, void *workspace, int64_t step)

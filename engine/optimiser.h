@@ -9,7 +9,8 @@ typedef struct {
     float *squares; // device: their sum over the gradients, for clipping
     RuleBatch *batches;
     int value_count, batch_count;
-    size_t workspace_bytes; // needed only during an update, so it shares the activations' memory
+    size_t lane_starts[LANE_COUNT]; // in the workspace
+    size_t workspace_bytes;         // needed only during an update, so it shares the activations' memory
 } Optimiser;
 
 void optimiser_lay_out(Optimiser *optimiser, const Params *params, Carver *carver, size_t activation_bytes);

@@ -5,7 +5,8 @@
 #include "engine/engine.h"
 #include "plan/group.h"
 
-// An optimiser's step leaves `gradient` zero and `working` equal to `master`.
+// An optimiser's step leaves `working` equal to `master`, and `gradient` zero. That of an n-gram table need not be, as
+// the next step writes each of its rows before adding to it.
 typedef struct {
     float *master, *gradient;     // a bf16 table has no master, and an n-gram table's gradient is [places, cols]
     void *working;                // on the CPU, the same memory as master

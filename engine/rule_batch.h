@@ -19,6 +19,7 @@ typedef struct {
     int blocks, rows, cols; // a parameter is [blocks, rows, cols]
     size_t activation_bytes;
     BatchRule rules[GROUP_PARTS]; // GROUP_GATHER only with a cadence
+    int lane;                     // of the backend
 } RuleBatch;
 
 // The update's values: what multiplies every gradient, the bound on their norm, and then the batches' numbers.

@@ -82,6 +82,7 @@ static int place_rows(void *context, size_t task, int worker, Error *err)
         return 0;
     int64_t tokens = job->inputs->tokens, reads = tokens * (job->phase->params[id].by.more_hashes + 1);
     int32_t *ids = job->staged + job->inputs->lookups[id].staged, *order = ids + reads, *places = order + reads;
+    int64_t known = job->touched->tables[id].count;
     int row = -1, place = 0;
     for (int64_t first = 0; first < reads; first += tokens) {
         for (int64_t i = first; i < first + tokens; i++) {
@@ -89,7 +90,7 @@ static int place_rows(void *context, size_t task, int worker, Error *err)
             if (ids[read] != row && (place = place_of(job->touched, id, ids[read], err)) < 0)
                 return -1;
             row = ids[read];
-            places[read] = place;
+            places[read] = place < known ? place : ~place;
         }
     }
     return 0;
@@ -128,6 +129,10 @@ static int unite_table(const Touched *touched, int id, int32_t *order, Error *er
             }
         }
     }
+    size_t row_bytes = (size_t)touched->params->plan->params[id].cols * sizeof(float);
+    if (table->count > own) // no lookup of this rank writes these
+        touched->backend->zero(touched->backend, advance(touched->params->states[id].gradient, own, row_bytes),
+                               (size_t)(table->count - own) * row_bytes);
     free(heard);
     free(ordered);
     return status;
@@ -147,7 +152,7 @@ int touched_unite(Touched *touched, int slot, Error *err)
     return 0;
 }
 
-void touched_upload(Touched *touched, int slot)
+void touched_upload(Touched *touched, int slot, int after)
 {
     FOR_TABLES(id, touched)
     {
@@ -155,8 +160,9 @@ void touched_upload(Touched *touched, int slot)
         const ParamState *state = &touched->params->states[id];
         size_t bytes = (size_t)MAX(table->count, table->uploaded) * sizeof *table->rows;
         if (bytes)
-            touched->backend->upload(touched->backend, state->row_list,
-                                     memcpy(table->staging + slot * state->places, table->rows, bytes), bytes);
+            touched->backend->upload_after(touched->backend, state->row_list,
+                                           memcpy(table->staging + slot * state->places, table->rows, bytes), bytes,
+                                           after);
         table->uploaded = table->count;
     }
 }

@@ -27,8 +27,9 @@ void touched_close(Touched *touched);
 int touched_add(Touched *touched, const Plan *phase, const Inputs *inputs, int32_t *staged, Error *err);
 // At a step's last micro-batch, whose staging slot is `slot`: adds the other ranks' rows, and sets `order`.
 int touched_unite(Touched *touched, int slot, Error *err);
-// Before an update, whose staging slot is `slot`: gives the device its lists of rows. After it, touched_clear.
-void touched_upload(Touched *touched, int slot);
+// Before an update, whose staging slot is `slot`: gives the device its lists of rows, once the event `after` has
+// happened. Then touched_clear.
+void touched_upload(Touched *touched, int slot, int after);
 void touched_clear(Touched *touched);
 // Fills values[rows, cols] with a table's gradient.
 int touched_read_gradient(const Touched *touched, int id, float *values, Error *err);

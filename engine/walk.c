@@ -69,11 +69,13 @@ bool gates_add_apart(const NodeState *state)
     return state->by_mix && state->first_wide_reader;
 }
 
-GatesGradient gradient_for_gates(Walk *w, int node)
+GatesGradient gradient_for_gates(Walk *w, int node, int channels)
 {
     NodeState *state = &w->nodes[node];
     if (!gates_add_apart(state))
-        return (GatesGradient){own_gradient(w, node), w->plan->nodes[node].width};
+        return (GatesGradient){own_gradient(w, node), .width = w->plan->nodes[node].width};
+    if (!state->gates_gradient && channels == state->gate_channels)
+        return (GatesGradient){state->gates_gradient = new_activation(w, channels), channels, .is_new = true};
     if (!state->gates_gradient) {
         Cost cost = row_cost(w, "gate backward", state->gate_channels);
         void *zeros = at(w, state->gates_gradient = new_activation(w, state->gate_channels));
@@ -82,7 +84,7 @@ GatesGradient gradient_for_gates(Walk *w, int node)
             backend->zero(backend, zeros, (size_t)cost.bytes);
         launch_done(w->launcher, cost);
     }
-    return (GatesGradient){state->gates_gradient, state->gate_channels};
+    return (GatesGradient){state->gates_gradient, .width = state->gate_channels};
 }
 
 void launch_after_held(Walk *w, int node, MatmulNormArgs args, Cost cost)

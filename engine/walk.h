@@ -96,8 +96,9 @@ Buf own_gradient(Walk *w, int node);
 typedef struct {
     Buf buffer;
     int width;
+    bool is_new; // the caller writes it, as its `channels` are all that there are
 } GatesGradient;
-GatesGradient gradient_for_gates(Walk *w, int node);
+GatesGradient gradient_for_gates(Walk *w, int node, int channels);
 bool gates_add_apart(const NodeState *state);
 
 // Launches the node's held matmul, if it has one, and then the norm or the mix of `args`.

@@ -265,7 +265,8 @@ static int find_outputs(RuleCompiler *r, Error *err)
         if (i == weight && r->text->has_working)
             add_output(out, rule_add_array(out, (RuleArray){ARRAY_WORKING, .span = SPAN_WEIGHT}), node);
     }
-    add_output(out, weight + 1, formula_constant(out->graph, 0));
+    if (!r->text->leaves_gradient)
+        add_output(out, weight + 1, formula_constant(out->graph, 0));
     span_of(r, 0);
     return out->graph->full ? fail(err, "it has too many operations or numbers; shorten it") : 0;
 }

@@ -54,8 +54,9 @@ typedef struct {
     const RuleState *states;
     int operand_count, state_count;
     int rows, cols;
-    bool has_working; // the weights have a copy in the activations' type
-    bool is_narrow;   // or they, and the states that each weight has, are kept in that type alone
+    bool has_working;     // the weights have a copy in the activations' type
+    bool is_narrow;       // or they, and the states that each weight has, are kept in that type alone
+    bool leaves_gradient; // as it is
 } RuleText;
 
 typedef enum {
@@ -93,7 +94,7 @@ typedef struct {
     int passes_before;
 } RuleProduct;
 
-// After its passes the gradient is zero.
+// After its passes the gradient is zero, unless the text leaves it.
 typedef struct {
     RulePass passes[4 * RULE_MAX_STAGES];
     int pass_count, orthogonal_count, sum_floats;

@@ -38,6 +38,7 @@ static int check_shape(const Checker *c, const char *role, int id, int rows, int
                     rows, cols);
     if (!param->first_node)
         c->plan->params[id].first_node = c->id;
+    c->plan->params[id].last_node = c->id;
     return 0;
 }
 

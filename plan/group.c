@@ -64,7 +64,8 @@ int group_compile(Rule **out, const PlanGroup *group, const PlanParam *param, Gr
                      .rows = group_block_rows(group, param),
                      .cols = param->cols,
                      .has_working = has_working && !param->by.bf16,
-                     .is_narrow = param->by.bf16};
+                     .is_narrow = param->by.bf16,
+                     .leaves_gradient = param->ngram && group->every <= 1};
     char preamble[96];
     snprintf(preamble, sizeof preamble, "g = (pending + g) * (1 / %d); pending = 0; waiting = waiting", group->every);
     if (group->every > 1)

@@ -44,10 +44,10 @@ typedef struct {
     double init_value;
     int copy_of; // the parameter whose values it takes when its first phase starts; or 0
     // Found by the checks:
-    int first_node; // the first that uses it; 0 if only other phases do
-    bool joined;    // a matmul reads it and its neighbours as one matrix
-    bool is_head;   // it makes logits, and so is stored with padding
-    unsigned rests; // a bit for each earlier phase in which its optimiser's state does not move
+    int first_node, last_node; // that use it; 0 if only other phases do
+    bool joined;               // a matmul reads it and its neighbours as one matrix
+    bool is_head;              // it makes logits, and so is stored with padding
+    unsigned rests;            // a bit for each earlier phase in which its optimiser's state does not move
 } PlanParam;
 
 typedef struct Op Op; // plan/op.h

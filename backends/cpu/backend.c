@@ -66,6 +66,12 @@ static void copy(Backend *self, void *to, const void *from, size_t bytes)
     memcpy(to, from, bytes);
 }
 
+static void upload_after(Backend *self, void *device, const void *host, size_t bytes, int event)
+{
+    (void)event;
+    copy(self, device, host, bytes);
+}
+
 static void zero(Backend *self, void *memory, size_t bytes)
 {
     (void)self;
@@ -167,6 +173,7 @@ Backend *cpu_backend_open(BackendOptions options)
         .allocate_staging = allocate,
         .release_staging = release,
         .upload = copy,
+        .upload_after = upload_after,
         .download = copy,
         .copy = copy,
         .zero = zero,

@@ -141,6 +141,46 @@ static int wait_for(Backend *self, int event, Error *err)
     return cuda_check(cuda, status, "a kernel failed") ? 0 : fail(err, "%s", cuda->error.message);
 }
 
+bool cuda_hand_over(Cuda *cuda, cudaStream_t from, cudaStream_t to)
+{
+    return CUDA_TRY(cuda, cudaEventRecord(cuda->handed_over, from)) &&
+           CUDA_TRY(cuda, cudaStreamWaitEvent(to, cuda->handed_over, 0));
+}
+
+static void upload_after(Backend *self, void *device, const void *host, size_t bytes, int event)
+{
+    Cuda *cuda = cuda_of(self);
+    if (event == EVERYTHING) {
+        upload(self, device, host, bytes);
+        return;
+    }
+    CUDA_TRY(cuda, cudaStreamWaitEvent(cuda->uploads, event_of(cuda, event), 0));
+    CUDA_TRY(cuda, cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, cuda->uploads));
+    cuda_hand_over(cuda, cuda->uploads, cuda->stream);
+}
+
+static void enter_lane(Backend *self, int lane)
+{
+    Cuda *cuda = cuda_of(self);
+    self->stream = cuda->stream = cuda->lanes[lane].stream;
+    cuda->workspace = cuda->lanes[lane].workspace;
+}
+
+static void fork_lanes(Backend *self)
+{
+    Cuda *cuda = cuda_of(self);
+    for (int lane = 1; lane < LANE_COUNT; lane++)
+        cuda_hand_over(cuda, cuda->stream, cuda->lanes[lane].stream);
+}
+
+static void merge_lanes(Backend *self)
+{
+    Cuda *cuda = cuda_of(self);
+    enter_lane(self, 0);
+    for (int lane = 1; lane < LANE_COUNT; lane++)
+        cuda_hand_over(cuda, cuda->lanes[lane].stream, cuda->stream);
+}
+
 static void graph_begin(Backend *self)
 {
     Cuda *cuda = cuda_of(self);
@@ -153,7 +193,7 @@ static void *graph_end(Backend *self)
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
     if (CUDA_TRY(cuda, cudaStreamEndCapture(cuda->stream, &graph)) &&
-        CUDA_TRY(cuda, cudaGraphInstantiateWithFlags(&ready, graph, 0))) {
+        CUDA_TRY(cuda, cudaGraphInstantiateWithFlags(&ready, graph, cudaGraphInstantiateFlagUseNodePriority))) {
         cuda->graphs = array_grow(cuda->graphs, cuda->graph_count, sizeof(cudaGraphExec_t));
         cuda->graphs[cuda->graph_count++] = ready;
     }
@@ -182,10 +222,14 @@ static void close_backend(Backend *self)
     cuda_matmuls_close(cuda);
     cuda_formulas_close(cuda);
     tuning_close(cuda->tuning);
-    if (cuda->stream) {
-        cudaFree(cuda->workspace);
-        cudaStreamDestroy(cuda->stream);
+    for (const Lane *lane = cuda->lanes; lane < cuda->lanes + LANE_COUNT && lane->stream; lane++) {
+        cudaFree(lane->workspace);
+        cudaStreamDestroy(lane->stream);
     }
+    if (cuda->uploads)
+        cudaStreamDestroy(cuda->uploads);
+    if (cuda->handed_over)
+        cudaEventDestroy(cuda->handed_over);
     free(cuda->allocations);
     free(cuda->graphs);
     free(cuda->events);
@@ -195,13 +239,28 @@ static void close_backend(Backend *self)
 BackendTraits cuda_backend_traits(void)
 {
     return (BackendTraits){.activation_bytes = 2,
-                           .overhead_bytes = (size_t)800 << 20,
+                           .overhead_bytes = ((size_t)800 << 20) + (LANE_COUNT - 1) * (size_t)WORKSPACE_BYTES,
                            .attention_scratch_bytes = cuda_attention_scratch_bytes};
 }
 
 size_t cuda_cublas_version(void)
 {
     return load_cublas_lt(&(Cuda){0}) ? cublas_lt.GetVersion() : 0;
+}
+
+// The later lanes go first, or lane 0's many small blocks would leave no room for a matmul's.
+static bool open_streams(Cuda *cuda)
+{
+    int lowest = 0, highest = 0;
+    CUDA_TRY(cuda, cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+    for (Lane *lane = cuda->lanes; lane < cuda->lanes + LANE_COUNT; lane++)
+        if (!CUDA_TRY(cuda, cudaStreamCreateWithPriority(&lane->stream, cudaStreamNonBlocking,
+                                                         lane == cuda->lanes ? lowest : highest)) ||
+            !CUDA_TRY(cuda, cudaMalloc(&lane->workspace, WORKSPACE_BYTES)))
+            return false;
+    enter_lane(&cuda->backend, 0);
+    return CUDA_TRY(cuda, cudaStreamCreateWithFlags(&cuda->uploads, cudaStreamNonBlocking)) &&
+           CUDA_TRY(cuda, cudaEventCreateWithFlags(&cuda->handed_over, cudaEventDisableTiming));
 }
 
 static bool open_device(Cuda *cuda)
@@ -221,10 +280,7 @@ static bool open_device(Cuda *cuda)
     cuda->hopper = backend_has_own_kernels(cuda->arch) && !options.portable;
     cuda->backend.lacks_fp8 = !backend_has_fp8(cuda->arch);
     cuda->tuning = tuning_open(card.name, cuda->sms);
-    if (!CUDA_TRY(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking)))
-        return false;
-    cuda->backend.stream = cuda->stream;
-    return CUDA_TRY(cuda, cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
+    return open_streams(cuda);
 }
 
 int cuda_backend_open(Backend **out, BackendOptions options, Error *err)
@@ -240,6 +296,7 @@ int cuda_backend_open(Backend **out, BackendOptions options, Error *err)
         .allocate_staging = allocate_staging,
         .release_staging = release_staging,
         .upload = upload,
+        .upload_after = upload_after,
         .download = download,
         .copy = copy_on_device,
         .zero = zero,
@@ -250,6 +307,9 @@ int cuda_backend_open(Backend **out, BackendOptions options, Error *err)
         .graph_begin = graph_begin,
         .graph_end = graph_end,
         .graph_launch = graph_launch,
+        .fork = fork_lanes,
+        .enter = enter_lane,
+        .merge = merge_lanes,
     };
 #define SET_KERNEL(name, Args) cuda->backend.name = cuda_##name;
     BACKEND_KERNELS(SET_KERNEL)

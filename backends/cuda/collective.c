@@ -34,8 +34,7 @@ typedef struct Collective {
 
     void *communicator;
     cudaStream_t stream;
-    float *packed;        // [PACKED_FLOATS]: rows of a table on their way
-    cudaEvent_t handover; // a wait takes the event as it stands at that moment, so one serves every time
+    float *packed; // [PACKED_FLOATS]: rows of a table on their way
 } Collective;
 
 static bool nccl_check(Cuda *cuda, int status, const char *what)
@@ -44,13 +43,6 @@ static bool nccl_check(Cuda *cuda, int status, const char *what)
         return cuda_fail(cuda, "NCCL cannot %s: %s; NCCL_DEBUG=WARN says more", what,
                          cuda->collective->error_text(status));
     return !cuda->failed;
-}
-
-// Later work on `waiter` waits for what `worker` has queued so far.
-static bool hand_over(Cuda *cuda, cudaStream_t worker, cudaStream_t waiter)
-{
-    return CUDA_TRY(cuda, cudaEventRecord(cuda->collective->handover, worker)) &&
-           CUDA_TRY(cuda, cudaStreamWaitEvent(waiter, cuda->collective->handover, 0));
 }
 
 static bool sum(Cuda *cuda, float *device, size_t count)
@@ -63,7 +55,7 @@ static bool sum(Cuda *cuda, float *device, size_t count)
 static void all_reduce(Backend *self, float *device, size_t count)
 {
     Cuda *cuda = cuda_of(self);
-    if (hand_over(cuda, cuda->stream, cuda->collective->stream))
+    if (cuda_hand_over(cuda, cuda->stream, cuda->collective->stream))
         sum(cuda, device, count);
 }
 
@@ -72,7 +64,7 @@ static void all_reduce_rows(Backend *self, const TableRows *table)
     Cuda *cuda = cuda_of(self);
     Collective *nccl = cuda->collective;
     int64_t most = PACKED_FLOATS / table->width;
-    bool well = hand_over(cuda, cuda->stream, nccl->stream);
+    bool well = cuda_hand_over(cuda, cuda->stream, nccl->stream);
     for (int64_t first = 0; well && first < table->count; first += most) {
         TableRows part = *table;
         part.rows += first;
@@ -88,7 +80,7 @@ static void broadcast(Backend *self, const Parcel *parcels, int count)
 {
     Cuda *cuda = cuda_of(self);
     Collective *nccl = cuda->collective;
-    if (!hand_over(cuda, cuda->stream, nccl->stream) || !nccl_check(cuda, nccl->group_start(), "start a group"))
+    if (!cuda_hand_over(cuda, cuda->stream, nccl->stream) || !nccl_check(cuda, nccl->group_start(), "start a group"))
         return;
     for (const Parcel *parcel = parcels; parcel < parcels + count; parcel++)
         nccl_check(cuda,
@@ -101,7 +93,7 @@ static void broadcast(Backend *self, const Parcel *parcels, int count)
 static void join(Backend *self)
 {
     Cuda *cuda = cuda_of(self);
-    hand_over(cuda, cuda->collective->stream, cuda->stream);
+    cuda_hand_over(cuda, cuda->collective->stream, cuda->stream);
 }
 
 static bool load(Cuda *cuda, Collective *nccl)
@@ -183,7 +175,7 @@ bool cuda_collective_open(Cuda *cuda)
     return CUDA_TRY(cuda, cudaMalloc((void **)&nccl->packed, PACKED_FLOATS * sizeof(float))) &&
            CUDA_TRY(cuda, cudaDeviceGetStreamPriorityRange(&lowest, &highest)) &&
            CUDA_TRY(cuda, cudaStreamCreateWithPriority(&nccl->stream, cudaStreamNonBlocking, highest)) &&
-           CUDA_TRY(cuda, cudaEventCreateWithFlags(&nccl->handover, cudaEventDisableTiming)) && connect_cards(cuda, id);
+           connect_cards(cuda, id);
 }
 
 void cuda_collective_close(Cuda *cuda)
@@ -196,8 +188,6 @@ void cuda_collective_close(Cuda *cuda)
         nccl->abort(nccl->communicator);
     if (nccl->packed)
         cudaFree(nccl->packed);
-    if (nccl->handover)
-        cudaEventDestroy(nccl->handover);
     if (nccl->stream)
         cudaStreamDestroy(nccl->stream);
     free(nccl);

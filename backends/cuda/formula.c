@@ -30,11 +30,11 @@ static FormulaCard *card_of(Cuda *cuda)
                                              .target = {cuda->arch, CUDART_VERSION / 1000},
                                              .sms = cuda->sms,
                                              .hopper = cuda->hopper,
-                                             .stream = cuda->stream,
-                                             .workspace = cuda->workspace,
                                              .workspace_bytes = WORKSPACE_BYTES};
         check(cuda, driver_load(&cuda->formulas->card.driver, &err), &err);
     }
+    cuda->formulas->card.stream = cuda->stream;
+    cuda->formulas->card.workspace = cuda->workspace;
     return cuda->failed ? NULL : &cuda->formulas->card;
 }
 

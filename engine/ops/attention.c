@@ -1,18 +1,11 @@
 // y = attention(q, k, v) Wout^T + add_to, with q, k and v from one matmul, and gated tables added to v.
 // A node of its own, straight after, can hand out that v.
 #include "engine/ops/attention_core.h"
-#include "engine/ops/gate.h"
-#include "engine/ops/lookup.h"
 #include "engine/ops/projection.h"
+#include "engine/ops/value_tables.h"
 
 #include <assert.h>
 #include <sys/param.h>
-
-enum { MAX_VALUE_TABLES = MAX_LOOKUPS_AT_ONCE };
-
-typedef struct {
-    int table, gate, gate_first;
-} PlanValueTable;
 
 typedef struct {
     AttentionCore core;
@@ -31,12 +24,6 @@ static const Member members[] = {
     {0},
 };
 
-static GateSource gate_of(const PlanNode *node, int value)
-{
-    const AttentionNode *a = node->attributes;
-    return (GateSource){.weight = a->values[value].gate, .from = node->x, .first = a->values[value].gate_first};
-}
-
 static int check(const Checker *c, const PlanNode *node)
 {
     static const char *const roles[] = {"query matrix", "key matrix", "value matrix"};
@@ -51,7 +38,7 @@ static int check(const Checker *c, const PlanNode *node)
         return -1;
     for (int i = 0; i < a->value_count; i++)
         if (check_table(c, "value table", a->values[i].table, core_part_width(&a->core, PART_V)) < 0 ||
-            check_gates(c, gate_of(node, i), a->core.kv_heads) < 0)
+            check_gates(c, value_gate(node, &a->values[i]), a->core.kv_heads) < 0)
             return -1;
     check_join(c, a->weight, PART_COUNT);
     return 0;
@@ -79,14 +66,10 @@ static Matrix qkv_matrix(const Walk *w, const AttentionNode *a)
     return matrix;
 }
 
-static LookupArgs value_table_of(Walk *w, const AttentionNode *a, const NodeState *state, int value)
+static ValueTables value_tables_of(const PlanNode *node, NodeState *state)
 {
-    LookupArgs args = lookup_in(w, a->values[value].table);
-    args.groups = a->core.kv_heads;
-    args.stride = core_qkv_width(&a->core);
-    args.gates = at(w, state->kept[GATES + value]);
-    args.accumulate = true;
-    return args;
+    const AttentionNode *a = node->attributes;
+    return (ValueTables){node, a->values, a->value_count, &state->kept[GATES]};
 }
 
 // The output projection stays in activations: on an H100, quantising its two operands costs all that FP8 saves.
@@ -96,24 +79,8 @@ static Needs needs(const Walk *w, const PlanNode *node)
     Matrix qkv = qkv_matrix(w, a);
     Needs needs = fp8_suits(w, qkv) ? (Needs){.x_fp8 = true, .fp8_weights[0] = qkv} : (Needs){.channels = qkv.cols};
     for (int i = 0; i < a->value_count; i++)
-        needs.gate_channels = MAX(needs.gate_channels, gates_channels(w, gate_of(node, i)));
+        needs.gate_channels = MAX(needs.gate_channels, gates_channels(w, value_gate(node, &a->values[i])));
     return needs;
-}
-
-static void add_value_tables(Walk *w, const PlanNode *node, NodeState *state)
-{
-    const AttentionNode *a = node->attributes;
-    View values = core_part(&a->core, state->kept[KEPT_QKV], PART_V);
-    LookupArgs lookups[MAX_VALUE_TABLES] = {0};
-    for (int i = 0; i < a->value_count; i++)
-        state->kept[GATES + i] = gates_forward(w, gate_of(node, i));
-    for (int i = 0; i < a->value_count; i++) {
-        lookups[i] = value_table_of(w, a, state, i);
-        lookups[i].y = at_element(w, values.buffer, values.first);
-        lookups[i].next = i + 1 < a->value_count ? &lookups[i + 1] : NULL;
-    }
-    if (a->value_count)
-        LAUNCH(w->launcher, lookup_forward, lookups[0], row_cost(w, "value tables", 2L * lookups[0].width));
 }
 
 static Projection qkv_of(Walk *w, const PlanNode *node)
@@ -132,7 +99,7 @@ static void make_qkv(Walk *w, const PlanNode *node, NodeState *state, const char
     matmul.epilogue = EPILOGUE_HEADS;
     matmul.heads = core_layout(w, &a->core, state);
     launch_matmul(w->launcher, label, matmul);
-    add_value_tables(w, node, state);
+    value_tables_forward(w, value_tables_of(node, state), core_part(&a->core, state->kept[KEPT_QKV], PART_V));
     core_apply_formulas(w, &a->core, state);
 }
 
@@ -165,19 +132,6 @@ static Buf out_backward(Walk *w, const AttentionNode *a, const NodeState *state)
     return dout;
 }
 
-static void value_table_backward(Walk *w, const PlanNode *node, const NodeState *state, int value, Operand dqkv)
-{
-    const AttentionNode *a = node->attributes;
-    Buf dgates = new_floats(w, a->core.kv_heads);
-    int64_t first = core_part(&a->core, dqkv.buffer, PART_V).first;
-    LookupArgs lookup = value_table_of(w, a, state, value);
-    lookup.dy = dqkv.format ? advance(fp8_bytes(w, dqkv.buffer), first, 1) : at_element(w, dqkv.buffer, first);
-    lookup.dy8 = fp8_of(w, dqkv.buffer, dqkv.format);
-    lookup.dgates = at(w, dgates);
-    LAUNCH(w->launcher, lookup_backward, lookup, row_cost(w, "value table backward", lookup.width));
-    gates_backward(w, gate_of(node, value), state->kept[GATES + value], dgates);
-}
-
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const AttentionNode *a = node->attributes;
@@ -189,8 +143,7 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     Operand dy = qkv.fp8 && !dqkv.format ? quantise_one_way(w, FP8_E5M2, dqkv.buffer, qkv.matrix.rows) : dqkv;
     project_weights(w, qkv, dy, projected_value(w, qkv, node->x), LABEL(qkv, "qkv dW"));
     project_gradient(w, node, qkv, dy, LABEL(qkv, "qkv dx"));
-    for (int i = 0; i < a->value_count; i++)
-        value_table_backward(w, node, state, i, dqkv);
+    value_tables_backward(w, value_tables_of(node, state), core_part(&a->core, dqkv.buffer, PART_V), dqkv.format);
 }
 
 const Op op_attention = {

@@ -2,12 +2,18 @@
 #include "engine/ops/lookup.h"
 #include "engine/ops/mix.h"
 
+#include <assert.h>
+
+static_assert((int)MAX_HASHES <= (int)MAX_LOOKUP_HASHES, "the kernels take any table");
+
 extern const Op op_embed;
 
 typedef struct {
     int weight;
     bool is_plain; // found by the check: its result is one row as it is stored
 } EmbedNode;
+
+enum { SENT }; // the gradient, once a launch has taken it to the table
 
 static const Member members[] = {
     ID(EmbedNode, weight),
@@ -46,6 +52,11 @@ LookupArgs lookup_in(const Walk *w, int table)
                         .places = w->inputs->lookups[table].places};
 }
 
+bool starts_gradient(const Walk *w, const PlanNode *node, int table)
+{
+    return node == &w->plan->nodes[w->plan->params[table].last_node];
+}
+
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const EmbedNode *a = node->attributes;
@@ -57,12 +68,22 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
     LAUNCH(w->launcher, lookup_forward, args, row_cost(w, "embed", node->width));
 }
 
+// The embeddings just before this one have their whole gradients too, and so go in the same launch.
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
-    const EmbedNode *a = node->attributes;
-    LookupArgs args = lookup_in(w, a->weight);
-    args.dy = at(w, state->gradient);
-    LAUNCH(w->launcher, lookup_backward, args, row_cost(w, "embed backward", node->width));
+    LookupArgs lookups[MAX_LOOKUPS_AT_ONCE] = {0};
+    int count = 0, width = node->width;
+    for (; count < MAX_LOOKUPS_AT_ONCE && node->op == &op_embed && node->width == width && !state->kept[SENT];
+         count++, node--, state--) {
+        const EmbedNode *a = node->attributes;
+        lookups[count] = lookup_in(w, a->weight);
+        lookups[count].dy = at(w, state->kept[SENT] = state->gradient);
+        lookups[count].replaces = starts_gradient(w, node, a->weight);
+        if (count)
+            lookups[count - 1].next = &lookups[count];
+    }
+    if (count)
+        LAUNCH(w->launcher, lookup_backward, lookups[0], row_cost(w, "embed backward", (int64_t)count * width));
 }
 
 const Op op_embed = {"embed", members, sizeof(EmbedNode), .check = check, .forward = forward, .backward = backward};

@@ -31,22 +31,52 @@ int gates_channels(const Walk *w, GateSource source)
     return source.first + w->plan->params[source.weight].cols;
 }
 
-Buf gates_forward(Walk *w, GateSource source)
+void gates_forward(Walk *w, Gate *gates, int count)
 {
-    Buf gates = new_floats(w, w->plan->params[source.weight].rows);
-    GateArgs args = gate_of(w, source, gates);
-    LAUNCH(w->launcher, gate_forward, args, row_cost(w, "gate", args.inputs));
-    return gates;
+    GateArgs args[MAX_GATES_AT_ONCE] = {0};
+    int inputs = 0;
+    for (int i = 0; i < count; i++) {
+        gates[i].values = new_floats(w, w->plan->params[gates[i].source.weight].rows);
+        args[i] = gate_of(w, gates[i].source, gates[i].values);
+        args[i].next = i + 1 < count ? &args[i + 1] : NULL;
+        inputs += args[i].inputs;
+    }
+    LAUNCH(w->launcher, gate_forward, args[0], row_cost(w, "gate", inputs));
 }
 
-void gates_backward(Walk *w, GateSource source, Buf gates, Buf dgates)
+// How many of them, from the first on, add to no gradient that another does.
+static int count_apart(const Walk *w, const Gate *gates, int count)
 {
-    GatesGradient dx = gradient_for_gates(w, source.from);
-    GateArgs args = gate_of(w, source, gates);
-    args.dgates = at(w, dgates);
-    args.dx = at_element(w, dx.buffer, source.first);
-    args.dx_width = dx.width;
-    LAUNCH(w->launcher, gate_backward, args, row_cost(w, "gate backward", 3L * args.inputs));
+    for (int i = 1; i < count; i++) {
+        for (int earlier = 0; earlier < i; earlier++) {
+            GateSource a = gates[earlier].source, b = gates[i].source;
+            if (a.weight == b.weight || (a.first < gates_channels(w, b) && b.first < gates_channels(w, a)))
+                return i;
+        }
+    }
+    return count;
+}
+
+void gates_backward(Walk *w, const Gate *gates, int count)
+{
+    for (int taken = 0; count > 0; gates += taken, count -= taken) {
+        taken = count_apart(w, gates, count);
+        int inputs = 0;
+        for (int i = 0; i < taken; i++)
+            inputs += w->plan->params[gates[i].source.weight].cols;
+        GatesGradient dx = gradient_for_gates(w, gates->source.from, inputs);
+        GateArgs args[MAX_GATES_AT_ONCE] = {0};
+        for (int i = 0; i < taken; i++) {
+            args[i] = gate_of(w, gates[i].source, gates[i].values);
+            args[i].dgates = at(w, gates[i].gradient);
+            args[i].parts = gates[i].parts;
+            args[i].dx = at_element(w, dx.buffer, gates[i].source.first);
+            args[i].dx_width = dx.width;
+            args[i].replaces = dx.is_new;
+            args[i].next = i + 1 < taken ? &args[i + 1] : NULL;
+        }
+        LAUNCH(w->launcher, gate_backward, args[0], row_cost(w, "gate backward", 3L * inputs));
+    }
 }
 
 // ---- Gates as a node. With no weight they are made of x's first channels, which a matmul has projected. ----
@@ -102,17 +132,22 @@ static View input_of(const Walk *w, const PlanNode *node, Buf buffer)
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const GatesNode *a = node->attributes;
-    state->value = a->weight ? gates_forward(w, source_of(node)) : new_floats(w, node->width);
+    if (a->weight) {
+        Gate gate = {.source = source_of(node)};
+        gates_forward(w, &gate, 1);
+        state->value = gate.values;
+        return;
+    }
+    state->value = new_floats(w, node->width);
     FormulaSite site = {{input_of(w, node, w->nodes[node->x].value)}, .result.buffer = state->value};
-    if (!a->weight)
-        formula_forward(w, &a->unweighted, &site, "gate");
+    formula_forward(w, &a->unweighted, &site, "gate");
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const GatesNode *a = node->attributes;
     if (a->weight) {
-        gates_backward(w, source_of(node), state->value, state->gradient);
+        gates_backward(w, &(Gate){source_of(node), state->value, state->gradient, .parts = 1}, 1);
         return;
     }
     FormulaSite site = {{input_of(w, node, w->nodes[node->x].value)}, .dresult.buffer = state->gradient};

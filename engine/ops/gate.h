@@ -13,6 +13,14 @@ typedef struct {
 int check_gates(const Checker *c, GateSource source, int count);
 // How many of the input's channels, from the first on, reach to the last that is read.
 int gates_channels(const Walk *w, GateSource source);
-Buf gates_forward(Walk *w, GateSource source);
-// Adds to the gradients of both. It is cheapest after a next_gradient of `from`.
-void gates_backward(Walk *w, GateSource source, Buf gates, Buf dgates);
+
+typedef struct {
+    GateSource source;
+    Buf values, gradient; // the second is [tokens, gates, parts], as GateArgs has it
+    int parts;
+} Gate;
+
+// Both take up to MAX_GATES_AT_ONCE, from one node. The first sets their values.
+void gates_forward(Walk *w, Gate *gates, int count);
+// Adds to the gradients of the weights and of the node.
+void gates_backward(Walk *w, const Gate *gates, int count);

@@ -179,6 +179,8 @@ const Case cases[] = {
     BOTH_WAYS(gate, "baseline",      4099, 512, .inputs = 32, .groups = 4),
     BOTH_WAYS(gate, "smallest",      5, 8, .inputs = 8, .groups = 1, .scale = 1),
     BOTH_WAYS(gate, "odd",           333, 640, .inputs = 24, .groups = 5),
+    BOTH_WAYS(gate, "four at once",  333, 640, .inputs = 32, .groups = 5, .stride = 136, .more_tables = 3),
+    BOTH_WAYS(gate, "many tiles",    140001, 16, .inputs = 8, .groups = 2, .more_tables = 1),
     BOTH_WAYS(gate, "largest",       131, 896, .inputs = MAX_GATE_INPUTS, .groups = MAX_GATES),
 
     BOTH_WAYS(lookup, "one token",   1, 8, .vocab = 3),
@@ -197,6 +199,9 @@ const Case cases[] = {
     ROWS(lookup_forward, "two tables", 131, 384, .vocab = 50, .groups = 3, .stride = 1152, .add = ADD_IN_PLACE, .more_tables = 1),
     ROWS(lookup_forward, "four tables", 131, 640, .vocab = 50, .groups = 5, .add = ADD_IN_PLACE, .more_tables = 3),
     ROWS(lookup_backward, "from fp8", 272, 384, .vocab = 50, .more_hashes = 1, .groups = 3, .stride = 1152, .format = FP8_E5M2),
+    ROWS(lookup_backward, "four tables", 2050, 640, .vocab = 99, .skewed = true, .groups = 5, .format = FP8_E5M2, .more_tables = 3),
+    ROWS(lookup_backward, "seven tables", 1031, 48, .vocab = 9, .skewed = true, .more_tables = 6),
+    BOTH_WAYS(lookup, "longer run",  70001, 16, .vocab = 2, .skewed = true),
     BOTH_WAYS(lookup, "widest",      40, 4096, .vocab = 9, .groups = 64),
 
 

@@ -40,7 +40,7 @@ typedef struct Case {
 
     // gate, lookup, loss
     int inputs, groups, stride, vocab;
-    int more_tables; // that a lookup adds in the same pass
+    int more_tables; // or gates, in the same call
     int more_hashes; // each has `vocab` rows
     bool skewed, no_gradient, signs;
     float level; // if not 0, every logit

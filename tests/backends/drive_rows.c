@@ -123,22 +123,45 @@ static GateArgs gate_inputs(Trial *trial, const Case *shape)
     return a;
 }
 
+// Further gates have fewer groups, and read the channels that follow.
+static void chain_gates(GateArgs *gates, Trial *trial, const Case *shape)
+{
+    gates[0] = gate_inputs(trial, shape);
+    for (int i = 1; i <= shape->more_tables; i++) {
+        gates[i] = gates[i - 1];
+        gates[i].groups--;
+        gates[i].x = (const char *)gates[i].x + shape->inputs * trial->backend->traits.activation_bytes;
+        gates[i].weight = floats(trial, "weight", gates[i].groups * shape->inputs, -0.5F, 0.5F);
+        gates[i - 1].next = &gates[i];
+    }
+}
+
 void drive_gate_forward(Trial *trial, const Case *shape)
 {
-    GateArgs a = gate_inputs(trial, shape);
-    a.gates = output(trial, "gates", FLOATS, a.tokens * a.groups, FP32);
-    trial->backend->gate_forward(trial->backend, &a);
+    GateArgs gates[MAX_GATES_AT_ONCE];
+    chain_gates(gates, trial, shape);
+    for (GateArgs *a = gates; a <= gates + shape->more_tables; a++)
+        a->gates = output(trial, "gates", FLOATS, a->tokens * a->groups, FP32);
+    trial->backend->gate_forward(trial->backend, gates);
 }
 
 void drive_gate_backward(Trial *trial, const Case *shape)
 {
-    GateArgs a = gate_inputs(trial, shape);
-    a.gates = floats(trial, "gates", a.tokens * a.groups, 0, a.scale);
-    a.dgates = floats(trial, "dgates", a.tokens * a.groups, -4, 4);
-    a.dweight = gradient(trial, "dweight", a.groups * a.inputs, FP32);
-    a.dx = updated(trial, "dx", ACTIVATIONS, elements(shape), bell(trial, elements(shape), 0.25F), ROUNDED_ONCE);
-    a.dx_width = a.width;
-    trial->backend->gate_backward(trial->backend, &a);
+    GateArgs gates[MAX_GATES_AT_ONCE];
+    chain_gates(gates, trial, shape);
+    int dx_width = shape->stride ? shape->stride : shape->width;
+    int64_t count = (int64_t)shape->tokens * dx_width;
+    char *dx = updated(trial, "dx", ACTIVATIONS, count, bell(trial, count, 0.25F), ROUNDED_ONCE);
+    for (GateArgs *a = gates; a <= gates + shape->more_tables; a++) {
+        a->dx_width = dx_width;
+        a->replaces = (a - gates) % 2;
+        a->parts = 1 + (int)(a - gates);
+        a->gates = floats(trial, "gates", a->tokens * a->groups, 0, a->scale);
+        a->dgates = floats(trial, "dgates", a->tokens * a->groups * a->parts, -4, 4);
+        a->dweight = gradient(trial, "dweight", a->groups * a->inputs, FP32);
+        a->dx = dx + ((const char *)a->x - (const char *)gates->x);
+    }
+    trial->backend->gate_backward(trial->backend, gates);
 }
 
 static int by_id_then_position(const void *left, const void *right, void *ids)
@@ -166,8 +189,10 @@ static LookupArgs lookup_inputs(Trial *trial, const Case *shape)
     }
     a.ids = input_bytes(trial, "ids", ids, count * sizeof *ids);
     a.order = input_bytes(trial, "order", order, count * sizeof *order);
-    for (int64_t i = 0; i < count; i++)
-        ids[i] = shape->vocab * (a.more_hashes + 1) - 1 - ids[i];
+    for (int64_t i = 0; i < count; i++) {
+        int32_t row = shape->vocab * (a.more_hashes + 1) - 1 - ids[i];
+        ids[i] = ids[i] % 3 == 1 ? row : ~row;
+    }
     if (shape->skewed)
         a.places = input_bytes(trial, "places", ids, count * sizeof *ids);
     if (shape->signs)
@@ -212,10 +237,23 @@ void drive_lookup_backward(Trial *trial, const Case *shape)
     a.dy8.format = shape->format;
     a.dy = shape->format ? (char *)fp8_input(trial, "dy", &a.dy8, 30, count, bell(trial, count, 1)) + a.stride - a.width
                          : last_channels(trial, &a, activations(trial, "dy", count, 1));
-    a.dtable = gradient(trial, "dtable", (int64_t)shape->vocab * a.width, FP32);
-    if (a.gates)
-        a.dgates = output(trial, "dgates", FLOATS, a.tokens * a.groups, FP32);
-    trial->backend->lookup_backward(trial->backend, &a);
+    LookupArgs lookups[2 * MAX_LOOKUPS_AT_ONCE] = {a};
+    for (int i = 0; i <= shape->more_tables; i++) {
+        LookupArgs *own = &lookups[i];
+        Case other = *shape;
+        other.more_hashes = i % 2;
+        if (i)
+            *own = lookup_inputs(trial, &other);
+        own->dy = a.dy;
+        own->dy8 = a.dy8;
+        own->replaces = i % 3 != 2;
+        // The third adds to the first's table.
+        own->dtable = i == 2 ? lookups->dtable : gradient(trial, "dtable", (int64_t)shape->vocab * a.width, FP32);
+        if (a.gates)
+            own->dgates = output(trial, "dgates", FLOATS, a.tokens * a.width / lookup_piece(own), FP32);
+        own->next = i < shape->more_tables ? own + 1 : NULL;
+    }
+    trial->backend->lookup_backward(trial->backend, lookups);
 }
 
 void drive_loss(Trial *trial, const Case *shape)

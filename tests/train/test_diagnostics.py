@@ -108,6 +108,22 @@ def test_figures_are_those_of_the_checkpoints(lab, gpus):
     assert float(cells(table, "block1")[0][3]) == pytest.approx(activations(saved[20])["block1.mlp"], rel=0.01)
 
 
+def test_an_ngram_tables_gradient_is_that_of_the_step_alone(lab):
+    write_plain_model(lab)
+    model = lab.cwd / "train/model.c"
+    pairs = 'ngram_table(m, "pairs", (Ngrams){2, 1000, 128, w, .hashes = 4})'
+    model.write_text(model.read_text().replace('table(m, "words", 128, (Weights){still, constant(0.5)})', pairs))
+    model.write_text("\n".join(line for line in model.read_text().splitlines() if "still" not in line))
+    options = [*PROTOCOL, "--steps", 20, "--deterministic", "--overwrite", "--save", "m"]
+    saved = []
+    for steps in (18, 19):
+        lab("train", *options, "--stop-after", steps)
+        saved.append(tensors(lab)["pairs"])
+    reading = diagnose(lab, *options)[1][2]
+    changes = [a - b for a, b in zip(*saved, strict=True)]
+    assert reading["gradient"]["pairs"] == pytest.approx(rms(changes) / RATE, rel=1e-3)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("kind", ["rich", "phases", "fp8"])
 def test_the_training_is_the_same_to_the_bit(lab, backend, kind):

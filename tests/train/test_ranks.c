@@ -103,6 +103,10 @@ static void run_rank(Outcome *outcome, const Plan *plan, const char *backend, co
     }
     // Else each process may tune its way to other kernels, which round otherwise.
     must(instance_open(&instance, plan, &hardware, (InstanceOptions){.deterministic = true, .team = team}, &err), &err);
+    // The gradients that are compared must owe nothing to those of a step before.
+    scramble(&instance, outcome->weights);
+    run_micro_batches(&instance, STEPS);
+    must(engine_update(instance.engine, 0, 0, &err), &err);
     scramble(&instance, outcome->weights);
     for (int step = 0; step < STEPS; step++) {
         outcome->last_loss = run_micro_batches(&instance, step);

@@ -1,4 +1,4 @@
-// What the CUDA backend's files share. Launchers queue work on one stream; they neither allocate nor wait, except
+// What the CUDA backend's files share. Launchers queue work on `stream`; they neither allocate nor wait, except
 // to prepare a shape that they have not seen.
 #pragma once
 
@@ -18,13 +18,22 @@ typedef struct {
 } Allocation;
 
 typedef struct {
-    Backend backend;
     cudaStream_t stream;
-    int sms, arch;   // 80 for sm_80
-    bool hopper;     // Hopper-only kernels may run
-    void *workspace; // WORKSPACE_BYTES, for any one launcher to use until its kernels end
+    void *workspace;
+} Lane;
+
+typedef struct {
+    Backend backend;
+    cudaStream_t stream; // this and `workspace` are those of the present lane
+    int sms, arch;       // 80 for sm_80
+    bool hopper;         // Hopper-only kernels may run
+    void *workspace;     // WORKSPACE_BYTES, for any one launcher to use until its kernels end
     bool failed;
     Error error; // the first failure
+
+    Lane lanes[LANE_COUNT];
+    cudaStream_t uploads;
+    cudaEvent_t handed_over; // a wait takes the event as it stands at that moment, so one serves every time
 
     struct Tuning *tuning;
     struct Matmuls *matmuls;
@@ -48,6 +57,9 @@ bool cuda_fail(Cuda *cuda, const char *format, ...) PRINTF_LIKE(2);
 bool cuda_check(Cuda *cuda, cudaError_t status, const char *what);
 #define CUDA_TRY(cuda, call) cuda_check(cuda, call, #call)
 #define CUDA_LAUNCHED(cuda) cuda_check(cuda, cudaGetLastError(), __func__)
+
+// Later work on `to` waits for what `from` has queued so far.
+bool cuda_hand_over(Cuda *cuda, cudaStream_t from, cudaStream_t to);
 
 #define CUDA_KERNEL(name, Args) void cuda_##name(Backend *self, const Args *args);
 BACKEND_KERNELS(CUDA_KERNEL)

@@ -1,70 +1,161 @@
 // gates = scale * sigmoid(x[:, :inputs] weight^T), and its gradients. It reads only the start of each row.
+// The grids are [the gates of a chain, tiles of tokens].
 #include "backends/cuda/common/vector.cuh"
 
-static __global__ void forward_kernel(GateArgs a)
+namespace
 {
-    int64_t job = global_thread(), token = job / a.groups;
-    if (token >= a.tokens)
-        return;
-    const float *weight = a.weight + job % a.groups * a.inputs;
-    float sum = 0;
-#pragma unroll 4
-    for (int i = 0; i < a.inputs; i += 8)
-        sum += dot(load(a.x, token * a.width + i), load_floats(weight + i));
-    a.gates[job] = a.scale != 0 ? a.scale / (1 + __expf(-sum)) : sum;
+
+constexpr int THREADS = 256;
+
+struct Gates {
+    GateArgs each[MAX_GATES_AT_ONCE];
+};
+
+// A thread takes a token, and so a warp reads one weight at a time.
+__global__ void __launch_bounds__(THREADS) forward_kernel(const __grid_constant__ Gates all, int count)
+{
+    constexpr int GROUPS = 8, VECTORS = 4; // at a time
+    extern __shared__ float4 weights[];
+    const GateArgs &a = all.each[blockIdx.x % count];
+    for (int i = threadIdx.x; i < a.groups * a.inputs / 4; i += THREADS)
+        weights[i] = reinterpret_cast<const float4 *>(a.weight)[i];
+    __syncthreads();
+    int64_t token = int64_t{blockIdx.x / count} * THREADS + threadIdx.x;
+    for (int group = 0; group < a.groups && token < a.tokens; group += GROUPS) {
+        float sums[GROUPS] = {};
+        for (int first = 0; first < a.inputs; first += 8 * VECTORS) {
+            uint4 x[VECTORS];
+#pragma unroll
+            for (int v = 0; v < VECTORS; v++)
+                x[v] = load_raw_if(first + 8 * v < a.inputs, a.x, token * a.width + first + 8 * v);
+#pragma unroll
+            for (int v = 0; v < VECTORS; v++)
+#pragma unroll
+                for (int g = 0; g < GROUPS; g++)
+                    if (first + 8 * v < a.inputs && group + g < a.groups)
+                        sums[g] +=
+                            dot(widen(x[v]), load_floats(&weights[((group + g) * a.inputs + first) / 4 + 2 * v].x));
+        }
+#pragma unroll
+        for (int g = 0; g < GROUPS; g++)
+            if (group + g < a.groups)
+                a.gates[token * a.groups + group + g] = a.scale != 0 ? a.scale / (1 + __expf(-sums[g])) : sums[g];
+    }
 }
 
-constexpr int TILE = 64; // tokens
+constexpr int TILE = 64;                          // tokens
+constexpr int SLICES = 8, SUMS_STRIDE = TILE + 8; // neighbouring lanes share out a tile's tokens for dweight
 
-// Each block covers many tiles, and leaves its share of dweight in partials[block, groups, inputs].
-static __global__ void backward_kernel(GateArgs a, float *partials)
+// Each block covers several tiles, and leaves its share of dweight in partials[the gate, block, `weights`].
+__global__ void __launch_bounds__(THREADS)
+    backward_kernel(const __grid_constant__ Gates all, float *partials, int weights)
 {
-    extern __shared__ uint4 memory[];
-    bf16 *x = reinterpret_cast<bf16 *>(memory);                    // [TILE, inputs]
-    float *dsums = reinterpret_cast<float *>(x + TILE * a.inputs); // [TILE, groups]
-    float *dweight = partials + blockIdx.x * a.groups * a.inputs;
-    int vectors = a.inputs / 8;
-    for (int64_t first = int64_t{blockIdx.x} * TILE; first < a.tokens; first += gridDim.x * TILE) {
+    extern __shared__ uint4 x[]; // [TILE, vectors | 1]
+    const GateArgs &a = all.each[blockIdx.x];
+    int vectors = a.inputs / 8, stride = vectors | 1;
+    float *dsums = reinterpret_cast<float *>(x + TILE * stride); // [groups, SUMS_STRIDE]
+    float *dweight = partials + (blockIdx.x * gridDim.y + blockIdx.y) * weights;
+    for (int64_t first = int64_t{blockIdx.y} * TILE; first < a.tokens; first += gridDim.y * TILE) {
+        auto element = [&](int job, int width) { return (first + job / vectors) * width + job % vectors * 8; };
         int count = min(int64_t{TILE}, a.tokens - first);
-        for (int job = threadIdx.x; job < count * vectors; job += blockDim.x)
-            memory[job] = load_raw(a.x, (first + job / vectors) * a.width + job % vectors * 8);
-        for (int job = threadIdx.x; job < count * a.groups; job += blockDim.x) {
-            float gate = a.gates[first * a.groups + job];
-            dsums[job] = a.dgates[first * a.groups + job] * (a.scale != 0 ? gate * (1 - gate / a.scale) : 1);
+        uint4 first_x = load_raw_if(threadIdx.x < count * vectors, a.x, element(threadIdx.x, a.width));
+        uint4 first_dx =
+            load_raw_if(threadIdx.x < count * vectors && !a.replaces, a.dx, element(threadIdx.x, a.dx_width));
+#pragma unroll 2
+        for (int job = threadIdx.x; job < TILE * a.groups; job += THREADS) {
+            int64_t at = first * a.groups + min(job, count * a.groups - 1);
+            float gate = a.gates[at], dgate = 0;
+#pragma unroll 2
+            for (int part = 0; part < a.parts; part++)
+                dgate += a.dgates[at * a.parts + part];
+            dgate *= a.scale != 0 ? gate * (1 - gate / a.scale) : 1;
+            dsums[job % a.groups * SUMS_STRIDE + job / a.groups] = job < count * a.groups ? dgate : 0;
         }
+        for (int job = threadIdx.x; job < TILE * vectors; job += THREADS)
+            x[job / vectors * stride + job % vectors] =
+                job < THREADS ? first_x : load_raw_if(job < count * vectors, a.x, element(job, a.width));
         __syncthreads();
-        for (int job = threadIdx.x; job < count * vectors; job += blockDim.x) {
-            int token = job / vectors, column = job % vectors * 8;
-            Vec dx = load(a.dx, (first + token) * a.dx_width + column);
+        for (int job = threadIdx.x; job < count * vectors; job += THREADS) {
+            Vec dx = widen(job < THREADS ? first_dx : load_raw_if(!a.replaces, a.dx, element(job, a.dx_width)));
             for (int group = 0; group < a.groups; group++)
-                dx = dx + dsums[token * a.groups + group] * load_floats(a.weight + group * a.inputs + column);
-            store(a.dx, (first + token) * a.dx_width + column, dx);
+                dx = dx + dsums[group * SUMS_STRIDE + job / vectors] *
+                              load_floats(a.weight + group * a.inputs + job % vectors * 8);
+            store(a.dx, element(job, a.dx_width), dx);
         }
-        for (int job = threadIdx.x; job < a.groups * a.inputs; job += blockDim.x) {
-            int group = job / a.inputs, column = job % a.inputs;
-            float sum = first < gridDim.x * TILE ? 0 : dweight[job];
-            for (int token = 0; token < count; token++)
-                sum += dsums[token * a.groups + group] * __bfloat162float(x[token * a.inputs + column]);
-            dweight[job] = sum;
+        for (int top = threadIdx.x / 32 * 32; top < a.groups * vectors * SLICES; top += THREADS) {
+            int job = (top + threadIdx.x % 32) / SLICES, slice = threadIdx.x % SLICES;
+            int group = min(job / vectors, a.groups - 1);
+            Vec sum = {};
+#pragma unroll
+            for (int token = 0; token < TILE; token += SLICES)
+                sum = sum +
+                      dsums[group * SUMS_STRIDE + token + slice] * widen(x[(token + slice) * stride + job % vectors]);
+                // Each step halves the lanes to add, and the columns that a lane keeps.
+#pragma unroll
+            for (int half = 4; half > 0; half /= 2)
+#pragma unroll
+                for (int i = 0; i < half; i++)
+                    sum[i] = (slice & half ? sum[half + i] : sum[i]) +
+                             __shfl_xor_sync(~0U, slice & half ? sum[i] : sum[half + i], half);
+            if (job < a.groups * vectors)
+                dweight[8 * job + slice] = sum[0] + (first < gridDim.y * TILE ? 0 : dweight[8 * job + slice]);
         }
         __syncthreads();
     }
 }
 
+// A block takes 8 weights of a gate. The grid is [the gates, their weights / 8].
+__global__ void __launch_bounds__(THREADS)
+    weights_kernel(const __grid_constant__ Gates all, const float *partials, int weights, int blocks)
+{
+    const GateArgs &a = all.each[blockIdx.x];
+    int first = 8 * blockIdx.y;
+    if (first >= a.groups * a.inputs)
+        return;
+    Vec sum = {};
+#pragma unroll 4
+    for (int block = threadIdx.x; block < blocks; block += THREADS)
+        sum = sum + load_floats(partials + (blockIdx.x * blocks + block) * weights + first);
+    row_sums(sum.v);
+    if (threadIdx.x == 0)
+        store_floats(a.dweight + first, load_floats(a.dweight + first) + sum);
+}
+
+struct Chain {
+    Gates all = {};
+    int count = 0, groups = 0, inputs = 0; // the most of any
+
+    explicit Chain(const GateArgs *args)
+    {
+        for (; args; args = args->next) {
+            all.each[count++] = *args;
+            groups = max(groups, args->groups);
+            inputs = max(inputs, args->inputs);
+        }
+    }
+};
+
+} // namespace
+
 void cuda_gate_forward(Backend *self, const GateArgs *args)
 {
-    forward_kernel<<<divide_up(args->tokens * args->groups, 256), 256, 0, cuda_of(self)->stream>>>(*args);
+    Chain chain(args);
+    size_t shared_bytes = chain.groups * chain.inputs * sizeof(float);
+    forward_kernel<<<chain.count * divide_up(args->tokens, THREADS), THREADS, shared_bytes, cuda_of(self)->stream>>>(
+        chain.all, chain.count);
     CUDA_LAUNCHED(cuda_of(self));
 }
 
 void cuda_gate_backward(Backend *self, const GateArgs *args)
 {
-    constexpr int64_t MAX_BLOCKS = 1024;
-    static_assert(MAX_BLOCKS * MAX_GATES * MAX_GATE_INPUTS * sizeof(float) <= WORKSPACE_BYTES);
     Cuda *cuda = cuda_of(self);
-    int blocks = min(MAX_BLOCKS, divide_up(args->tokens, TILE)), weights = args->groups * args->inputs;
-    size_t shared_bytes = TILE * (args->inputs * sizeof(bf16) + args->groups * sizeof(float));
+    Chain chain(args);
+    int weights = chain.groups * chain.inputs;
+    int blocks = min(int64_t(WORKSPACE_BYTES / sizeof(float) / (chain.count * weights)),
+                     min(int64_t{1056}, divide_up(args->tokens, TILE)));
+    size_t shared_bytes = TILE * (chain.inputs / 8 | 1) * sizeof(uint4) + chain.groups * SUMS_STRIDE * sizeof(float);
     float *partials = static_cast<float *>(cuda->workspace);
-    backward_kernel<<<blocks, 256, shared_bytes, cuda->stream>>>(*args, partials);
-    cuda_add_partials(cuda, args->dweight, partials, weights, blocks, weights);
+    backward_kernel<<<dim3(chain.count, blocks), THREADS, shared_bytes, cuda->stream>>>(chain.all, partials, weights);
+    weights_kernel<<<dim3(chain.count, weights / 8), THREADS, 0, cuda->stream>>>(chain.all, partials, weights, blocks);
+    CUDA_LAUNCHED(cuda);
 }

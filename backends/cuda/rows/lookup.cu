@@ -1,245 +1,348 @@
-// Rows of a table, and the table's gradient.
+// Rows of tables, and the tables' gradients.
 //
-// Backward goes through the positions in order of id, so each run of one id is summed in registers and added to
-// its row once: no contention on frequent tokens, and the same bits every time. A block takes one chunk of that
-// order. A run that began in an earlier chunk is left in `carries`, and a second kernel adds those up.
-// Several hashes go backward one after the other, as a gate may span two of them.
+// Backward goes through the positions in order of id, so each run of one id is summed in registers and reaches its row
+// once: no contention on frequent tokens, and the same bits every time. A block takes a span of that order, in a few
+// chunks side by side. A run that began in an earlier span is left in `carries`, and a second kernel adds those up.
 #include "backends/cuda/common/vector.cuh"
 
 #include <cuda_fp16.h>
 
-static __device__ uint4 with_signs(uint4 raw, uint32_t negated)
+namespace
 {
-    auto flip = [&](uint32_t pair, int i) { return pair ^ (negated >> i & 1) << 15 ^ (negated >> (i + 1) & 1) << 31; };
-    return {flip(raw.x, 0), flip(raw.y, 2), flip(raw.z, 4), flip(raw.w, 6)};
-}
 
 struct Lookups {
     LookupArgs each[MAX_LOOKUPS_AT_ONCE];
 };
 
-// PLAIN is one hash and no signs, in all of them.
-template <int COUNT, bool PLAIN> static __global__ void __launch_bounds__(512) forward_kernel(Lookups all)
-{
-    const LookupArgs &first = all.each[0];
-    int64_t token = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-    int column = 8 * threadIdx.x;
-    if (token >= first.tokens || column >= first.width)
-        return;
-    Vec sum = widen(load_raw_if(first.accumulate, first.y, token * first.stride + column));
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        const LookupArgs &a = all.each[i];
-        float gate = a.gates ? a.gates[token * a.groups + column / (a.width / a.groups)] : 1;
-        int share = PLAIN ? a.width : a.width / (a.more_hashes + 1), hash = PLAIN ? 0 : column / share;
-        uint4 row = load_raw(a.table, int64_t{a.ids[hash * a.tokens + token]} * share + column - hash * share);
-        if (!PLAIN && a.signs)
-            row = with_signs(row, lookup_signs(a.signs[token], column));
-        sum = gate * widen(row) + sum;
-    }
-    store(first.y, token * first.stride + column, sum);
-}
-
-// Eight values in E5M2 as bf16, which holds them exactly. E5M2 is the upper byte of a half.
-static __device__ uint4 from_e5m2(uint2 bytes, float unit)
-{
-    auto pair = [&](uint32_t word, unsigned pick) {
-        uint32_t halves = __byte_perm(word, 0, pick);
-        float2 x = __half22float2(reinterpret_cast<__half2 &>(halves));
-        return narrow(unit * x.x, unit * x.y);
-    };
-    return {pair(bytes.x, 0x1404), pair(bytes.x, 0x3424), pair(bytes.y, 0x1404), pair(bytes.y, 0x3424)};
-}
-
-template <bool FP8> static __device__ uint4 load_dy(const LookupArgs &a, bool active, int64_t element, float unit)
-{
-    if (!FP8)
-        return load_raw_if(active, a.dy, element);
-    return from_e5m2(active ? static_cast<const uint2 *>(a.dy)[element / 8] : uint2{}, unit);
-}
-
-struct Carries {
-    int32_t *ids; // [chunks]; -1 where the chunk starts a new run
-    float *sums;  // [chunks, width]
+// Where a channel lies in a table.
+struct Column {
+    unsigned share, hash, within, group;
 };
 
-// A kernel adds to each row once. Hopper's vector atomics serve only because nothing waits for them. Two lanes trade
-// halves first, so that each instruction covers whole sectors. The whole warp must call it.
-template <bool HOPPER> static __device__ void add_to_row(const LookupArgs &a, int id, int column, const Vec &sum)
+__device__ Column column_of(const LookupArgs &a, unsigned channel)
 {
-    float *row = a.dtable + int64_t{id} * a.width;
+    unsigned share = a.width / (a.more_hashes + 1U), hash = channel / share;
+    return {share, hash, channel - hash * share, channel * a.groups / a.width};
+}
+
+// An address in one instruction.
+template <class T> __device__ T *row_at(T *first, unsigned row, unsigned row_bytes)
+{
+    return (T *)((const char *)first + uint64_t{row} * row_bytes);
+}
+
+__device__ Vec with_signs(Vec x, uint32_t negated)
+{
+    FOR_8(i) x[i] = negated >> i & 1 ? -x[i] : x[i];
+    return x;
+}
+
+constexpr int FORWARD_THREADS = 160, FORWARD_RUN = 8; // each takes a run of neighbouring tokens
+
+template <int COUNT, bool SIGNS>
+__global__ void __launch_bounds__(512, 1) forward_kernel(const __grid_constant__ Lookups all)
+{
+    constexpr int BATCH = SIGNS || COUNT % 2 == 0 ? 2 : 4; // tokens whose loads are in flight together
+    const LookupArgs &first = all.each[0];
+    unsigned tokens = first.tokens, channel = 8 * threadIdx.x, y_bytes = first.stride * sizeof(bf16);
+    unsigned begin = (blockIdx.x * blockDim.y + threadIdx.y) * FORWARD_RUN, end = min(begin + FORWARD_RUN, tokens);
+    bf16 *y = static_cast<bf16 *>(first.y) + channel;
+    Column at[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        at[i] = column_of(all.each[i], channel);
+#pragma unroll 1
+    for (unsigned top = begin; top < end; top += BATCH) {
+        uint4 before[BATCH], rows[BATCH][COUNT];
+        float gates[BATCH][COUNT];
+#pragma unroll
+        for (int t = 0; t < BATCH; t++) {
+            unsigned token = min(top + t, end - 1);
+            before[t] = load_raw_if(first.accumulate, row_at(y, token, y_bytes), 0);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const LookupArgs &a = all.each[i];
+                unsigned id = __ldg(a.ids + (at[i].hash * tokens + token));
+                rows[t][i] = __ldg(
+                    row_at(static_cast<const uint4 *>(a.table) + at[i].within / 8, id, at[i].share * sizeof(bf16)));
+                gates[t][i] = a.gates ? __ldg(a.gates + (token * a.groups + at[i].group)) : 1;
+            }
+        }
+#pragma unroll
+        for (int t = 0; t < BATCH; t++) {
+            Vec sum = widen(before[t]);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                Vec row = widen(rows[t][i]);
+                if (SIGNS && all.each[i].signs)
+                    row = with_signs(row, lookup_signs(all.each[i].signs[min(top + t, end - 1)], channel));
+                sum = gates[t][i] * row + sum;
+            }
+            if (top + t < end)
+                store(row_at(y, top + t, y_bytes), 0, sum);
+        }
+    }
+}
+
+// Backward, a thread has four channels in each half of a piece, so that a row of fp32 is reached in whole sectors.
+// The second four are `gap` channels after the first.
+__device__ uint4 load_halves(const bf16 *at, int gap)
+{
+    uint2 low = __ldg(reinterpret_cast<const uint2 *>(at)), high = __ldg(reinterpret_cast<const uint2 *>(at + gap));
+    return {low.x, low.y, high.x, high.y};
+}
+
+__device__ uint2 load_halves(const uint8_t *at, int gap)
+{
+    return {__ldg(reinterpret_cast<const uint32_t *>(at)), __ldg(reinterpret_cast<const uint32_t *>(at + gap))};
+}
+
+__device__ Vec load_halves(const float *at, int gap)
+{
+    float4 low = *reinterpret_cast<const float4 *>(at), high = *reinterpret_cast<const float4 *>(at + gap);
+    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+// Hopper's vector atomics serve only because nothing waits for them.
+__device__ void put_halves(float *at, int gap, Vec x, bool adds, bool hopper)
+{
+    float4 *low = reinterpret_cast<float4 *>(at), *high = reinterpret_cast<float4 *>(at + gap);
 #if __CUDA_ARCH__ >= 900
-    if constexpr (HOPPER) {
-        bool odd = threadIdx.x & 1;
-        float got[4];
-        for (int i = 0; i < 4; i++)
-            got[i] = __shfl_xor_sync(~0U, odd ? sum[i] : sum[4 + i], 1);
-        float4 traded = {got[0], got[1], got[2], got[3]};
-        int first = odd ? column - 4 : column;
-        if (first < a.width)
-            atomicAdd(reinterpret_cast<float4 *>(row + first), odd ? traded : float4{sum[0], sum[1], sum[2], sum[3]});
-        if (first + 8 < a.width)
-            atomicAdd(reinterpret_cast<float4 *>(row + first + 8),
-                      odd ? float4{sum[4], sum[5], sum[6], sum[7]} : traded);
+    if (adds && hopper) {
+        atomicAdd(low, {x[0], x[1], x[2], x[3]});
+        atomicAdd(high, {x[4], x[5], x[6], x[7]});
         return;
     }
 #endif
-    if (column < a.width)
-        store_floats(row + column, load_floats(row + column) + sum);
+    if (adds)
+        x = x + load_halves(at, gap);
+    *low = {x[0], x[1], x[2], x[3]};
+    *high = {x[4], x[5], x[6], x[7]};
 }
 
-constexpr int BATCH = 8; // positions whose loads are in flight together
+using ::widen;
 
-// Where one hash's channels lie among those of dy, counted in threads of 8.
-struct Share {
-    int first, group_threads;
+// Eight values in E5M2, without their unit. Each is the upper byte of a half.
+__device__ Vec widen(uint2 bytes)
+{
+    Vec x;
+    FOR_8(i)
+    {
+        uint32_t halves = __byte_perm(i < 4 ? bytes.x : bytes.y, 0, i % 4 < 2 ? 0x1404 : 0x3424);
+        __half2 pair = reinterpret_cast<__half2 &>(halves);
+        x[i] = i % 2 ? __high2float(pair) : __low2float(pair);
+    }
+    return x;
+}
+
+constexpr int SPAN = 256, MAX_CHUNKS = 8, MAX_CHUNK_THREADS = 200; // of a block
+constexpr int NO_PLACE = INT32_MAX;
+
+struct Carries {
+    int spans, chunks;
+    float *sums;     // [lookups, spans, chunks, width]
+    int32_t *places; // [lookups, MAX_LOOKUP_HASHES, spans]; NO_PLACE where the span starts a new run
 };
 
-// `a` has the width, the ids, the places and the order of one hash. Here an `id` is a row of the gradient.
-template <bool HOPPER, bool SIGNS, bool FP8>
-static __global__ void __launch_bounds__(512) backward_kernel(LookupArgs a, Share share, Carries carries, int chunk)
+struct alignas(16) Entry {
+    int token, id, place, signs;
+};
+
+__device__ Entry entry_at(const LookupArgs &a, int hash, int position)
 {
-    extern __shared__ int3 entries[];                         // [chunk], each a token, its id and its row of the table
-    float *dots = reinterpret_cast<float *>(entries + chunk); // [BATCH, blockDim.x]
-    int64_t begin = int64_t{blockIdx.x} * chunk;
-    int count = min(int64_t{chunk}, a.tokens - begin), id_before = begin > 0 ? a.places[a.order[begin - 1]] : -1;
-    for (int i = threadIdx.x; i < chunk; i += blockDim.x) {
-        int token = a.order[begin + min(i, count - 1)];
-        entries[i] = {token, a.places[token], a.ids[token]};
-    }
+    int64_t first = hash * a.tokens;
+    int within = max(0, min(position, int(a.tokens) - 1)), token = a.order[first + within], id = a.ids[first + token];
+    int place = a.places ? a.places[first + token] : id;
+    return {token, id, position == within ? place : NO_PLACE, a.signs ? a.signs[token] : 0};
+}
+
+// The grid is [lookups, spans]. USUAL is the largest piece and no signs.
+template <class Dy, bool GATED, bool USUAL>
+__global__ void __launch_bounds__(512, 1)
+    backward_kernel(const __grid_constant__ Lookups all, Carries carries, bool hopper)
+{
+    constexpr int BATCH = GATED ? 4 : 8; // positions whose loads are in flight together
+    extern __shared__ Entry entries[];   // [hashes, 1 + SPAN], from the position before the span
+    const LookupArgs &a = all.each[blockIdx.x];
+    for (int i = threadIdx.x; i < (a.more_hashes + 1) * (1 + SPAN); i += blockDim.x)
+        entries[i] = entry_at(a, i / (1 + SPAN), blockIdx.y * SPAN + i % (1 + SPAN) - 1);
     __syncthreads();
-    int column = 8 * threadIdx.x, id = entries[0].y;
-    int group_threads = share.group_threads, own_group = (share.first + threadIdx.x) / group_threads;
-    int first_group = share.first / group_threads;
-    int groups = (share.first + a.width / 8 - 1) / group_threads + 1 - first_group;
-    bool active = column < a.width;
-    float unit = FP8 ? a.dy8.scale->unit : 1;
-    bool carried = id == id_before;
-    if (threadIdx.x == 0)
-        carries.ids[blockIdx.x] = carried ? id : -1;
+
+    unsigned piece = USUAL ? MAX_LOOKUP_PIECE : lookup_piece(&a), lanes = piece / 8, gap = piece / 2;
+    unsigned across = a.width / 8, thread = threadIdx.x % across, channel = thread / lanes * piece + thread % lanes * 4;
+    int chunk = min(threadIdx.x / across, carries.chunks - 1), length = SPAN / carries.chunks;
+    bool active = threadIdx.x < carries.chunks * across;
+    Column at = column_of(a, channel);
+    const Entry *own = entries + at.hash * (1 + SPAN) + 1 + chunk * length;
+    const Dy *dy = static_cast<const Dy *>(a.dy) + channel;
+    const bf16 *table = static_cast<const bf16 *>(a.table) + at.within;
+    float unit = sizeof(Dy) == 1 ? a.dy8.scale->unit : 1;
+    float *carry = carries.sums + channel +
+                   ((int64_t{blockIdx.x} * carries.spans + blockIdx.y) * carries.chunks + chunk) * a.width;
+
+    int place = own[0].place;
+    bool carried = place == own[-1].place;
+    if (threadIdx.x < across && at.within == 0)
+        carries.places[(blockIdx.x * MAX_LOOKUP_HASHES + at.hash) * carries.spans + blockIdx.y] =
+            carried ? place : NO_PLACE;
     Vec sum = {};
     auto end_run = [&] {
-        if (active && carried)
-            store_floats(carries.sums + int64_t{blockIdx.x} * a.width + column, sum);
-        else if (!carried)
-            add_to_row<HOPPER>(a, id, column, sum);
-        carried = false;
-        sum = {};
+        float *row = row_at(a.dtable + at.within, lookup_row(place), at.share * sizeof(float));
+        put_halves(carried ? carry : row, gap, sum, !carried && !(a.replaces && place < 0), hopper);
     };
-
-    for (int first = 0; first < count; first += BATCH) {
+#pragma unroll 1
+    for (const Entry *batch = own; batch < own + length; batch += BATCH) {
+        decltype(load_halves(dy, gap)) raw[BATCH];
+        uint4 rows[BATCH];
         float gates[BATCH];
-        uint4 dy[BATCH], rows[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            int64_t token = entries[first + i].x, row = entries[first + i].z;
-            dy[i] = load_dy<FP8>(a, active && first + i < count, token * a.stride + 8 * share.first + column, unit);
-            if (SIGNS)
-                dy[i] = with_signs(dy[i], lookup_signs(a.signs[token], 8 * share.first + column));
-            rows[i] = load_raw_if(active && a.gates, a.table, row * a.width + column);
-            gates[i] = active && a.gates ? a.gates[token * a.groups + own_group] : 1;
+            raw[i] = load_halves(row_at(dy, batch[i].token, a.stride * sizeof(Dy)), gap);
+            if (GATED)
+                rows[i] = load_halves(row_at(table, batch[i].id, at.share * sizeof(bf16)), gap);
+            gates[i] = GATED ? __ldg(a.gates + (batch[i].token * a.groups + at.group)) : 1;
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            if (entries[first + i].y != id)
+            if (active && batch[i].place != place) {
                 end_run();
-            id = entries[first + i].y;
-            sum = sum + gates[i] * widen(dy[i]);
-            dots[i * blockDim.x + threadIdx.x] = dot(widen(dy[i]), widen(rows[i]));
+                place = batch[i].place;
+                carried = false;
+                sum = {};
+            }
+            Vec values = widen(raw[i]);
+            auto signs_from = [&](int first) { return lookup_signs(batch[i].signs, first & ~7) >> (first & 4) & 15; };
+            if (!USUAL && a.signs)
+                values = with_signs(values, signs_from(channel) | signs_from(channel + gap) << 4);
+            sum = sum + unit * gates[i] * values;
+            float dgate = GATED ? warp_sum(dot(values, widen(rows[i])), lanes) : 0;
+            if (GATED && active && thread % lanes == 0)
+                a.dgates[batch[i].token * (across / lanes) + thread / lanes] = unit * dgate;
         }
-        if (!a.gates)
-            continue;
-        __syncthreads();
-        for (int job = threadIdx.x; job < BATCH * groups && first + job / groups < count; job += blockDim.x) {
-            int i = job / groups, group = first_group + job % groups;
-            int start = group * group_threads - share.first; // negative if an earlier hash began the group
-            int low = max(start, 0), threads = min(start + group_threads, a.width / 8) - low;
-            float *dgate = &a.dgates[int64_t{entries[first + i].x} * a.groups + group];
-            float total = start < 0 ? *dgate : 0;
-            // Neighbours start at different places, and so in different banks.
-            int thread = job % threads;
-#pragma unroll 4
-            for (int n = 0; n < threads; n++, thread = thread + 1 == threads ? 0 : thread + 1)
-                total += dots[i * blockDim.x + low + thread];
-            *dgate = total;
-        }
-        __syncthreads();
     }
+
+    // A run that spans several chunks is ended by the first of them.
+    bool ends = active && place != NO_PLACE, follows = carried && chunk;
+    if (ends && follows)
+        end_run();
+    __syncthreads();
+    if (!ends || follows)
+        return;
+    for (int later = 1; chunk + later < carries.chunks && own[later * length].place == place; later++)
+        sum = sum + load_halves(carry + later * a.width, gap);
     end_run();
 }
 
-constexpr int CARRY_WARPS = 8;
+constexpr int CARRY_WARPS = 4;
 
-// The first chunk that carries an id adds up all that do. A block takes 256 columns, and its warps take turns.
-template <bool HOPPER>
-static __global__ void __launch_bounds__(32 * CARRY_WARPS) carries_kernel(LookupArgs a, Carries carries)
+// The first span that carries a place adds up all that do. A block takes 256 columns of a hash, and its warps take
+// turns. The grid is [spans, such parts of a row, lookups].
+__global__ void __launch_bounds__(32 * CARRY_WARPS) carries_kernel(const __grid_constant__ Lookups all, Carries carries)
 {
     __shared__ Vec parts[CARRY_WARPS][32];
-    int first = blockIdx.x, id = carries.ids[first], column = 256 * blockIdx.y + 8 * threadIdx.x;
-    if (id < 0 || carries.ids[first - 1] == id)
+    const LookupArgs &a = all.each[blockIdx.z];
+    int hashes = a.more_hashes + 1, share = a.width / hashes, hash = blockIdx.y % hashes;
+    int first = blockIdx.x, within = 256 * (blockIdx.y / hashes);
+    const int32_t *places = carries.places + (blockIdx.z * MAX_LOOKUP_HASHES + hash) * carries.spans;
+    if (first == 0 || within >= share)
         return;
-    int end = first, more;
+    int place = places[first], end = first, more;
+    if (place == places[first - 1] || place == NO_PLACE)
+        return;
     do {
-        more = __syncthreads_count(end + block_thread() < gridDim.x && carries.ids[end + block_thread()] == id);
+        more = __syncthreads_count(end + block_thread() < carries.spans && places[end + block_thread()] == place);
         end += more;
     } while (more == block_threads());
-    Vec sum = {};
+    within += 8 * threadIdx.x;
+    int64_t stride = carries.chunks * a.width;
+    const float *sums = carries.sums + blockIdx.z * carries.spans * stride + hash * share + within;
+    float *row = a.dtable + int64_t{lookup_row(place)} * share + within;
+    Vec sum = threadIdx.y == 0 && within < share ? load_floats(row) : Vec{};
 #pragma unroll 8
-    for (int chunk = first + threadIdx.y; chunk < end && column < a.width; chunk += CARRY_WARPS)
-        sum = sum + load_floats(carries.sums + int64_t{chunk} * a.width + column);
+    for (int span = first + threadIdx.y; span < (within < share ? end : 0); span += CARRY_WARPS)
+        sum = sum + load_floats(sums + span * stride);
     parts[threadIdx.y][threadIdx.x] = sum;
     __syncthreads();
-    if (threadIdx.y > 0)
+    if (threadIdx.y > 0 || within >= share)
         return;
     for (int warp = 1; warp < CARRY_WARPS; warp++)
         sum = sum + parts[warp][threadIdx.x];
-    add_to_row<HOPPER>(a, id, column, sum);
+    store_floats(row, sum);
 }
+
+using BackwardKernel = void (*)(Lookups, Carries, bool);
+
+template <class Dy> BackwardKernel backward_kernel_for(bool gated, bool usual)
+{
+    if (gated)
+        return usual ? backward_kernel<Dy, true, true> : backward_kernel<Dy, true, false>;
+    return usual ? backward_kernel<Dy, false, true> : backward_kernel<Dy, false, false>;
+}
+
+void launch_backward(Cuda *cuda, const Lookups &all, int count, Carries carries)
+{
+    const LookupArgs &first = all.each[0];
+    int hashes = 1, parts = 1, threads = 32 * divide_up(carries.chunks * first.width / 8, 32);
+    bool usual = true;
+    for (const LookupArgs *a = all.each; a < all.each + count; a++) {
+        usual &= !a->signs && lookup_piece(a) == MAX_LOOKUP_PIECE;
+        hashes = max(hashes, a->more_hashes + 1);
+        parts = max(parts, (a->more_hashes + 1) * int(divide_up(a->width / (a->more_hashes + 1), 256)));
+    }
+    BackwardKernel sum_runs =
+        (first.dy8.format ? backward_kernel_for<uint8_t> : backward_kernel_for<bf16>)(first.gates, usual);
+    sum_runs<<<dim3(count, carries.spans), threads, hashes *(1 + SPAN) * sizeof(Entry), cuda->stream>>>(all, carries,
+                                                                                                        cuda->hopper);
+    carries_kernel<<<dim3(carries.spans, parts, count), dim3(32, CARRY_WARPS), 0, cuda->stream>>>(all, carries);
+    CUDA_LAUNCHED(cuda);
+}
+
+bool has_table(const Lookups &all, int count, const float *dtable)
+{
+    for (int i = 0; i < count; i++)
+        if (all.each[i].dtable == dtable)
+            return true;
+    return false;
+}
+
+} // namespace
 
 void cuda_lookup_forward(Backend *self, const LookupArgs *args)
 {
-    dim3 block = row_block(args->width);
     Lookups all = {};
     int count = 0;
-    bool plain = true;
+    bool signs = false;
     for (const LookupArgs *a = args; a; a = a->next) {
         all.each[count++] = *a;
-        plain &= !a->more_hashes && !a->signs;
+        signs |= a->signs != nullptr;
     }
     static constexpr void (*kernels[MAX_LOOKUPS_AT_ONCE][2])(Lookups) = {
         {forward_kernel<1, false>, forward_kernel<1, true>},
         {forward_kernel<2, false>, forward_kernel<2, true>},
         {forward_kernel<3, false>, forward_kernel<3, true>},
         {forward_kernel<4, false>, forward_kernel<4, true>}};
-    kernels[count - 1][plain]<<<divide_up(args->tokens, block.y), block, 0, cuda_of(self)->stream>>>(all);
+    dim3 block(args->width / 8, max(1, FORWARD_THREADS / (args->width / 8)));
+    kernels[count - 1][signs]<<<divide_up(args->tokens, block.y * FORWARD_RUN), block, 0, cuda_of(self)->stream>>>(all);
     CUDA_LAUNCHED(cuda_of(self));
 }
 
-template <bool HOPPER> static void launch_backward(Cuda *cuda, const LookupArgs *args, Share share)
-{
-    int chunk = 64, threads = row_block(args->width).x;
-    while (divide_up(args->tokens, chunk) * (args->width + 1) * sizeof(float) > WORKSPACE_BYTES)
-        chunk *= 2;
-    int chunks = divide_up(args->tokens, chunk);
-    float *sums = static_cast<float *>(cuda->workspace);
-    Carries carries = {reinterpret_cast<int32_t *>(sums + int64_t{chunks} * args->width), sums};
-    auto sum_runs = args->signs ? backward_kernel<HOPPER, true, false> : backward_kernel<HOPPER, false, false>;
-    if (args->dy8.format)
-        sum_runs = args->signs ? backward_kernel<HOPPER, true, true> : backward_kernel<HOPPER, false, true>;
-    size_t shared_bytes = chunk * sizeof(int3) + BATCH * threads * sizeof(float);
-    sum_runs<<<chunks, threads, shared_bytes, cuda->stream>>>(*args, share, carries, chunk);
-    carries_kernel<HOPPER>
-        <<<dim3(chunks, divide_up(args->width, 256)), dim3(32, CARRY_WARPS), 0, cuda->stream>>>(*args, carries);
-    CUDA_LAUNCHED(cuda);
-}
-
+// One launch takes as many as the workspace has carries for, each with a table of its own.
 void cuda_lookup_backward(Backend *self, const LookupArgs *args)
 {
-    auto launch = cuda_of(self)->hopper ? launch_backward<true> : launch_backward<false>;
-    LookupArgs one = *args;
-    one.width /= args->more_hashes + 1;
-    for (int hash = 0; hash <= args->more_hashes; hash++, one.ids += one.tokens, one.order += one.tokens) {
-        one.places = args->places ? args->places + hash * one.tokens : one.ids;
-        launch(cuda_of(self), &one, {hash * one.width / 8, args->width / (args->gates ? args->groups : 1) / 8});
+    Cuda *cuda = cuda_of(self);
+    int spans = divide_up(args->tokens, SPAN), chunks = MAX_CHUNKS;
+    while (chunks > 1 && chunks * args->width / 8 > MAX_CHUNK_THREADS)
+        chunks /= 2;
+    int64_t floats = int64_t{spans} * chunks * args->width;
+    int room = min(WORKSPACE_BYTES / (4 * (floats + spans * MAX_LOOKUP_HASHES)), int64_t{MAX_LOOKUPS_AT_ONCE});
+    float *sums = static_cast<float *>(cuda->workspace);
+    if (!room)
+        cuda_fail(cuda, "a micro-batch of %lld tokens is too large; lower DEVICE_BATCH_SIZE", (long long)args->tokens);
+    while (room && args) {
+        Lookups all = {};
+        int count = 0;
+        for (; args && count < room && !has_table(all, count, args->dtable); args = args->next)
+            all.each[count++] = *args;
+        launch_backward(cuda, all, count, {spans, chunks, sums, reinterpret_cast<int32_t *>(sums + count * floats)});
     }
 }
