@@ -1,9 +1,11 @@
 #include "backends/cuda/rows/fp8_passes.h"
 
 #include "backends/cuda/common/fp8.cuh"
+#include "backends/cuda/common/transpose.cuh"
 #include "backends/cuda/common/vector.cuh"
 
-constexpr int THREADS = 256, TILE = 128;
+using Tile = ByteTile<4>;
+constexpr int THREADS = Tile::THREADS;
 
 template <Fp8Format FORMAT> static __device__ void store_fp8(void *tensor, int64_t element, const Vec &x)
 {
@@ -47,38 +49,21 @@ void cuda_fp8_epilogue(Cuda *cuda, const MatmulArgs *args, const void *sums, int
     CUDA_LAUNCHED(cuda);
 }
 
-// A thread takes 16 columns of 4 rows. The transposed tile is in words of 4 rows, swizzled against bank conflicts.
-static __global__ void __launch_bounds__(THREADS) transpose_kernel(char *y, const char *x, int64_t rows, int64_t cols)
+static __global__ void __launch_bounds__(THREADS) transpose_kernel(void *y, const char *x, int64_t rows, int64_t cols)
 {
-    __shared__ __align__(16) uint32_t turned[TILE][TILE / 4];
-    int64_t across = divide_up(cols, TILE), first_row = blockIdx.x / across * TILE,
-            first_col = blockIdx.x % across * TILE;
-    int piece = threadIdx.x % 8, word = threadIdx.x / 8;
-    bool inside = first_row + 4 * word < rows && first_col + 16 * piece < cols;
-    uint32_t raw[4][4];
+    const Tile tile(rows, cols);
+    uint32_t words[4][4];
 #pragma unroll
     for (int r = 0; r < 4; r++) {
-        const char *from = x + (first_row + 4 * word + r) * cols + first_col + 16 * piece;
-        uint4 chunk = inside ? *reinterpret_cast<const uint4 *>(from) : uint4{};
-        raw[0][r] = chunk.x, raw[1][r] = chunk.y, raw[2][r] = chunk.z, raw[3][r] = chunk.w;
+        uint4 chunk = tile.inside() ? *reinterpret_cast<const uint4 *>(x + tile.element(r)) : uint4{};
+        words[0][r] = chunk.x, words[1][r] = chunk.y, words[2][r] = chunk.z, words[3][r] = chunk.w;
     }
-#pragma unroll
-    for (int i = 0; i < 16; i++) {
-        const uint32_t *four = raw[i / 4];
-        unsigned pick = 0x40 + 0x11 * (i % 4);
-        turned[16 * piece + i][word ^ 4 * piece] =
-            __byte_perm(__byte_perm(four[0], four[1], pick), __byte_perm(four[2], four[3], pick), 0x5410);
-    }
-    __syncthreads();
-    for (int col = word; col < TILE; col += THREADS / 8)
-        if (first_col + col < cols && first_row + 16 * piece < rows)
-            *reinterpret_cast<uint4 *>(y + (first_col + col) * rows + first_row + 16 * piece) =
-                reinterpret_cast<uint4 *>(turned[col])[piece ^ col / 16];
+    tile.store_transposed(y, words);
 }
 
 void cuda_transpose_bytes(Cuda *cuda, void *y, const void *x, int64_t rows, int64_t cols)
 {
-    transpose_kernel<<<divide_up(rows, TILE) * divide_up(cols, TILE), THREADS, 0, cuda->stream>>>(
-        static_cast<char *>(y), static_cast<const char *>(x), rows, cols);
+    transpose_kernel<<<Tile::count(rows, cols), THREADS, 0, cuda->stream>>>(y, static_cast<const char *>(x), rows,
+                                                                            cols);
     CUDA_LAUNCHED(cuda);
 }

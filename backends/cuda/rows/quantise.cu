@@ -1,8 +1,10 @@
 // A matrix in FP8, both ways round. One kernel finds the longest of the sampled rows, and the next converts tiles.
 #include "backends/cuda/common/fp8.cuh"
+#include "backends/cuda/common/transpose.cuh"
 #include "backends/cuda/common/vector.cuh"
 
-constexpr int THREADS = 256, TILE_ROWS = 128, TILE_COLS = 64;
+using Tile = ByteTile<2>;
+constexpr int THREADS = Tile::THREADS;
 
 // blockIdx.y chooses the matrix.
 constexpr int MAX_MATRICES = 48;
@@ -29,24 +31,18 @@ static __global__ void __launch_bounds__(THREADS) longest_kernel(const __grid_co
         longest[blockIdx.y * THREADS + blockIdx.x] = sqrtf(most);
 }
 
-// A thread takes 8 columns of 4 rows. The transposed tile is in words of 4 rows, swizzled against bank conflicts.
 template <Fp8Format FORMAT>
 static __global__ void __launch_bounds__(THREADS)
     convert_kernel(const __grid_constant__ Matrices all, const float *longest)
 {
     const QuantiseArgs &a = all.each[blockIdx.y];
-    int across = divide_up(a.cols, TILE_COLS);
-    __shared__ __align__(16) uint32_t turned[TILE_COLS][TILE_ROWS / 4];
-    int64_t first_row = int64_t{blockIdx.x / across} * TILE_ROWS;
-    if (first_row >= a.rows)
+    const Tile tile(a.rows, a.cols);
+    if (tile.first_row >= a.rows)
         return;
-    int first_col = blockIdx.x % across * TILE_COLS, piece = threadIdx.x % 8, word = threadIdx.x / 8;
-    int64_t element = (first_row + 4 * word) * a.cols + first_col + 8 * piece;
-    bool inside = first_row + 4 * word < a.rows && first_col + 8 * piece < a.cols;
     uint4 raw[4];
 #pragma unroll
     for (int r = 0; r < 4; r++)
-        raw[r] = load_raw_if(inside, a.x, element + r * a.cols);
+        raw[r] = load_raw_if(tile.inside(), a.x, tile.element(r));
     Fp8Scale scale =
         longest ? fp8_scale(FORMAT, block_max(longest[blockIdx.y * THREADS + threadIdx.x])) : *a.y.fp8.scale;
     if (longest && global_thread() == 0)
@@ -58,24 +54,11 @@ static __global__ void __launch_bounds__(THREADS)
         Vec x = 1 / scale.unit * widen(raw[r]);
         bytes[0][r] = pack_fp8<FORMAT>(x[0], x[1], x[2], x[3]);
         bytes[1][r] = pack_fp8<FORMAT>(x[4], x[5], x[6], x[7]);
-        if (inside)
-            *reinterpret_cast<uint2 *>(static_cast<char *>(a.y.bytes) + element + r * a.cols) = {bytes[0][r],
-                                                                                                 bytes[1][r]};
+        if (tile.inside())
+            *reinterpret_cast<uint2 *>(static_cast<char *>(a.y.bytes) + tile.element(r)) = {bytes[0][r], bytes[1][r]};
     }
-    if (!a.y.transposed)
-        return;
-    FOR_8(i)
-    {
-        const uint32_t *rows = bytes[i / 4];
-        unsigned pick = 0x40 + 0x11 * (i % 4);
-        turned[8 * piece + i][word ^ 4 * piece] =
-            __byte_perm(__byte_perm(rows[0], rows[1], pick), __byte_perm(rows[2], rows[3], pick), 0x5410);
-    }
-    __syncthreads();
-    for (int col = word; col < TILE_COLS; col += THREADS / 8)
-        if (first_col + col < a.cols && first_row + 16 * piece < a.rows)
-            *reinterpret_cast<uint4 *>(static_cast<char *>(a.y.transposed) + (first_col + col) * a.rows + first_row +
-                                       16 * piece) = reinterpret_cast<uint4 *>(turned[col])[piece ^ col / 8];
+    if (a.y.transposed)
+        tile.store_transposed(a.y.transposed, bytes);
 }
 
 static __global__ void __launch_bounds__(THREADS) scale_kernel(Fp8 fp8, const float *longest, float headroom)
@@ -97,7 +80,7 @@ static void convert(Cuda *cuda, const Matrices &all, int count, const float *lon
 {
     int64_t tiles = 0;
     for (const QuantiseArgs *a = all.each; a < all.each + count; a++)
-        tiles = max(tiles, divide_up(a->cols, TILE_COLS) * divide_up(a->rows, TILE_ROWS));
+        tiles = max(tiles, Tile::count(a->rows, a->cols));
     auto kernel = all.each->y.fp8.format == FP8_E4M3 ? convert_kernel<FP8_E4M3> : convert_kernel<FP8_E5M2>;
     kernel<<<dim3(tiles, count), THREADS, 0, cuda->stream>>>(all, longest);
     CUDA_LAUNCHED(cuda);
