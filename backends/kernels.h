@@ -265,6 +265,8 @@ typedef struct {
     float *losses;
     void *gradient;
     Fp8 gradient8;
+    // NULL, or with a gradient_scale, the plain matmul that makes the logits first. It is in FP8 if the gradient is.
+    const MatmulArgs *head;
 } LossArgs;
 
 // squares:  *total += the sum of x^2

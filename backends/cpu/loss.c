@@ -40,7 +40,8 @@ static void token_loss(const LossArgs *args, int64_t t, float *capped, float *we
 
 void cpu_loss(Backend *self, const LossArgs *args)
 {
-    (void)self;
+    if (args->head)
+        self->matmul(self, args->head);
     if (args->gradient)
         *args->gradient8.scale = fp8_scale(FP8_E5M2, args->gradient_scale);
 #pragma omp parallel

@@ -94,21 +94,37 @@ static void launch_formulas(Walk *w, const Chunk *c)
     LAUNCH(w->launcher, formula, args, ((Cost){"loss formula", .bytes = p->result == NO_SLOT ? bytes : 2 * bytes}));
 }
 
-// `gradient` is an FP8 buffer for the logits' gradient, or 0.
-static void launch_loss(Walk *w, const Chunk *c, Buf gradient)
+static LossArgs loss_of(Walk *w, const Chunk *c)
 {
-    LossArgs loss = {.tokens = c->count,
-                     .vocab = w->plan->vocab,
-                     .stride = c->head.rows,
-                     .softcap = (float)w->plan->softcap,
-                     .gradient_scale = c->dx.sum ? 1 / (float)w->tokens : 0,
-                     .logits = at(w, c->logits),
-                     .targets = advance(w->inputs->targets, c->first, sizeof(int32_t)),
-                     .losses = advance(w->inputs->losses, c->first, sizeof(float)),
-                     .gradient = fp8_bytes(w, gradient),
-                     .gradient8 = fp8_of(w, gradient, FP8_E5M2)};
-    size_t each = w->traits.activation_bytes, written = gradient ? 1 : c->dx.sum ? each : 0;
-    Cost cost = {"loss", .bytes = (double)(c->count * c->head.rows) * (double)(each + written)};
+    return (LossArgs){.tokens = c->count,
+                      .vocab = w->plan->vocab,
+                      .stride = c->head.rows,
+                      .softcap = (float)w->plan->softcap,
+                      .logits = at(w, c->logits),
+                      .targets = advance(w->inputs->targets, c->first, sizeof(int32_t)),
+                      .losses = advance(w->inputs->losses, c->first, sizeof(float))};
+}
+
+static void launch_scores(Walk *w, const Chunk *c)
+{
+    Cost cost = {"loss", .bytes = (double)(c->count * c->head.rows) * (double)w->traits.activation_bytes};
+    LAUNCH(w->launcher, loss, loss_of(w, c), cost);
+}
+
+// From x to the logits' gradient. `gradient` is an FP8 buffer for that, or 0.
+static void launch_head_and_loss(Walk *w, const Chunk *c, MatmulArgs head, Buf gradient)
+{
+    head.batch = 1;
+    head.scale = 1;
+    LossArgs loss = loss_of(w, c);
+    loss.gradient_scale = 1 / (float)w->tokens;
+    loss.gradient = fp8_bytes(w, gradient);
+    loss.gradient8 = fp8_of(w, gradient, FP8_E5M2);
+    loss.head = &head;
+    double m = (double)head.m, n = (double)head.n, k = (double)head.k;
+    double each = gradient ? 1 : (double)w->traits.activation_bytes;
+    Cost cost = {gradient ? "head fp8" : "head", 2 * m * n * k, ((m + n) * k + m * n) * each, .fp8 = gradient,
+                 .second = "loss"};
     LAUNCH(w->launcher, loss, loss, cost);
 }
 
@@ -125,11 +141,12 @@ static void run_chunk(Walk *w, const Chunk *c)
     MatmulArgs matmul = matmul_forward(w, c->head, c->x, c->logits, 0);
     matmul.m = c->count;
     matmul.a = at_element(w, c->x, c->first * c->head.cols);
-    launch_matmul(w->launcher, "head", matmul);
-    if (c->formulas.program)
-        launch_formulas(w, c);
-    else
-        launch_loss(w, c, 0);
+    if (c->dx.sum && !c->formulas.program) {
+        launch_head_and_loss(w, c, matmul, 0);
+    } else {
+        launch_matmul(w->launcher, "head", matmul);
+        (c->formulas.program ? launch_formulas : launch_scores)(w, c);
+    }
     peek(w, c);
     if (!c->dx.sum)
         return;
@@ -146,8 +163,7 @@ static void run_chunk_fp8(Walk *w, const Chunk *c, Buf weights)
     Operand dlogits = {new_fp8(w, c->count * c->head.rows), .format = FP8_E5M2};
     MatmulArgs matmul = fp8_matmul(w, c->count, c->head.rows, c->head.cols, x, (Operand){weights, .format = FP8_E4M3});
     matmul.c = at(w, c->logits);
-    launch_matmul(w->launcher, "head fp8", matmul);
-    launch_loss(w, c, dlogits.buffer);
+    launch_head_and_loss(w, c, matmul, dlogits.buffer);
     launch_input_gradient(w, c, "head dx fp8", fp8_input_gradient(w, c->head, weights, c->count, dlogits));
     launch_matmul(w->launcher, "head dW fp8", fp8_weight_gradient(w, c->head, c->count, dlogits, x));
 }

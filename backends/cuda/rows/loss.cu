@@ -109,6 +109,8 @@ template <int VECTORS> static void launch(Cuda *cuda, const LossArgs *args)
 
 void cuda_loss(Backend *self, const LossArgs *args)
 {
+    if (args->head)
+        self->matmul(self, args->head);
     if (args->stride <= 1024 * 8 * 4) {
         launch<4>(cuda_of(self), args);
     } else {
