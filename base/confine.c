@@ -19,6 +19,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 struct Cell {
@@ -220,8 +221,12 @@ int cell_enter(const Cell *cell)
 {
     if (cell->root && private_root_enter(cell->root) < 0)
         return -1;
+    // The mounts are not the child's doing, and under gVisor on a busy host they count for seconds.
+    struct timespec used = {0};
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    rlim_t cpu_seconds = cell->cpu_seconds + (rlim_t)used.tv_sec + (used.tv_nsec > 100000000);
     // SIGXCPU comes first, so that the parent can name the cause; SIGKILL follows a second later.
-    if (lower_limit(RLIMIT_CPU, cell->cpu_seconds, cell->cpu_seconds + 1) < 0 ||
+    if (lower_limit(RLIMIT_CPU, cpu_seconds, cpu_seconds + 1) < 0 ||
         lower_limit(RLIMIT_AS, cell->memory_bytes, cell->memory_bytes) < 0 ||
         lower_limit(RLIMIT_FSIZE, cell->file_bytes, cell->file_bytes) < 0 || lower_limit(RLIMIT_CORE, 0, 0) < 0)
         return -1;
