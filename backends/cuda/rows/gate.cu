@@ -1,5 +1,5 @@
 // gates = scale * sigmoid(x[:, :inputs] weight^T), and its gradients. It reads only the start of each row.
-// The grids are [the gates of a chain, tiles of tokens].
+// One launch takes all the gates of a chain.
 #include "backends/cuda/common/vector.cuh"
 
 namespace
@@ -43,64 +43,83 @@ __global__ void __launch_bounds__(THREADS) forward_kernel(const __grid_constant_
     }
 }
 
-constexpr int TILE = 64;                          // tokens
-constexpr int SLICES = 8, SUMS_STRIDE = TILE + 8; // neighbouring lanes share out a tile's tokens for dweight
+constexpr int64_t MAX_BLOCKS = 1024;
+constexpr int WARPS = 4, SLAB = 32; // of a block; the inputs that it takes
 
-// Each block covers several tiles, and leaves its share of dweight in partials[the gate, block, `weights`].
-__global__ void __launch_bounds__(THREADS)
+// The gradient of a gate's sum, or 0 past the end.
+__device__ float dsum_of(const GateArgs &a, int64_t token, int group)
+{
+    if (token >= a.tokens || group >= a.groups)
+        return 0;
+    int64_t at = token * a.groups + group;
+    const float *parts = a.dgates + at * a.parts;
+    float gate = __ldg(a.gates + at), dgate = __ldg(parts) + (a.parts > 1 ? __ldg(parts + 1) : 0);
+#pragma unroll 1
+    for (int part = 2; part < a.parts; part++)
+        dgate += __ldg(parts + part);
+    return a.scale != 0 ? dgate * gate * (1 - __fdividef(gate, a.scale)) : dgate;
+}
+
+// Gives lane 4 i + j the sum of x[i] over the lanes 4 n + j. Each step halves both.
+__device__ float sum_over_quads(Vec x)
+{
+#pragma unroll
+    for (int half = 4; half > 0; half /= 2) {
+        bool upper = threadIdx.x & 4 * half;
+#pragma unroll
+        for (int i = 0; i < half; i++)
+            x[i] = (upper ? x[half + i] : x[i]) + __shfl_xor_sync(~0U, upper ? x[i] : x[half + i], 4 * half);
+    }
+    return x[0];
+}
+
+// A warp takes 32 tokens at a time, and a lane 8 inputs of four of them. The grid is [gates, blocks, slabs], and each
+// block leaves its share of dweight in partials[the gate, block, `weights`].
+__global__ void __launch_bounds__(32 * WARPS)
     backward_kernel(const __grid_constant__ Gates all, float *partials, int weights)
 {
-    extern __shared__ uint4 x[]; // [TILE, vectors | 1]
+    extern __shared__ float dweights[]; // [groups, WARPS, SLAB]
     const GateArgs &a = all.each[blockIdx.x];
-    int vectors = a.inputs / 8, stride = vectors | 1;
-    float *dsums = reinterpret_cast<float *>(x + TILE * stride); // [groups, SUMS_STRIDE]
-    float *dweight = partials + (blockIdx.x * gridDim.y + blockIdx.y) * weights;
-    for (int64_t first = int64_t{blockIdx.y} * TILE; first < a.tokens; first += gridDim.y * TILE) {
-        auto element = [&](int job, int width) { return (first + job / vectors) * width + job % vectors * 8; };
-        int count = min(int64_t{TILE}, a.tokens - first);
-        uint4 first_x = load_raw_if(threadIdx.x < count * vectors, a.x, element(threadIdx.x, a.width));
-        uint4 first_dx =
-            load_raw_if(threadIdx.x < count * vectors && !a.replaces, a.dx, element(threadIdx.x, a.dx_width));
-#pragma unroll 2
-        for (int job = threadIdx.x; job < TILE * a.groups; job += THREADS) {
-            int64_t at = first * a.groups + min(job, count * a.groups - 1);
-            float gate = a.gates[at], dgate = 0;
-#pragma unroll 2
-            for (int part = 0; part < a.parts; part++)
-                dgate += a.dgates[at * a.parts + part];
-            dgate *= a.scale != 0 ? gate * (1 - gate / a.scale) : 1;
-            dsums[job % a.groups * SUMS_STRIDE + job / a.groups] = job < count * a.groups ? dgate : 0;
-        }
-        for (int job = threadIdx.x; job < TILE * vectors; job += THREADS)
-            x[job / vectors * stride + job % vectors] =
-                job < THREADS ? first_x : load_raw_if(job < count * vectors, a.x, element(job, a.width));
-        __syncthreads();
-        for (int job = threadIdx.x; job < count * vectors; job += THREADS) {
-            Vec dx = widen(job < THREADS ? first_dx : load_raw_if(!a.replaces, a.dx, element(job, a.dx_width)));
-            for (int group = 0; group < a.groups; group++)
-                dx = dx + dsums[group * SUMS_STRIDE + job / vectors] *
-                              load_floats(a.weight + group * a.inputs + job % vectors * 8);
-            store(a.dx, element(job, a.dx_width), dx);
-        }
-        for (int top = threadIdx.x / 32 * 32; top < a.groups * vectors * SLICES; top += THREADS) {
-            int job = (top + threadIdx.x % 32) / SLICES, slice = threadIdx.x % SLICES;
-            int group = min(job / vectors, a.groups - 1);
-            Vec sum = {};
+    int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = SLAB * blockIdx.z + lane % 4 * 8;
+    float *own = dweights + warp * SLAB + lane % 4 * 8 + lane / 4;
+    for (int group = 0; group < a.groups; group++)
+        own[group * WARPS * SLAB] = 0;
+    for (int64_t first = 32 * (blockIdx.y * WARPS + warp); first < a.tokens; first += 32 * WARPS * gridDim.y) {
+        auto token = [&](int i) { return first + 8 * i + lane / 4; };
+        auto active = [&](int i) { return column < a.inputs && token(i) < a.tokens; };
+        uint4 x[4], before[4];
 #pragma unroll
-            for (int token = 0; token < TILE; token += SLICES)
-                sum = sum +
-                      dsums[group * SUMS_STRIDE + token + slice] * widen(x[(token + slice) * stride + job % vectors]);
-                // Each step halves the lanes to add, and the columns that a lane keeps.
-#pragma unroll
-            for (int half = 4; half > 0; half /= 2)
-#pragma unroll
-                for (int i = 0; i < half; i++)
-                    sum[i] = (slice & half ? sum[half + i] : sum[i]) +
-                             __shfl_xor_sync(~0U, slice & half ? sum[i] : sum[half + i], half);
-            if (job < a.groups * vectors)
-                dweight[8 * job + slice] = sum[0] + (first < gridDim.y * TILE ? 0 : dweight[8 * job + slice]);
+        for (int i = 0; i < 4; i++) {
+            x[i] = load_raw_if(active(i), a.x, token(i) * a.width + column);
+            before[i] = load_raw_if(active(i) && !a.replaces, a.dx, token(i) * a.dx_width + column);
         }
-        __syncthreads();
+        float next = dsum_of(a, first + lane, 0);
+        Vec dx[4] = {widen(before[0]), widen(before[1]), widen(before[2]), widen(before[3])};
+#pragma unroll 1
+        for (int group = 0; group < a.groups; group++) {
+            float dsums = next;
+            Vec weight = load_floats(a.weight + group * a.inputs + min(column, a.inputs - 8)), dweight = {};
+            next = dsum_of(a, first + lane, group + 1);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                float dsum = __shfl_sync(~0U, dsums, 8 * i + lane / 4);
+                dx[i] = dx[i] + dsum * weight;
+                dweight = dweight + dsum * widen(x[i]);
+            }
+            own[group * WARPS * SLAB] += sum_over_quads(dweight);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (active(i))
+                store(a.dx, token(i) * a.dx_width + column, dx[i]);
+    }
+    __syncthreads();
+    int input = SLAB * blockIdx.z + lane;
+    for (int group = warp; group < a.groups && input < a.inputs; group += WARPS) {
+        float sum = 0;
+        for (int i = 0; i < WARPS; i++)
+            sum += dweights[(group * WARPS + i) * SLAB + lane];
+        partials[(blockIdx.x * gridDim.y + blockIdx.y) * weights + group * a.inputs + input] = sum;
     }
 }
 
@@ -151,11 +170,12 @@ void cuda_gate_backward(Backend *self, const GateArgs *args)
     Cuda *cuda = cuda_of(self);
     Chain chain(args);
     int weights = chain.groups * chain.inputs;
-    int blocks = min(int64_t(WORKSPACE_BYTES / sizeof(float) / (chain.count * weights)),
-                     min(int64_t{1056}, divide_up(args->tokens, TILE)));
-    size_t shared_bytes = TILE * (chain.inputs / 8 | 1) * sizeof(uint4) + chain.groups * SUMS_STRIDE * sizeof(float);
+    int64_t room = WORKSPACE_BYTES / sizeof(float) / (chain.count * weights);
+    int blocks = min(min(room, MAX_BLOCKS), divide_up(args->tokens, 32 * WARPS));
+    size_t shared_bytes = chain.groups * WARPS * SLAB * sizeof(float);
     float *partials = static_cast<float *>(cuda->workspace);
-    backward_kernel<<<dim3(chain.count, blocks), THREADS, shared_bytes, cuda->stream>>>(chain.all, partials, weights);
+    backward_kernel<<<dim3(chain.count, blocks, divide_up(chain.inputs, SLAB)), 32 * WARPS, shared_bytes,
+                      cuda->stream>>>(chain.all, partials, weights);
     weights_kernel<<<dim3(chain.count, weights / 8), THREADS, 0, cuda->stream>>>(chain.all, partials, weights, blocks);
     CUDA_LAUNCHED(cuda);
 }
