@@ -193,7 +193,7 @@ static void *graph_end(Backend *self)
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
     if (CUDA_TRY(cuda, cudaStreamEndCapture(cuda->stream, &graph)) &&
-        CUDA_TRY(cuda, cudaGraphInstantiateWithFlags(&ready, graph, cudaGraphInstantiateFlagUseNodePriority))) {
+        CUDA_TRY(cuda, cudaGraphInstantiateWithFlags(&ready, graph, 0))) {
         cuda->graphs = array_grow(cuda->graphs, cuda->graph_count, sizeof(cudaGraphExec_t));
         cuda->graphs[cuda->graph_count++] = ready;
     }
@@ -248,14 +248,10 @@ size_t cuda_cublas_version(void)
     return load_cublas_lt(&(Cuda){0}) ? cublas_lt.GetVersion() : 0;
 }
 
-// The later lanes go first, or lane 0's many small blocks would leave no room for a matmul's.
 static bool open_streams(Cuda *cuda)
 {
-    int lowest = 0, highest = 0;
-    CUDA_TRY(cuda, cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     for (Lane *lane = cuda->lanes; lane < cuda->lanes + LANE_COUNT; lane++)
-        if (!CUDA_TRY(cuda, cudaStreamCreateWithPriority(&lane->stream, cudaStreamNonBlocking,
-                                                         lane == cuda->lanes ? lowest : highest)) ||
+        if (!CUDA_TRY(cuda, cudaStreamCreateWithFlags(&lane->stream, cudaStreamNonBlocking)) ||
             !CUDA_TRY(cuda, cudaMalloc(&lane->workspace, WORKSPACE_BYTES)))
             return false;
     enter_lane(&cuda->backend, 0);
