@@ -103,6 +103,9 @@ typedef struct {
     // If it has a format, the formulas write all of its x, as scratch, and that is then quantised one way round. The
     // reach is FORMULA_HEADROOM times that of its fp8_first_rows(), which a fused kernel can work out beforehand.
     QuantiseArgs narrowed;
+    // With EPILOGUE_HEADS, or NULL. It then adds to the values, which are head_dim wide: one table with one hash, no
+    // signs, and a gate for each head.
+    const LookupArgs *lookup;
 } MatmulArgs;
 
 // Causal attention within each row of layout.seq tokens. Query head h uses key-value head h / (heads / kv_heads).

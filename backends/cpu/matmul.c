@@ -91,6 +91,8 @@ void cpu_matmul(Backend *self, const MatmulArgs *args)
         HeadsArgs heads = heads_in_place(&args->heads, args->m, args->c, NULL);
         self->heads_forward(self, &heads);
     }
+    if (args->lookup)
+        self->lookup_forward(self, args->lookup);
     for (int i = 0; i < args->formula_count; i++)
         self->formula(self, &args->formulas[i]);
     const QuantiseArgs *last = &args->narrowed;

@@ -137,6 +137,8 @@ static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
                                 cuda->stream),
                shape->key);
     cuda_epilogue(cuda, p);
+    if (p->lookup)
+        cuda_lookup_forward(&cuda->backend, p->lookup);
 }
 
 // Untimed, they are a safe choice only where they save a pass, on a card that has no faster instruction than theirs.
@@ -179,9 +181,12 @@ static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p, Strides strid
     snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d %s %d strides %lld %lld",
              p->batch, (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
              p->b_transposed ? 'T' : 'N', (const char *[]){"", " e4m3", " e5m2"}[p->a8.format],
-             p->c_fp32 ? " fp32" : "", p->add ? " add" : "", p->epilogue,
-             p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0, cuda->hopper ? "own" : "mma", shape.own,
-             (long long)strides.a, (long long)strides.b);
+             p->c_fp32 ? " fp32" : "",
+             p->add      ? " add"
+             : p->lookup ? " table"
+                         : "",
+             p->epilogue, p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0, cuda->hopper ? "own" : "mma",
+             shape.own, (long long)strides.a, (long long)strides.b);
     for (size_t i = 0; i < matmuls->count; i++)
         if (strcmp(matmuls->shapes[i].key, shape.key) == 0)
             return &matmuls->shapes[i];
@@ -219,6 +224,11 @@ void cuda_matmul(Backend *self, const MatmulArgs *args)
         return;
     if (args->a8.format && self->lacks_fp8) {
         cuda_fail(cuda, "FP8 needs an Ada, Hopper or Blackwell card; set FP8 to 0");
+    } else if (args->lookup && !cuda->hopper) {
+        MatmulArgs alone = *args;
+        alone.lookup = NULL;
+        cuda_strided_matmul(cuda, &alone, (Strides){0});
+        cuda_lookup_forward(self, args->lookup);
     } else if (!args->a8.format || !args->a_transposed) {
         cuda_strided_matmul(cuda, args, (Strides){0});
     } else if (cuda->hopper) {

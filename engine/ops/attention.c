@@ -93,13 +93,14 @@ static void make_qkv(Walk *w, const PlanNode *node, NodeState *state, const char
 {
     const AttentionNode *a = node->attributes;
     Projection qkv = qkv_of(w, node);
+    value_gates_forward(w, value_tables_of(node, state));
     core_start(w, &a->core, state);
     MatmulArgs matmul = project(w, qkv, projected_value(w, qkv, node->x));
     matmul.c = at(w, state->kept[KEPT_QKV]);
     matmul.epilogue = EPILOGUE_HEADS;
     matmul.heads = core_layout(w, &a->core, state);
-    launch_matmul(w->launcher, label, matmul);
-    value_tables_forward(w, value_tables_of(node, state), core_part(&a->core, state->kept[KEPT_QKV], PART_V));
+    View v = core_part(&a->core, state->kept[KEPT_QKV], PART_V);
+    value_tables_forward(w, value_tables_of(node, state), v, label, matmul);
     core_apply_formulas(w, &a->core, state);
 }
 

@@ -20,20 +20,37 @@ static LookupArgs gated_lookup(Walk *w, ValueTables values, int i, View v)
     return args;
 }
 
-void value_tables_forward(Walk *w, ValueTables values, View v)
+void value_gates_forward(Walk *w, ValueTables values)
 {
-    if (!values.count)
-        return;
     Gate gates[MAX_VALUE_TABLES];
     for (int i = 0; i < values.count; i++)
         gates[i] = (Gate){.source = value_gate(values.node, &values.tables[i])};
-    gates_forward(w, gates, values.count);
-    LookupArgs lookups[MAX_VALUE_TABLES] = {0};
-    for (int i = 0; i < values.count; i++) {
+    if (values.count)
+        gates_forward(w, gates, values.count);
+    for (int i = 0; i < values.count; i++)
         values.gates[i] = gates[i].values;
-        lookups[i] = gated_lookup(w, values, i, v);
-        lookups[i].y = at_element(w, v.buffer, v.first);
-        lookups[i].accumulate = true;
+}
+
+static LookupArgs added_lookup(Walk *w, ValueTables values, int i, View v)
+{
+    LookupArgs args = gated_lookup(w, values, i, v);
+    args.y = at_element(w, v.buffer, v.first);
+    args.accumulate = true;
+    return args;
+}
+
+void value_tables_forward(Walk *w, ValueTables values, View v, const char *label, MatmulArgs qkv)
+{
+    LookupArgs lookups[MAX_VALUE_TABLES] = {0};
+    if (values.count == 1 && value_dim_of(&qkv.heads) == qkv.heads.head_dim) {
+        lookups[0] = added_lookup(w, values, 0, v);
+        qkv.lookup = lookups->more_hashes || lookups->signs ? NULL : lookups;
+    }
+    launch_matmul(w->launcher, label, qkv);
+    if (qkv.lookup || !values.count)
+        return;
+    for (int i = 0; i < values.count; i++) {
+        lookups[i] = added_lookup(w, values, i, v);
         lookups[i].next = i + 1 < values.count ? &lookups[i + 1] : NULL;
     }
     LAUNCH(w->launcher, lookup_forward, lookups[0], row_cost(w, "value tables", 2L * lookups[0].width));

@@ -21,5 +21,7 @@ typedef struct {
     Buf *gates; // [count], which forward leaves for backward
 } ValueTables;
 
-void value_tables_forward(Walk *w, ValueTables values, View v);
+void value_gates_forward(Walk *w, ValueTables values);
+// After that: launches the matmul that makes v, and adds the rows to it.
+void value_tables_forward(Walk *w, ValueTables values, View v, const char *label, MatmulArgs qkv);
 void value_tables_backward(Walk *w, ValueTables values, View dv, Fp8Format format);

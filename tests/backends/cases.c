@@ -68,6 +68,9 @@ const Case cases[] = {
     HEADS("128 odd count",           768, 640,  .seq = 256,  .heads = 5, .kv_heads = 5, .head_dim = 128),
     HEADS("128 grouped",             300, 896,  .seq = 100,  .heads = 7, .kv_heads = 1, .head_dim = 128),
     HEADS("128 many tiles",          3072, 512, .seq = 1024, .heads = 4, .kv_heads = 4, .head_dim = 128),
+    PRODUCT("heads 128 table", "nt", 12100, 0, 64, .epilogue = EPILOGUE_HEADS, .heads = {100, 2, 2, 128}, .vocab = 301),
+    PRODUCT("heads 64 table",  "nt", 300, 0, 512,  .epilogue = EPILOGUE_HEADS, .heads = {100, 6, 3, 64}, .vocab = 50),
+    PRODUCT("heads 96 table",  "nt", 66, 0, 32,    .epilogue = EPILOGUE_HEADS, .heads = {33, 2, 1, 96}, .vocab = 50),
     HEADS("128 gains",               256, 128,  .seq = 128,  .heads = 3, .kv_heads = 1, .head_dim = 128, .gains = true),
     HEADS("128 no norm",             256, 256,  .seq = 128,  .heads = 2, .kv_heads = 2, .head_dim = 128, .no_norm = true),
 
@@ -84,6 +87,8 @@ const Case cases[] = {
     FP8("relu2 threshold",      matmul, E4M3, 272, 528, 144, .epilogue = EPILOGUE_RELU2, .threshold = 0.5F),
     FP8("heads 128 gains",      matmul, E4M3, 400, 0, 384, .epilogue = EPILOGUE_HEADS, .heads = {200, 3, 3, 128, .gains = true}),
     FP8("heads 64 no norm",     matmul, E4M3, 144, 0, 256, .epilogue = EPILOGUE_HEADS, .heads = {48, 4, 2, 64, true}),
+    FP8("heads 128 table",      matmul, E4M3, 400, 0, 256, .epilogue = EPILOGUE_HEADS, .heads = {200, 3, 3, 128}, .vocab = 50),
+    FP8("heads 64 table",       matmul, E4M3, 144, 0, 128, .epilogue = EPILOGUE_HEADS, .heads = {48, 4, 2, 64}, .vocab = 50),
     FP8("heads 32",             matmul, E4M3, 48, 0, 64, .epilogue = EPILOGUE_HEADS, .heads = {16, 2, 2, 32}),
     FP8("drelu2 small",         matmul, E5M2, 32, 48, 32, .epilogue = EPILOGUE_RELU2_BACKWARD),
     FP8("drelu2 many tiles",    matmul, E5M2, 2320, 2240, 640, .epilogue = EPILOGUE_RELU2_BACKWARD),

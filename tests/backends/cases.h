@@ -78,6 +78,8 @@ void *result_with_add(Trial *trial, const Case *shape, const char *name, int64_t
 HeadLayout head_layout(Trial *trial, HeadShape shape);
 // The case's epilogue. One that makes heads also sets their layout, and n.
 void take_epilogue(MatmulArgs *p, Trial *trial, const Case *shape);
+// Once p has its c. Gives `room`, or NULL if the case has no `vocab`.
+const LookupArgs *take_lookup(LookupArgs *room, const MatmulArgs *p, Trial *trial, const Case *shape);
 float *rectified_bell(Trial *trial, int64_t count); // as a ReLU leaves them
 
 // Runs a case. On success the caller releases *out with trial_free.

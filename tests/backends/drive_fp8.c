@@ -47,6 +47,7 @@ void drive_fp8_matmul(Trial *trial, const Case *shape)
     } else {
         p.c = result_with_add(trial, shape, "c", count, &p.add);
     }
+    p.lookup = take_lookup(&(LookupArgs){0}, &p, trial, shape);
     trial->backend->matmul(trial->backend, &p);
 }
 

@@ -71,6 +71,7 @@ void drive_matmul(Trial *trial, const Case *shape)
     p.c = updated(trial, "c", element, count, shape->add == ADD_IN_PLACE ? bell(trial, count, 1) : NULL, tolerance);
     if (shape->add != ADD_NONE)
         p.add = shape->add == ADD_IN_PLACE ? p.c : input(trial, "add", element, count, bell(trial, count, 1));
+    p.lookup = take_lookup(&(LookupArgs){0}, &p, trial, shape);
     trial->backend->matmul(trial->backend, &p);
 }
 

@@ -211,6 +211,18 @@ static char *last_channels(const Trial *trial, const LookupArgs *a, void *wide)
     return (char *)wide + (a->stride - a->width) * trial->backend->traits.activation_bytes;
 }
 
+const LookupArgs *take_lookup(LookupArgs *room, const MatmulArgs *p, Trial *trial, const Case *shape)
+{
+    if (!shape->vocab)
+        return NULL;
+    int heads = p->heads.kv_heads;
+    Case values = {.tokens = p->m, heads * p->heads.head_dim, .groups = heads, .stride = p->n, .vocab = shape->vocab};
+    *room = lookup_inputs(trial, &values);
+    room->y = last_channels(trial, room, p->c);
+    room->accumulate = true;
+    return room;
+}
+
 void drive_lookup_forward(Trial *trial, const Case *shape)
 {
     LookupArgs a = lookup_inputs(trial, shape);

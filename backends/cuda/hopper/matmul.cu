@@ -1,7 +1,7 @@
 // c = epilogue(a b) in bf16 or FP8, for a row-major a. Places in FP8 matrices count pairs of columns.
 #include "backends/cuda/hopper/matmul.h"
 
-#include "backends/cuda/hopper/matmul_epilogues.cuh"
+#include "backends/cuda/hopper/matmul_table.cuh"
 
 struct Tiling {
     bool wide;   // 128 x 256, or else 256 x 128
@@ -18,6 +18,7 @@ struct Problem {
     CUtensorMap a, b, c, other;
     MatmulArgs args;
     TileGrid grid;
+    ValueTable table;
 };
 
 // Beside the stages: two panels for each warp's stores, the epilogue's own, and a barrier for each warp.
@@ -47,6 +48,7 @@ template <bool WIDE, Major B, class Epi> struct Outgoing {
     int warp, lane;
     Place<WIDE> place;
     Pairs pairs;
+    Gatherer<WIDE> gatherer;
 
     template <int EACH> static DEVICE void multiply(float (&sums)[EACH], uint64_t a, uint64_t b, bool accumulate)
     {
@@ -75,6 +77,10 @@ template <bool WIDE, Major B, class Epi> struct Outgoing {
         } else if (lane == 0) {
             stores_wait_read<1>();
         }
+        float2 gates = {};
+        if constexpr (Epi::LOOKS_UP)
+            gates = gatherer.advance(p.table, place, panel, next, has_next, [&](int i) { return shared.out(warp, i); });
+        bool has_rows = Epi::LOOKS_UP && gatherer.holds_values(p.table, place, panel);
         __syncwarp();
         uint32_t out = shared.out(warp, panel);
         Factors factors = shared.epilogue().factors;
@@ -86,6 +92,13 @@ template <bool WIDE, Major B, class Epi> struct Outgoing {
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 results[i] = finished_word<Epi>(pairs, panel, 4 * j + i, results[i], factors);
+            if (has_rows) {
+                uint32_t rows[4];
+                load_matrices(rows, address);
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+                    results[i] = multiply_add(rows[i], i % 2 ? gates.y : gates.x, results[i]);
+            }
             store_matrices(address, results);
         }
         fence_shared_for_async();
@@ -142,6 +155,10 @@ static Kernel find_fp8_kernel(const MatmulArgs &a)
     if (a.epilogue == EPILOGUE_HEADS) {
         using Base = Fp8Plain<FP8_E4M3, false>;
         int size = a.heads.head_dim;
+        if (a.lookup)
+            return size == 128  ? fp8_kernel_of<WithTable<Heads<128, Base>>>()
+                   : size == 64 ? fp8_kernel_of<WithTable<Heads<64, Base>>>()
+                                : Kernel{};
         return size == 128  ? fp8_kernel_of<Heads<128, Base>>()
                : size == 64 ? fp8_kernel_of<Heads<64, Base>>()
                             : Kernel{};
@@ -166,9 +183,9 @@ static Kernel find_kernel(const MatmulArgs &a)
     if (a.epilogue == EPILOGUE_RELU2_BACKWARD && !forward)
         return kernel_of<MN_MAJOR, Relu2Backward>();
     if (a.epilogue == EPILOGUE_HEADS && forward && a.heads.head_dim == 128)
-        return kernel_of<K_MAJOR, Heads<128>>();
+        return a.lookup ? kernel_of<K_MAJOR, WithTable<Heads<128>>>() : kernel_of<K_MAJOR, Heads<128>>();
     if (a.epilogue == EPILOGUE_HEADS && forward && a.heads.head_dim == 64)
-        return kernel_of<K_MAJOR, Heads<64>>();
+        return a.lookup ? kernel_of<K_MAJOR, WithTable<Heads<64>>>() : kernel_of<K_MAJOR, Heads<64>>();
     return {};
 }
 
@@ -187,6 +204,7 @@ cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_
 {
     int64_t k = a->a8.format ? a->k / 2 : a->k, n = a->c8.format ? a->n / 2 : a->n;
     Problem p = {.args = *a, .grid = {TILINGS[variant].cluster, divide_up(k, STEP_K)}};
+    p.table = value_table_of(*a);
     bool wide = TILINGS[variant].wide || a->a8.format != FP8_NONE;
     int rows = wide ? 128 : 256;
     p.grid.tiles_across = divide_up(a->n, wide ? 256 : 128);

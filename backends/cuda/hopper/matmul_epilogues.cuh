@@ -23,14 +23,15 @@ struct EpilogueShared {
     float turns[64], gains[MAX_GATES];
 };
 
-DEVICE uint32_t multiply_add(uint32_t pair, float power_of_two, uint32_t other)
+// The factor is rounded to bf16.
+DEVICE uint32_t multiply_add(uint32_t pair, float factor, uint32_t other)
 {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(pack_bf16(power_of_two, power_of_two)), "r"(other));
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(pack_bf16(factor, factor)), "r"(other));
     return pair;
 }
 
 struct Plain {
-    static constexpr bool READS = false;
+    static constexpr bool READS = false, LOOKS_UP = false; // see matmul_table.cuh for the second
     static constexpr Fp8Format A = FP8_NONE, C = FP8_NONE;
     static DEVICE void start(const MatmulArgs &, EpilogueShared &)
     {
