@@ -236,7 +236,7 @@ static Compiled *prepare(Cuda *cuda, const AttentionArgs *args, bool backward)
 
     all->compiled = array_grow(all->compiled, all->count, sizeof(Compiled));
     Compiled *compiled = &all->compiled[all->count++];
-    *compiled = (Compiled){s, .graph = graph_new(all->handle)};
+    *compiled = (Compiled){s, .graph = graph_new(all->handle, 4)};
     if (cuda->backend.options.deterministic)
         graph_require_determinism(compiled->graph);
     Builder builder = builder_of(compiled->graph, s);
@@ -245,7 +245,7 @@ static Compiled *prepare(Cuda *cuda, const AttentionArgs *args, bool backward)
     else
         describe_forward(&builder);
     Error err;
-    if (graph_compile(compiled->graph, &compiled->workspace_bytes, &err) < 0)
+    if (graph_compile(compiled->graph, ANY_ENGINE, &compiled->workspace_bytes, &err) < 0)
         cuda_fail(cuda, "attention with %d heads of %d over %d tokens: %s", s.heads, s.head_dim, s.seq, err.message);
     return cuda->failed ? NULL : compiled;
 }

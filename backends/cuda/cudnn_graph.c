@@ -8,20 +8,21 @@
 
 typedef cudnnBackendDescriptor_t Desc;
 
-enum { MAX_OPERATIONS = 64, MAX_BINDINGS = 32, MAX_ENGINES = 8, BY_VALUE = -1 };
+enum { MAX_OPERATIONS = 64, MAX_BINDINGS = 32, ENGINES_A_SEARCH = 8, CONSTANT = -1 };
 // Before 9.6 cuDNN leaves it to its caller to clear the sums of dq, and 9.10.0 and 9.10.1 compute attention wrongly.
 enum { OLDEST_CUDNN = 91400 };
 
 typedef struct {
-    int slot; // or BY_VALUE
+    int slot; // or CONSTANT
+    bool on_host;
     float value;
 } Binding;
 
 struct Graph {
     cudnnHandle_t handle;
-    Desc *owned, operations[MAX_OPERATIONS], plan;
+    Desc *owned, operations[MAX_OPERATIONS], engines[2 * ENGINES_A_SEARCH], plan;
     size_t owned_count;
-    int operation_count, binding_count;
+    int rank, operation_count, binding_count, engine_count;
     int64_t last_uid, uids[MAX_BINDINGS];
     Binding bindings[MAX_BINDINGS];
     bool deterministic, failed;
@@ -79,10 +80,11 @@ static void finish_operation(Graph *g, Desc operation, const char *what)
     g->operations[g->operation_count++] = finish(g, operation, what);
 }
 
-Graph *graph_new(cudnnHandle_t handle)
+Graph *graph_new(cudnnHandle_t handle, int rank)
 {
     Graph *g = xcalloc(1, sizeof *g);
     g->handle = handle;
+    g->rank = rank;
     size_t version = cudnn.GetVersion();
     g->failed = version < OLDEST_CUDNN;
     if (g->failed)
@@ -119,13 +121,13 @@ Extent extent_transposed(Extent e)
 static GraphTensor tensor(Graph *g, Extent extent, cudnnDataType_t type, const Binding *binding)
 {
     int64_t uid = ++g->last_uid, alignment = 16;
-    bool is_virtual = !binding, by_value = binding && binding->slot == BY_VALUE;
+    bool is_virtual = !binding, by_value = binding && binding->on_host;
     Desc desc = begin(g, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
     set(g, desc, CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &uid);
     set_type(g, desc, CUDNN_ATTR_TENSOR_DATA_TYPE, type);
     set(g, desc, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment);
-    set(g, desc, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, extent.size);
-    set(g, desc, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, extent.stride);
+    set(g, desc, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, g->rank, extent.size + 4 - g->rank);
+    set(g, desc, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, g->rank, extent.stride + 4 - g->rank);
     set(g, desc, CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &is_virtual);
     set(g, desc, CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, 1, &by_value);
     if (binding) {
@@ -146,9 +148,14 @@ GraphTensor graph_virtual(Graph *g, Extent extent, cudnnDataType_t type)
     return tensor(g, extent, type, NULL);
 }
 
+GraphTensor graph_scalar(Graph *g, int slot)
+{
+    return tensor(g, extent_dense(1, 1, 1, 1), CUDNN_DATA_FLOAT, &(Binding){slot, .on_host = true});
+}
+
 GraphTensor graph_constant(Graph *g, float value)
 {
-    return tensor(g, extent_dense(1, 1, 1, 1), CUDNN_DATA_FLOAT, &(Binding){BY_VALUE, value});
+    return tensor(g, extent_dense(1, 1, 1, 1), CUDNN_DATA_FLOAT, &(Binding){CONSTANT, true, value});
 }
 
 GraphTensor graph_pointwise(Graph *g, cudnnPointwiseMode_t mode, Operands with)
@@ -211,21 +218,6 @@ GraphTensor graph_reshape(Graph *g, GraphTensor out, GraphTensor x)
     return out;
 }
 
-static int64_t find_engines(Graph *g, Desc engines[MAX_ENGINES], Desc operations, cudnnBackendHeurMode_t mode)
-{
-    Desc search = begin(g, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    attach(g, search, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations);
-    set(g, search, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
-    for (int i = 0; i < MAX_ENGINES; i++)
-        engines[i] = begin(g, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    int64_t found = 0;
-    if (g->failed || cudnn.BackendFinalize(search) != CUDNN_STATUS_SUCCESS ||
-        cudnn.BackendGetAttribute(search, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, MAX_ENGINES,
-                                  &found, engines) != CUDNN_STATUS_SUCCESS)
-        return 0;
-    return found < MAX_ENGINES ? found : MAX_ENGINES;
-}
-
 static bool repeats_its_bits(Graph *g, Desc configuration)
 {
     cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
@@ -247,31 +239,40 @@ static bool repeats_its_bits(Graph *g, Desc configuration)
     return true;
 }
 
-static cudnnStatus_t plan_with_first(Graph *g, Desc operations, cudnnBackendHeurMode_t mode)
+static void find_engines(Graph *g, Desc operations, cudnnBackendHeurMode_t mode)
 {
-    Desc engines[MAX_ENGINES];
-    int64_t found = find_engines(g, engines, operations, mode);
-    cudnnStatus_t status = CUDNN_STATUS_NOT_SUPPORTED;
-    for (int64_t i = 0; i < found && !g->failed && status != CUDNN_STATUS_SUCCESS; i++) {
-        if (g->deterministic && !repeats_its_bits(g, engines[i]))
-            continue;
-        g->plan = begin(g, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-        set(g, g->plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &g->handle);
-        attach(g, g->plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engines[i]);
-        status = cudnn.BackendFinalize(g->plan);
-    }
-    return status;
+    Desc search = begin(g, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR), offers[ENGINES_A_SEARCH];
+    attach(g, search, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations);
+    set(g, search, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
+    for (int i = 0; i < ENGINES_A_SEARCH; i++)
+        offers[i] = begin(g, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    int64_t found = 0;
+    if (g->failed || cudnn.BackendFinalize(search) != CUDNN_STATUS_SUCCESS ||
+        cudnn.BackendGetAttribute(search, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                  ENGINES_A_SEARCH, &found, offers) != CUDNN_STATUS_SUCCESS)
+        return;
+    for (int i = 0; i < found && i < ENGINES_A_SEARCH; i++)
+        if (!g->deterministic || repeats_its_bits(g, offers[i]))
+            g->engines[g->engine_count++] = offers[i];
 }
 
-int graph_compile(Graph *g, size_t *workspace_bytes, Error *err)
+int graph_compile(Graph *g, int engine, size_t *workspace_bytes, Error *err)
 {
     Desc operations = begin(g, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     set(g, operations, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &g->handle);
     set(g, operations, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, g->operation_count, g->operations);
     finish(g, operations, "the graph");
-    cudnnStatus_t status = plan_with_first(g, operations, CUDNN_HEUR_MODE_A);
-    if (status != CUDNN_STATUS_SUCCESS)
-        status = plan_with_first(g, operations, CUDNN_HEUR_MODE_FALLBACK);
+    find_engines(g, operations, CUDNN_HEUR_MODE_A);
+    find_engines(g, operations, CUDNN_HEUR_MODE_FALLBACK);
+    cudnnStatus_t status = CUDNN_STATUS_NOT_SUPPORTED;
+    for (int i = 0; i < g->engine_count && !g->failed && status != CUDNN_STATUS_SUCCESS; i++) {
+        if (engine != ANY_ENGINE && engine % g->engine_count != i)
+            continue;
+        g->plan = begin(g, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        set(g, g->plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &g->handle);
+        attach(g, g->plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, g->engines[i]);
+        status = cudnn.BackendFinalize(g->plan);
+    }
     int64_t bytes = 0;
     if (check(g, status, g->deterministic ? "no engine can run it with --deterministic" : "no engine can run it"))
         check(g,
@@ -286,7 +287,7 @@ int graph_run(Graph *g, const void *const pointers[MAX_GRAPH_SLOTS], void *works
 {
     const void *bound[MAX_BINDINGS];
     for (int i = 0; i < g->binding_count; i++)
-        bound[i] = g->bindings[i].slot == BY_VALUE ? &g->bindings[i].value : pointers[g->bindings[i].slot];
+        bound[i] = g->bindings[i].slot == CONSTANT ? &g->bindings[i].value : pointers[g->bindings[i].slot];
     Desc pack = begin(g, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(g, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, g->binding_count, g->uids);
     set(g, pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, g->binding_count, bound);

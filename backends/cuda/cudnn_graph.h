@@ -18,7 +18,8 @@ typedef struct {
 
 typedef struct Graph Graph;
 
-Graph *graph_new(cudnnHandle_t handle);
+// Its tensors have the last `rank` axes of their extents: 4 for attention, and 3 for a matmul.
+Graph *graph_new(cudnnHandle_t handle, int rank);
 // Only an engine whose results repeat bit for bit may then run it.
 void graph_require_determinism(Graph *graph);
 void graph_free(Graph *graph);
@@ -31,6 +32,8 @@ enum { MAX_GRAPH_SLOTS = 16 };
 GraphTensor graph_memory(Graph *graph, int slot, Extent extent, cudnnDataType_t type);
 // A value that exists only inside the kernel.
 GraphTensor graph_virtual(Graph *graph, Extent extent, cudnnDataType_t type);
+// A float in the host's memory, at pointers[slot].
+GraphTensor graph_scalar(Graph *graph, int slot);
 GraphTensor graph_constant(Graph *graph, float value);
 
 // A pointwise op. Operands that the mode does not take are left out; without `out`, the result is virtual.
@@ -44,6 +47,7 @@ GraphTensor graph_matmul(Graph *graph, GraphTensor out, GraphTensor a, GraphTens
 GraphTensor graph_reduce(Graph *graph, GraphTensor out, cudnnReduceTensorOp_t how, GraphTensor x);
 GraphTensor graph_reshape(Graph *graph, GraphTensor out, GraphTensor x);
 
-// Takes the first engine that cuDNN offers and can build.
-int graph_compile(Graph *graph, size_t *workspace_bytes, Error *err);
+// Builds one of the engines that cuDNN offers, counted round and round from its best guess; or the first that it can.
+enum { ANY_ENGINE = -1 };
+int graph_compile(Graph *graph, int engine, size_t *workspace_bytes, Error *err);
 int graph_run(Graph *graph, const void *const pointers[MAX_GRAPH_SLOTS], void *workspace, Error *err);

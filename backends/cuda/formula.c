@@ -105,7 +105,7 @@ void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args)
         char key[128];
         snprintf(key, sizeof key, "%lldx%lldx%lld formula %.16s", (long long)args->m, (long long)args->n,
                  (long long)args->k, fused->key.hex);
-        algorithm = tuning_choose(cuda, key, as_passes + 1, run_algorithm, args);
+        algorithm = tuning_choose(cuda, key, as_passes + !cuda_always_fuses(cuda, args), run_algorithm, args);
     }
     run_algorithm(cuda, args, algorithm);
     if (algorithm == as_passes)

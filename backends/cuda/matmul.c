@@ -1,26 +1,29 @@
-// Matmuls: our own kernel or one of cuBLASLt's, whichever is fastest for the shape, epilogue included.
+// Matmuls: our own kernel, or one of cuBLASLt's or cuDNN's, whichever is fastest for the shape, epilogue included.
 #include "backends/cuda/matmul.h"
 
+#include "backends/cuda/cudnn_matmul.h"
 #include "backends/cuda/hopper/matmul.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/mma/matmul.h"
 #include "backends/cuda/tuning.h"
 #include "base/memory.h"
+#include "base/progress.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_OFFERS = 8, KEY_SIZE = 128 };
+enum { MAX_OFFERS = 8, KEY_SIZE = 160 };
 
-// Algorithms 0 to own - 1 are our kernel's variants, and the rest are cuBLASLt's offers. For an FP8 result
-// those are staged, and count as one.
+// Algorithms 0 to own - 1 are our kernel's variants, then come cuBLASLt's offers, and last cuDNN's. For an FP8 result
+// cuBLASLt's are staged, and count as one.
 typedef struct {
     char key[KEY_SIZE];
     cublasLtMatmulDesc_t desc;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatmulHeuristicResult_t offers[MAX_OFFERS];
-    int own, offer_count, algorithm;
+    CudnnMatmul *graphs[CUDNN_MATMUL_VARIANTS]; // all while they are timed, and then only a winner
+    int own, offer_count, graph_count, algorithm;
 } MatmulShape;
 
 typedef struct Matmuls {
@@ -107,9 +110,26 @@ static void ask_for_offers(Cuda *cuda, MatmulShape *shape, const MatmulArgs *p, 
 }
 
 typedef struct {
-    const MatmulShape *shape;
+    MatmulShape *shape;
     const MatmulArgs *args;
 } Call;
+
+// Negative if the algorithm is not cuDNN's.
+static int graph_index(const MatmulShape *shape, int algorithm)
+{
+    return algorithm - shape->own - shape->offer_count;
+}
+
+static void run_graph(Cuda *cuda, const Call *call, int index)
+{
+    MatmulShape *shape = call->shape;
+    if (!shape->graphs[index]) {
+#pragma omp parallel for num_threads(CUDNN_MATMUL_VARIANTS)
+        for (int i = 0; i < shape->graph_count; i++)
+            shape->graphs[i] = cudnn_matmul_build(cuda, call->args, i);
+    }
+    cudnn_matmul_run(cuda, shape->graphs[index], call->args);
+}
 
 static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
 {
@@ -128,6 +148,10 @@ static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
         return;
     }
     cuda->backend.launches[ROUTE_LIBRARY]++;
+    if (graph_index(shape, algorithm) >= 0) {
+        run_graph(cuda, context, graph_index(shape, algorithm));
+        return;
+    }
     point_at_scales(cuda, shape, p);
     float beta = p->add ? p->add_scale : 0;
     blas_check(cuda,
@@ -149,6 +173,11 @@ bool cuda_offers_mma(const Cuda *cuda, const MatmulArgs *args)
         return false;
     bool saves_a_pass = args->epilogue != EPILOGUE_NONE || args->formula_count;
     return !cuda->backend.options.deterministic || (saves_a_pass && (cuda->arch / 10 == 8 || cuda->arch / 10 == 12));
+}
+
+bool cuda_always_fuses(const Cuda *cuda, const MatmulArgs *args)
+{
+    return cuda->backend.options.portable && cuda->arch == 90 && !args->a8.format;
 }
 
 static int count_own(const Cuda *cuda, const MatmulArgs *p)
@@ -173,30 +202,50 @@ void *cuda_staging(Cuda *cuda)
     return matmuls->staging;
 }
 
+static void choose(Cuda *cuda, const Call *call)
+{
+    MatmulShape *shape = call->shape;
+    int count = shape->own + shape->offer_count + shape->graph_count;
+    shape->algorithm = tuning_choose(cuda, shape->key, count, run_algorithm, call);
+    int kept = graph_index(shape, shape->algorithm);
+    if (kept >= 0 && !shape->graphs[kept])
+        shape->graphs[kept] = cudnn_matmul_build(cuda, call->args, kept);
+    if (kept >= 0 && cudnn_matmul_refusal(shape->graphs[kept])) {
+        progress_note("Warning: one algorithm is left out: %s", cudnn_matmul_refusal(shape->graphs[kept]));
+        shape->algorithm = 0;
+    }
+    for (int i = 0; i < shape->graph_count; i++) {
+        if (i != kept) {
+            cudnn_matmul_free(shape->graphs[i]);
+            shape->graphs[i] = NULL;
+        }
+    }
+}
+
 // The shape may move when another is prepared.
-static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p, Strides strides)
+static MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p, Strides strides)
 {
     Matmuls *matmuls = matmuls_of(cuda);
     MatmulShape shape = {.own = strides.a || strides.b ? 0 : count_own(cuda, p)};
-    snprintf(shape.key, sizeof shape.key, "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d %s %d strides %lld %lld",
-             p->batch, (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
+    shape.graph_count = cuda->hopper ? 0 : cudnn_matmul_variants(p);
+    bool must_fuse = shape.own && p->epilogue != EPILOGUE_NONE && cuda_always_fuses(cuda, p);
+    const char *added = p->add ? " add" : p->lookup ? " table" : "";
+    snprintf(shape.key, sizeof shape.key,
+             "%dx %lldx%lldx%lld %c%c%s%s%s epilogue %d head %d %s %d cuDNN %zu strides %lld %lld", p->batch,
+             (long long)p->m, (long long)p->n, (long long)p->k, p->a_transposed ? 'T' : 'N',
              p->b_transposed ? 'T' : 'N', (const char *[]){"", " e4m3", " e5m2"}[p->a8.format],
-             p->c_fp32 ? " fp32" : "",
-             p->add      ? " add"
-             : p->lookup ? " table"
-                         : "",
-             p->epilogue, p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0, cuda->hopper ? "own" : "mma",
-             shape.own, (long long)strides.a, (long long)strides.b);
+             p->c_fp32 ? " fp32" : "", added, p->epilogue, p->epilogue == EPILOGUE_HEADS ? p->heads.head_dim : 0,
+             cuda->hopper ? "own" : "mma", shape.own, shape.graph_count ? cudnn.GetVersion() : 0, (long long)strides.a,
+             (long long)strides.b);
     for (size_t i = 0; i < matmuls->count; i++)
         if (strcmp(matmuls->shapes[i].key, shape.key) == 0)
             return &matmuls->shapes[i];
     if (p->c8.format)
         shape.offer_count = !cuda->hopper;
-    else if (!cuda->failed)
+    else if (!must_fuse && !cuda->failed)
         ask_for_offers(cuda, &shape, p, strides);
     if (!cuda->failed)
-        shape.algorithm =
-            tuning_choose(cuda, shape.key, shape.own + shape.offer_count, run_algorithm, &(Call){&shape, p});
+        choose(cuda, &(Call){&shape, p});
     matmuls->shapes = array_grow(matmuls->shapes, matmuls->count, sizeof shape);
     matmuls->shapes[matmuls->count] = shape;
     return &matmuls->shapes[matmuls->count++];
@@ -204,10 +253,10 @@ static const MatmulShape *prepare(Cuda *cuda, const MatmulArgs *p, Strides strid
 
 void cuda_strided_matmul(Cuda *cuda, const MatmulArgs *args, Strides strides)
 {
-    const MatmulShape *shape = prepare(cuda, args, strides);
+    MatmulShape *shape = prepare(cuda, args, strides);
     if (cuda->failed)
         return;
-    if (args->epilogue != EPILOGUE_NONE && shape->algorithm >= shape->own)
+    if (args->epilogue != EPILOGUE_NONE && shape->algorithm >= shape->own && graph_index(shape, shape->algorithm) < 0)
         cuda->backend.slow_path = shape->own ? "the epilogue is a pass of its own, as fusing it is slower"
                                              : "the epilogue is a pass of its own";
     run_algorithm(cuda, &(Call){shape, args}, shape->algorithm);
@@ -245,6 +294,8 @@ void cuda_matmuls_close(Cuda *cuda)
     if (!matmuls)
         return;
     for (size_t i = 0; i < matmuls->count; i++) {
+        for (int j = 0; j < CUDNN_MATMUL_VARIANTS; j++)
+            cudnn_matmul_free(matmuls->shapes[i].graphs[j]);
         if (!matmuls->shapes[i].desc)
             continue;
         cublas_lt.MatmulDescDestroy(matmuls->shapes[i].desc);

@@ -15,6 +15,10 @@ void cuda_strided_matmul(Cuda *cuda, const MatmulArgs *args, Strides strides);
 // Whether our mma kernels are among its choices, where Hopper's are not.
 bool cuda_offers_mma(const Cuda *cuda, const MatmulArgs *args);
 
+// A Hopper that is told to be portable stands in for Ampere and Ada, so it does not time a pass against our fused bf16
+// kernels: the pass could only win by an instruction that they lack.
+bool cuda_always_fuses(const Cuda *cuda, const MatmulArgs *args);
+
 // STAGING_BYTES for the two below, made on first use.
 void *cuda_staging(Cuda *cuda);
 void cuda_staged_fp8_result(Cuda *cuda, const MatmulArgs *args);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TUNING_VERSION = 1, MAX_FILE_BYTES = 8 << 20, ROUNDS = 5, MAX_WAYS = 16 };
+enum { TUNING_VERSION = 1, MAX_FILE_BYTES = 8 << 20, ROUNDS = 5, MAX_WAYS = 20 };
 
 struct Tuning {
     char *folder, *path;

@@ -62,6 +62,11 @@ const Case cases[] = {
     PRODUCT("drelu2 small",          "nn", 19, 40, 16, .epilogue = EPILOGUE_RELU2_BACKWARD),
     PRODUCT("drelu2 partial tiles",  "nn", 515, 1544, 392, .epilogue = EPILOGUE_RELU2_BACKWARD),
     PRODUCT("drelu2 many tiles",     "nn", 2048, 2560, 640, .epilogue = EPILOGUE_RELU2_BACKWARD),
+    // Strips: whole rows of 32, and more of them than there are warps for so many columns.
+    PRODUCT("strips relu2",          "nt", 1056, 8192, 128, .epilogue = EPILOGUE_RELU2, .threshold = 0.3F),
+    PRODUCT("strips drelu2",         "nn", 1568, 6144, 256, .epilogue = EPILOGUE_RELU2_BACKWARD),
+    PRODUCT("strips add",            "nn", 96, 128, 384, .add = ADD_OTHER),
+    HEADS("strips 64",               4096, 128, .seq = 2048, .heads = 4, .kv_heads = 1, .head_dim = 64, .gains = true),
     HEADS("16",                      66, 32,    .seq = 33,   .heads = 2, .kv_heads = 1, .head_dim = 16),
     HEADS("64 grouped",              600, 384,  .seq = 200,  .heads = 6, .kv_heads = 2, .head_dim = 64),
     HEADS("96",                      262, 384,  .seq = 131,  .heads = 4, .kv_heads = 4, .head_dim = 96),

@@ -1,26 +1,40 @@
-// The tuner may choose any tiling of our matmul kernels, so each must agree with the CPU on every case.
+// The tuner may choose any tiling of our matmul kernels, or one of cuDNN's, so each must agree with the CPU on every
+// case. An argument picks the cases that have it in their names.
 #include "tests/backends/cases.h"
 #include "tests/support/card.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #ifdef AUTORESEARCH_HAVE_CUDA
 #include "backends/backend.h"
 #include "backends/cuda/common/context.h"
+#include "backends/cuda/cudnn_matmul.h"
 #include "backends/cuda/hopper/matmul.h"
 #include "backends/cuda/mma/matmul.h"
 
 static int tiling, tilings;
 
+static void matmul_by_cudnn(Cuda *cuda, const MatmulArgs *args, int variant)
+{
+    CudnnMatmul *matmul = cudnn_matmul_build(cuda, args, variant);
+    cudnn_matmul_run(cuda, matmul, args);
+    CUDA_TRY(cuda, cudaStreamSynchronize(cuda->stream));
+    cudnn_matmul_free(matmul);
+}
+
 static void matmul_with_tiling(Backend *self, const MatmulArgs *args)
 {
     Cuda *cuda = cuda_of(self);
     int hopper = cuda->hopper ? hopper_matmul_variants(args) : 0;
-    tilings = hopper + (args->lookup ? 0 : mma_matmul_variants(args));
+    int own = hopper + (args->lookup ? 0 : mma_matmul_variants(args));
+    tilings = own + cudnn_matmul_variants(args);
     if (tiling < hopper)
         CUDA_TRY(cuda, hopper_matmul(args, tiling, cuda->sms, cuda->stream));
-    else if (tiling < tilings)
+    else if (tiling < own)
         CUDA_TRY(cuda, mma_matmul(args, tiling - hopper, cuda->stream));
+    else if (tiling < tilings)
+        matmul_by_cudnn(cuda, args, tiling - own);
 }
 
 static void check_case(const Case *shape, Backend *card, Backend *cpu, int *passed, int *failed)
@@ -52,18 +66,19 @@ static void check_case(const Case *shape, Backend *card, Backend *cpu, int *pass
     }
 }
 
-static void run_cases(Backend *card, int *passed, int *failed)
+static void run_cases(Backend *card, const char *part, int *passed, int *failed)
 {
     Backend *cpu = cpu_backend_open((BackendOptions){0});
     card->matmul = matmul_with_tiling;
     for (int i = 0; i < case_count; i++)
-        if (cases[i].drive == drive_matmul || (cases[i].drive == drive_fp8_matmul && card_has_fp8()))
+        if (strstr(cases[i].name, part) &&
+            (cases[i].drive == drive_matmul || (cases[i].drive == drive_fp8_matmul && card_has_fp8())))
             check_case(&cases[i], card, cpu, passed, failed);
     cpu->close(cpu);
 }
 #endif
 
-int main(void)
+int main(int argc, char **argv)
 {
     Error err;
     Backend *card = NULL;
@@ -72,7 +87,9 @@ int main(void)
         return report_no_backend("tilings", &err);
     int passed = 0, failed = 0;
 #ifdef AUTORESEARCH_HAVE_CUDA
-    run_cases(card, &passed, &failed);
+    run_cases(card, argc > 1 ? argv[1] : "", &passed, &failed);
+#else
+    (void)argc, (void)argv;
 #endif
     card->close(card);
     printf("%d passed, %d failed\n", passed, failed);

@@ -1,5 +1,6 @@
 // Times the mma matmuls on a card, at the shapes of `original`: each tiling with its epilogue, the same main loop with
-// the epilogue as a pass, and the fastest plain matmul of any kind with that pass.
+// the epilogue as a pass, the fastest plain matmul of any kind with that pass, and the fastest fused one, cuDNN's
+// included.
 //
 //     bench_epilogues
 #include <stdio.h>
@@ -73,6 +74,7 @@ static void report(Backend *backend, const char *name, MatmulArgs args)
                2e-6 * (double)(args.m * args.n * args.k) / fused, microseconds(backend, &args, tiling, false));
     }
     printf("%-14s the fastest plain matmul with a pass: %4.0f us\n", name, microseconds(backend, &args, TUNED, false));
+    printf("%-14s the fastest fused matmul: %4.0f us\n", name, microseconds(backend, &args, TUNED, true));
 }
 
 int main(void)

@@ -1,7 +1,8 @@
-// Which of the kernels of matmul.cuh are built, and for what.
+// Which of the kernels of matmul.cuh are built, and for what. The variants are its two tilings, and then strip.cu.
 #include "backends/cuda/mma/matmul.h"
 
 #include "backends/cuda/mma/matmul.cuh"
+#include "backends/cuda/mma/strip.h"
 
 namespace mma
 {
@@ -57,10 +58,7 @@ template <class T> static Kernel find_kernel(const MatmulArgs &a)
 
 template <class T> static bool fits_card()
 {
-    int device = 0, bytes = 0;
-    cudaGetDevice(&device);
-    cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-    return T::BYTES + sizeof(EpilogueShared) <= size_t(bytes);
+    return T::BYTES + sizeof(EpilogueShared) <= size_t(card_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
 }
 
 } // namespace mma
@@ -71,12 +69,14 @@ int mma_matmul_variants(const MatmulArgs *a)
     bool simple = a->batch == 1 && !a->a_transposed && !a->c_fp32 && a->scale == 1 && (!a->add || a->add_scale == 1);
     if (!simple || a->n % 8 || a->k % 8 || !find_kernel<Small>(*a))
         return 0;
-    return a->a8.format ? 1 : 1 + fits_card<Large>();
+    return a->a8.format || !fits_card<Large>() ? 1 : 2 + strips_can_run(*a);
 }
 
 cudaError_t mma_matmul(const MatmulArgs *a, int variant, cudaStream_t stream)
 {
     using namespace mma;
+    if (variant == 2)
+        return launch_strips(*a, stream);
     return variant == 0 ? launch<Small>(find_kernel<Small>(*a), *a, stream)
                         : launch<Large>(find_kernel<Large>(*a), *a, stream);
 }

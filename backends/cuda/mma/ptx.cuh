@@ -56,6 +56,22 @@ DEVICE uint4 load_chunk(uint32_t from)
     return x;
 }
 
+DEVICE void store_chunk(uint32_t to, const uint32_t *words)
+{
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3])
+                 : "memory");
+}
+
+// From global memory.
+DEVICE void fetch_chunk(uint32_t (&words)[4], const char *from)
+{
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from)
+                 : "memory");
+}
+
 // As load_matrices, with each matrix transposed.
 DEVICE void load_turned_matrices(uint32_t *pairs, uint32_t address)
 {

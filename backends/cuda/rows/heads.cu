@@ -2,7 +2,7 @@
 #include "backends/cuda/common/fp8.cuh"
 #include "backends/cuda/common/vector.cuh"
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, BLOCK_HEADS = 4;
 
 static __device__ void store_dx(const HeadsArgs &h, int64_t element, Vec x)
 {
@@ -15,13 +15,13 @@ static __device__ void store_dx(const HeadsArgs &h, int64_t element, Vec x)
                                                pack_fp8<FP8_E5M2>(x[4], x[5], x[6], x[7])};
 }
 
-// A block takes one head of some tokens. A token takes `lanes` threads, the first head_dim / 16 of which hold 8
-// channels of each half. Backward, each block leaves its share of the gain's gradient in partials[block].
-template <bool BACKWARD> static __global__ void heads_kernel(HeadsArgs h, int lanes, float *partials)
+// A token takes `lanes` threads, the first head_dim / 16 of which hold 8 channels of each half of a head.
+// Backward, the block leaves its share of the gain's gradient at `partial`.
+template <bool BACKWARD>
+static __device__ void turn_head(const HeadsArgs &h, int lanes, int64_t token, int head, const Vec (&angles)[2],
+                                 float *partial)
 {
-    int half = h.head_dim / 2, column = 8 * (threadIdx.x % lanes);
-    int64_t token = int64_t{blockIdx.x / h.heads} * (THREADS / lanes) + threadIdx.x / lanes;
-    int head = blockIdx.x % h.heads, channel = head * h.head_dim + column;
+    int half = h.head_dim / 2, column = 8 * (threadIdx.x % lanes), channel = head * h.head_dim + column;
     int64_t in_x = token * h.x_stride + channel, in_y = token * h.y_stride + channel;
     int64_t in_rstd = token * h.rstd_stride + head;
     bool active = token < h.tokens && column < half;
@@ -33,7 +33,7 @@ template <bool BACKWARD> static __global__ void heads_kernel(HeadsArgs h, int la
         float rstd = active ? h.rstd[in_rstd] : 0, along = (dot(a, ya) + dot(b, yb)) / gain;
         float mean = warp_sum(along, lanes) / (h.head_dim * gain);
         if (head < h.gained)
-            partials[blockIdx.x] = row_sum(along);
+            *partial = row_sum(along);
         a = rstd * (a + -mean * ya);
         b = rstd * (b + -mean * yb);
     } else if (h.rstd) { // a rotation keeps the norm, so it can come second
@@ -45,12 +45,10 @@ template <bool BACKWARD> static __global__ void heads_kernel(HeadsArgs h, int la
     }
     if (!active)
         return;
-    const float *angles = h.rope + token % h.seq * h.head_dim + 2 * column;
-    const Vec pairs[2] = {load_floats(angles), load_floats(angles + 8)};
     Vec first, second;
     FOR_8(i)
     {
-        float cos = pairs[i / 4][i % 4 * 2], sin = pairs[i / 4][i % 4 * 2 + 1] * (BACKWARD ? -1 : 1);
+        float cos = angles[i / 4][i % 4 * 2], sin = angles[i / 4][i % 4 * 2 + 1] * (BACKWARD ? -1 : 1);
         first[i] = a[i] * cos + b[i] * sin;
         second[i] = b[i] * cos - a[i] * sin;
     }
@@ -64,6 +62,19 @@ template <bool BACKWARD> static __global__ void heads_kernel(HeadsArgs h, int la
     }
 }
 
+// A block takes several heads of some tokens, as a head's angles are more bytes than its values. The last tokens come
+// first: the kernel before has left them in L2.
+template <bool BACKWARD> static __global__ void heads_kernel(HeadsArgs h, int lanes, float *partials)
+{
+    int groups = (h.heads + BLOCK_HEADS - 1) / BLOCK_HEADS, tile = (gridDim.x - 1 - blockIdx.x) / groups;
+    int first = blockIdx.x % groups * BLOCK_HEADS, column = 8 * (threadIdx.x % lanes);
+    int64_t token = int64_t{tile} * (THREADS / lanes) + threadIdx.x / lanes;
+    const float *table = h.rope + unsigned(token) % unsigned(h.seq) * h.head_dim + 2 * column % h.head_dim;
+    const Vec angles[2] = {load_floats(table), load_floats(table + 8)};
+    for (int head = first; head < min(first + BLOCK_HEADS, h.heads); head++)
+        turn_head<BACKWARD>(h, lanes, token, head, angles, partials + tile * h.heads + head);
+}
+
 template <bool BACKWARD> static void launch(Cuda *cuda, const HeadsArgs *args)
 {
     int lanes = 1;
@@ -71,7 +82,8 @@ template <bool BACKWARD> static void launch(Cuda *cuda, const HeadsArgs *args)
         lanes *= 2;
     int tiles = divide_up(args->tokens, THREADS / lanes);
     float *partials = static_cast<float *>(cuda->workspace);
-    heads_kernel<BACKWARD><<<tiles * args->heads, THREADS, 0, cuda->stream>>>(*args, lanes, partials);
+    heads_kernel<BACKWARD>
+        <<<tiles * divide_up(args->heads, BLOCK_HEADS), THREADS, 0, cuda->stream>>>(*args, lanes, partials);
     CUDA_LAUNCHED(cuda);
     if (BACKWARD && args->gained)
         cuda_sum_partials(cuda, args->dgains, partials, args->gained, tiles, args->heads);
