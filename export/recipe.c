@@ -19,11 +19,10 @@ static const char imports[] =
     "import bisect\nimport dataclasses\nimport functools\nimport gc\nimport math\nimport os\nimport sys\nimport time\n"
     "from collections.abc import Callable, Iterator, Sequence\nfrom typing import Any\n\n"
     "os.environ.setdefault(\"PYTORCH_ALLOC_CONF\", \"expandable_segments:True\")  # before torch reads it\n\n"
-    "import prepare\nimport torch\nimport torch.nn.functional as F\nfrom torch import Tensor, nn\n"
-    "from torch.nn.attention.flex_attention import BlockMask, flex_attention\n";
+    "import prepare\nimport torch\nimport torch.nn.functional as F\nfrom torch import Tensor, nn\n";
 static const char globals[] =
     "bisect dataclasses gc os sys time Iterator Sequence Any prepare Network STEPS COMPILE FLASH "
-    "BlockMask flex_attention DEVICE_BATCH_SIZE TABLE_SCALE SEED DEVICE SCHEDULES GROUPS PHASES AVERAGE DEPTH";
+    "DEVICE_BATCH_SIZE TABLE_SCALE SEED DEVICE SCHEDULES GROUPS PHASES AVERAGE DEPTH";
 
 bool recipe_drops_fp8(const Plan *plan)
 {
@@ -53,7 +52,7 @@ static void write_opening(Buffer *out, const Plan *plan)
     write_setting(out, "float", "TABLE_SCALE", 1, "multiplies the rows of each n-gram table");
     write_setting(out, "int", "SEED", 42, "of the initial weights");
     write_setting(out, "int", "COMPILE", 1, "0 does without torch.compile");
-    write_setting(out, "int", "FLASH", 1, "0 does without FlashAttention-3 and FlexAttention");
+    write_setting(out, "int", "FLASH", 1, "0 does without FlashAttention-3");
     buffer_puts(out, "\nDEVICE = torch.device(\"cuda\" if torch.cuda.is_available() else \"cpu\")\n");
     module_write_sizes(out, plan);
 }

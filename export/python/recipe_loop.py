@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from export.python.ops import SEQ, VOCAB, Row
 from export.python.recipe_parts import Group, Phase, Schedule, Weight
@@ -292,37 +291,18 @@ class Trainer:
             return prepare.evaluate_bpb(model, tokenizer, largest_divisor(prepare.EVAL_TOKENS // SEQ, self.rows))
 
 
-def attend_from(q: Tensor, k: Tensor, v: Tensor, scale: float, first: Tensor) -> Tensor:
-    """Each query sees the keys from `first` [B, T] to its own. That never falls along a row of whole blocks of 128."""
-    first = first.as_strided(first.shape, first.stride())  # torch.compile must store what a mask reads
-    blocks = torch.arange(q.shape[1] // 128, device=q.device)
-    earliest = first[:, None, ::128] // 128
-    needed = BlockMask.from_kv_blocks(
-        (blocks - earliest + 1).int(),
-        ((earliest[..., None] + blocks) % len(blocks)).int(),
-        mask_mod=lambda row, head, query, key: (first[row, query] <= key) & (key <= query),
-    )
-    q, k, v = (x.repeat_interleave(q.shape[2] // x.shape[2], 2).transpose(1, 2) for x in (q, k, v))
-    return flex_attention(q, k, v, block_mask=needed, scale=scale).transpose(1, 2)
-
-
 def with_flash_attention(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """FlashAttention-3, and FlexAttention within documents. Sinks and values of another size are left to `plain`."""
+    """FlashAttention-3 for what it can do, which is not sinks, document masks, or values of another size."""
     from kernels import get_kernel
 
     is_hopper = torch.cuda.get_device_capability() == (9, 0)
     source = "varunneal/flash-attention-3" if is_hopper else "kernels-community/flash-attn3"
     flash = functools.partial(get_kernel(source).flash_attn_interface.flash_attn_func, causal=True)
-    flex = torch.compile(attend_from, dynamic=False)  # it has no kernel until it is compiled
 
     def either(q: Tensor, k: Tensor, v: Tensor, scale: float, window: int, reach: Any, sinks: Any) -> Tensor:
-        length, head_dim = q.shape[1], q.shape[3]
-        if sinks is None and v.shape[3] == head_dim:
-            if reach is None:
-                return flash(q, k, v, softmax_scale=scale, window_size=(window, 0))
-            if length % 128 == 0 and head_dim in (32, 64, 128, 256):
-                return flex(q, k, v, scale, torch.arange(length, device=q.device) - reach.clamp(max=window))
-        return plain(q, k, v, scale, window, reach, sinks)
+        if reach is not None or sinks is not None or v.shape[-1] != q.shape[-1]:
+            return plain(q, k, v, scale, window, reach, sinks)
+        return flash(q, k, v, softmax_scale=scale, window_size=(window, 0))
 
     return either
 
@@ -337,7 +317,8 @@ def main() -> None:
             f"{prepare.MAX_SEQ_LEN} and {tokenizer.get_vocab_size()}. Export it again with --seq and --vocab."
         )
     torch.set_float32_matmul_precision("high" if DEVICE.type == "cuda" else "highest")
-    torch._dynamo.config.recompile_limit = 256  # apply_rule and attend_from are compiled for each rule or shape
+    if COMPILE:
+        torch._dynamo.config.recompile_limit = 256  # apply_rule is compiled for each rule and shape
     trainer = Trainer()
     parameters = sum(p.numel() for p in trainer.network.parameters())
     print(f"{parameters:,} parameters, trained {trainer.rows} rows at a time on {DEVICE}")

@@ -245,20 +245,3 @@ def test_a_tag_gives_the_plan_of_its_winner(lab):
     assert lab.json("export", "--recipe", "--tag", "tiny")["plan_hash"] == saved["plan_hash"]
     assert (lab.cwd / "train.py").read_text() == (lab.cwd / "saved/train.py").read_text()
     assert "other" in lab("export", "--recipe", "--tag", "other", "--overwrite", status=1).stderr
-
-
-@pytest.mark.long
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
-@pytest.mark.parametrize("window", [1, 128, 200, 511])
-def test_flex_attention_sees_the_keys_that_plain_attention_sees(load_recipe, torch, monkeypatch, window):
-    recipe, masks = load_recipe("--preset", "original"), []
-    flex = recipe.flex_attention
-    monkeypatch.setattr(recipe, "flex_attention", lambda *x, **o: masks.append(o["block_mask"]) or flex(*x, **o))
-    q, k, v = (torch.randn(2, 512, heads, 32) for heads in (4, 2, 2))
-    places = torch.stack([torch.cat([torch.arange(n) for n in row]) for row in ([512], [127, 1, 2, 382])])
-    index = torch.arange(512)
-    first = index - places.clamp(max=window)
-    torch.testing.assert_close(recipe.attend_from(q, k, v, 0.2, first), recipe.attend(q, k, v, 0.2, window, places))
-    # Only the compiled kernel skips blocks.
-    seen = (first[..., None] <= index) & (index <= index[:, None])
-    assert torch.equal(masks[0].to_dense().bool(), seen.view(2, 1, 4, 128, 4, 128).any(5).any(3))
