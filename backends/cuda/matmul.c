@@ -3,6 +3,7 @@
 
 #include "backends/cuda/cudnn_matmul.h"
 #include "backends/cuda/hopper/matmul.h"
+#include "backends/cuda/hopper/weight_gradient.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/mma/matmul.h"
 #include "backends/cuda/tuning.h"
@@ -131,10 +132,21 @@ static void run_graph(Cuda *cuda, const Call *call, int index)
     cudnn_matmul_run(cuda, shape->graphs[index], call->args);
 }
 
+static void run_weight_gradient(Cuda *cuda, const MatmulArgs *p)
+{
+    void *workspace = cuda->backend.options.deterministic ? cuda->workspace : NULL;
+    cuda->backend.launches[p->a8.format ? ROUTE_OWN_FP8 : ROUTE_OWN_MATMUL]++;
+    CUDA_TRY(cuda, hopper_weight_gradient(p, workspace, WORKSPACE_BYTES, cuda->sms, cuda->stream));
+}
+
 static void run_algorithm(Cuda *cuda, const void *context, int algorithm)
 {
     const MatmulShape *shape = ((const Call *)context)->shape;
     const MatmulArgs *p = ((const Call *)context)->args;
+    if (algorithm < shape->own && p->a_transposed) {
+        run_weight_gradient(cuda, p);
+        return;
+    }
     if (algorithm < shape->own) {
         cuda->backend.launches[p->a8.format ? ROUTE_OWN_FP8 : ROUTE_OWN_MATMUL]++;
         cuda_check(cuda,
@@ -182,6 +194,8 @@ bool cuda_always_fuses(const Cuda *cuda, const MatmulArgs *args)
 
 static int count_own(const Cuda *cuda, const MatmulArgs *p)
 {
+    if (cuda->hopper && p->a_transposed)
+        return hopper_weight_gradient_supports(p);
     return cuda->hopper ? hopper_matmul_variants(p) : cuda_offers_mma(cuda, p) ? mma_matmul_variants(p) : 0;
 }
 
@@ -281,8 +295,7 @@ void cuda_matmul(Backend *self, const MatmulArgs *args)
     } else if (!args->a8.format || !args->a_transposed) {
         cuda_strided_matmul(cuda, args, (Strides){0});
     } else if (cuda->hopper) {
-        self->launches[ROUTE_OWN_FP8]++;
-        CUDA_TRY(cuda, hopper_weight_gradient(args, cuda->workspace, WORKSPACE_BYTES, cuda->sms, cuda->stream));
+        run_weight_gradient(cuda, args);
     } else {
         cuda_staged_weight_gradient(cuda, args);
     }

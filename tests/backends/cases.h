@@ -57,7 +57,8 @@ Driver drive_matmul, drive_attention, drive_window_edge;
 Driver drive_formula, drive_random_formula;
 Driver drive_quantise, drive_fp8_matmul, drive_fp8_formula, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
-Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward, drive_loss;
+Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward;
+Driver drive_loss, drive_head_loss;
 Driver drive_heads_forward, drive_heads_backward, drive_scan_forward, drive_scan_backward;
 Driver drive_clip, drive_average, drive_convert, drive_qr;
 

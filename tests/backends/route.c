@@ -4,6 +4,11 @@
 
 enum { DEEPEST_FP8_SUM = 4096, ATTENTION_TOKENS = 128 };
 
+static bool is_weight_gradient(const Case *shape)
+{
+    return shape->drive == drive_matmul && shape->fp32 && shape->add == ADD_IN_PLACE && shape->m % 16 == 0;
+}
+
 Route case_route(const Case *shape)
 {
     bool usual_head = shape->heads.head_dim == 64 || shape->heads.head_dim == 128;
@@ -18,6 +23,8 @@ Route case_route(const Case *shape)
                                                                                                 : ROUTE_LIBRARY;
     if (shape->drive != drive_matmul)
         return ROUTE_COUNT;
+    if (is_weight_gradient(shape))
+        return ROUTE_OWN_MATMUL;
     bool plain = shape->stored[0] == 'n' && !shape->batch && !shape->fp32 && shape->scale == 0 && shape->add_scale == 0;
     return plain && (shape->epilogue != EPILOGUE_HEADS || usual_head) ? ROUTE_OWN_MATMUL : ROUTE_LIBRARY;
 }
@@ -25,5 +32,6 @@ Route case_route(const Case *shape)
 Route case_portable_route(const Case *shape)
 {
     Route route = case_route(shape);
-    return route == ROUTE_HOPPER_ATTENTION || shape->drive == drive_fp8_weight_gradient ? ROUTE_LIBRARY : route;
+    bool hopper_only = shape->drive == drive_fp8_weight_gradient || is_weight_gradient(shape);
+    return route == ROUTE_HOPPER_ATTENTION || hopper_only ? ROUTE_LIBRARY : route;
 }

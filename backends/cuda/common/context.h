@@ -67,6 +67,8 @@ BACKEND_KERNELS(CUDA_KERNEL)
 
 // A matmul's epilogue as a pass of its own over c.
 void cuda_epilogue(Cuda *cuda, const MatmulArgs *args);
+// The loss of logits that are there already.
+void cuda_loss_pass(Cuda *cuda, const LossArgs *args);
 // Copies the listed rows of a gradient into packed[count, width], or back.
 void cuda_pack_rows(Cuda *cuda, const TableRows *table, float *packed, bool unpack, cudaStream_t stream);
 // out[i] += the sum over p of partials[p * stride + i], in a fixed order.

@@ -1,6 +1,8 @@
 // A build with no sm_90a target offers none of the Hopper kernels.
 #include "backends/cuda/hopper/attention.h"
+#include "backends/cuda/hopper/head_loss.h"
 #include "backends/cuda/hopper/matmul.h"
+#include "backends/cuda/hopper/weight_gradient.h"
 
 int hopper_matmul_variants(const MatmulArgs *args)
 {
@@ -14,9 +16,27 @@ cudaError_t hopper_matmul(const MatmulArgs *args, int variant, int sms, cudaStre
     return cudaErrorNotSupported;
 }
 
+bool hopper_weight_gradient_supports(const MatmulArgs *args)
+{
+    (void)args;
+    return false;
+}
+
 cudaError_t hopper_weight_gradient(const MatmulArgs *args, void *workspace, size_t bytes, int sms, cudaStream_t stream)
 {
     (void)args, (void)workspace, (void)bytes, (void)sms, (void)stream;
+    return cudaErrorNotSupported;
+}
+
+int hopper_head_loss_variants(const LossArgs *args, size_t workspace_bytes, int sms)
+{
+    (void)args, (void)workspace_bytes, (void)sms;
+    return 0;
+}
+
+cudaError_t hopper_head_loss(const LossArgs *args, int variant, void *workspace, int sms, cudaStream_t stream)
+{
+    (void)args, (void)variant, (void)workspace, (void)sms, (void)stream;
     return cudaErrorNotSupported;
 }
 

@@ -33,18 +33,19 @@ template <Fp8Format A> DEVICE void wgmma_fp8(float (&d)[128], const uint32_t *a,
                      : WGMMA_D128(0) : "r"(1), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
 }
 
-// The same for 224 columns.
-#define WGMMA_FP8_224(types) \
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %112, 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n224k32.f32." types " {" WGMMA_90 WGMMA_TEN(9) WGMMA_TEN(10) \
-                 "%110,%111}, {%114, %115, %116, %117}, %113, p, 1, 1;}" \
-                 : WGMMA_D96(0), WGMMA_D16(96) : "r"(1), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
-template <Fp8Format A> DEVICE void wgmma_fp8(float (&d)[112], const uint32_t *a, uint64_t b)
+// The same for 216 columns.
+#define WGMMA_FP8_216(types) \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %108, 0;\n" \
+                 "wgmma.mma_async.sync.aligned.m64n216k32.f32." types " {" WGMMA_90 WGMMA_TEN(9) \
+                 "%100,%101,%102,%103,%104,%105,%106,%107}, {%110, %111, %112, %113}, %109, p, 1, 1;}" \
+                 : WGMMA_D96(0), WGMMA_D4(96), WGMMA_D4(100), WGMMA_D4(104) \
+                 : "r"(1), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+template <Fp8Format A> DEVICE void wgmma_fp8(float (&d)[108], const uint32_t *a, uint64_t b)
 {
     if constexpr (A == FP8_E4M3)
-        WGMMA_FP8_224("e4m3.e5m2");
+        WGMMA_FP8_216("e4m3.e5m2");
     else
-        WGMMA_FP8_224("e5m2.e4m3");
+        WGMMA_FP8_216("e5m2.e4m3");
 }
 // clang-format on
 
@@ -59,29 +60,33 @@ template <Fp8Format FORMAT> DEVICE uint16_t fp8_pair(float low, float high)
     return pair;
 }
 
-// A thread's sums lie in twos, 8 columns apart, but FP8 results leave in fours. So b, an FP8 matrix [rows, cols], is
-// read in panels of 64 rows with each 16 rows dealt out: row 4 t + 2 c + e lands at 8 c + 2 t + e.
+// A thread's sums lie in twos, 8 columns apart, but FP8 results leave in fours, or more. So b, a matrix whose rows have
+// `row_bytes`, is read in panels of 64 rows that are dealt out for a thread to have `run` neighbouring twos: of each
+// 8 run rows, row 2 run t + 2 c + e lands at 8 c + 2 t + e.
 #ifndef __CUDACC_RTC__
-inline cudaError_t encode_dealt_map(CUtensorMap *map, const void *matrix, int64_t rows, int64_t cols)
+inline cudaError_t encode_dealt_map(CUtensorMap *map, const void *matrix, int64_t rows, int64_t row_bytes,
+                                    unsigned run = 2)
 {
-    cuuint64_t row = cols;
-    const cuuint64_t sizes[] = {row / 2, 2, 4, 2, (cuuint64_t)rows / 16}, strides[] = {row, 4 * row, 2 * row, 16 * row};
-    const cuuint32_t box[] = {PANEL_COLS, 2, 4, 2, 4};
+    cuuint64_t row = row_bytes;
+    const cuuint64_t sizes[] = {row / 2, 2, 4, run, (cuuint64_t)rows / 8 / run};
+    const cuuint64_t strides[] = {row, row * 2 * run, row * 2, row * 8 * run};
+    const cuuint32_t box[] = {PANEL_COLS, 2, 4, run, 8 / run};
     return encode_map(map, matrix, 5, sizes, strides, box);
 }
 #endif
 
 // As load_panel, or with `for_pair` as load_panel_for_pair.
-DEVICE void load_dealt_panel(uint32_t to, const CUtensorMap *map, int row, int col, uint32_t barrier, bool for_pair)
+DEVICE void load_dealt_panel(uint32_t to, const CUtensorMap *map, int row, int col, uint32_t barrier, bool for_pair,
+                             int run = 2)
 {
     if (for_pair)
         asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                      " [%0], [%1, {%2, %3, %3, %3, %4}], [%5], %6;" ::"r"(to),
-                     "l"(map), "r"(col), "r"(0), "r"(row / 16), "r"(barrier), "h"(uint16_t{3})
+                     "l"(map), "r"(col), "r"(0), "r"(row / 8 / run), "r"(barrier), "h"(uint16_t{3})
                      : "memory");
     else
         asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%2, %3, %3, %3, %4}], [%5];" ::"r"(to),
-                     "l"(map), "r"(col), "r"(0), "r"(row / 16), "r"(barrier)
+                     "l"(map), "r"(col), "r"(0), "r"(row / 8 / run), "r"(barrier)
                      : "memory");
 }

@@ -1,4 +1,4 @@
-// Our Hopper matmuls: tall activations times a weight matrix, with the epilogue in registers; FP8 weight gradients.
+// Our Hopper matmuls: tall activations times a weight matrix, with the epilogue in registers.
 #pragma once
 
 #include "backends/kernels.h"
@@ -12,8 +12,6 @@ extern "C" {
 // How many tilings can run these arguments; 0 if the kernel cannot.
 int hopper_matmul_variants(const MatmulArgs *args);
 cudaError_t hopper_matmul(const MatmulArgs *args, int variant, int sms, cudaStream_t stream);
-// The FP8 matmul whose a is transposed.
-cudaError_t hopper_weight_gradient(const MatmulArgs *args, void *workspace, size_t bytes, int sms, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

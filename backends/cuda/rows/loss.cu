@@ -107,14 +107,12 @@ template <int VECTORS> static void launch(Cuda *cuda, const LossArgs *args)
     CUDA_LAUNCHED(cuda);
 }
 
-void cuda_loss(Backend *self, const LossArgs *args)
+void cuda_loss_pass(Cuda *cuda, const LossArgs *args)
 {
-    if (args->head)
-        self->matmul(self, args->head);
     if (args->stride <= 1024 * 8 * 4) {
-        launch<4>(cuda_of(self), args);
+        launch<4>(cuda, args);
     } else {
-        self->slow_path = "a row of more than 32,768 logits spills from the registers";
-        launch<16>(cuda_of(self), args);
+        cuda->backend.slow_path = "a row of more than 32,768 logits spills from the registers";
+        launch<16>(cuda, args);
     }
 }
