@@ -53,6 +53,8 @@ typedef struct {
     size_t overhead_bytes;   // driver context, libraries and their workspaces
     // Reads only the sizes and the format of dqkv: the pointers are NULL.
     size_t (*attention_scratch_bytes)(const AttentionArgs *shape, BackendOptions options);
+    // Whether AttentionArgs.dots would be of use; NULL if never. With no device, it may say yes too often.
+    bool (*attention_reads_dots)(const AttentionArgs *shape);
 } BackendTraits;
 
 struct Backend {

@@ -128,7 +128,15 @@ typedef struct {
     const float *sinks; // [heads], or NULL: one more scaled score for each query, whose value is 0. lse counts it.
     float *dsinks;
     Fp8 dqkv8; // E5M2 or none, by attention_writes_fp8(). Its reach is DQKV_HEADROOM times that of dout, quantised.
+    // If not NULL, [tokens, kv_heads * head_dim] that are read instead of qkv's keys. Their gradient then goes to
+    // dkeys, and no further back, and what the keys' columns of dqkv hold means nothing.
+    const void *keys;
+    void *dkeys;
+    // Or NULL: the sum of dout * out over each DOT_CHANNELS channels, which spares backward a pass over the two.
+    const float *dots;
 } AttentionArgs;
+
+enum { DOT_CHANNELS = 64 };
 
 static inline bool attention_writes_fp8(const HeadLayout *layout)
 {
@@ -151,6 +159,9 @@ typedef struct {
     float *dgains;
     int64_t dx_stride; // if it is not x's
     Fp8 dx8;           // E5M2 or none. Its scale is there already.
+    // Backward, a multiple of 16, and then dx is not dy and there are no gains. The last half as many channels of each
+    // half of a head take the next token's dy, or 0 at the end of a row.
+    int offset;
 } HeadsArgs;
 
 // In place, for the queries and keys of rows of qkv. Forward needs no dqkv, and backward does not change qkv.

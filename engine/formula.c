@@ -23,7 +23,8 @@ const PlacedProgram *formula_placed(Walk *w, const PlanFormula *formula, Formula
     for (const struct KeptProgram *kept = *list; kept; kept = kept->next)
         if (kept->formula == formula && kept->variant.pass == variant.pass && kept->variant.so_far == variant.so_far &&
             kept->variant.sharing == variant.sharing && kept->variant.adds == variant.adds &&
-            kept->variant.normed == variant.normed && kept->variant.only_normed == variant.only_normed)
+            kept->variant.normed == variant.normed && kept->variant.only_normed == variant.only_normed &&
+            kept->variant.dots == variant.dots)
             return &kept->placed;
     struct KeptProgram *kept = xmalloc(sizeof *kept);
     *kept = (struct KeptProgram){formula, variant, .next = *list};
@@ -92,6 +93,8 @@ static FormulaVariant backward_variant(const Walk *w, const PlanFormula *formula
 {
     FormulaVariant variant = {.pass = FORMULA_BACKWARD, .normed = site->dnormed.buffer != 0};
     variant.only_normed = variant.normed && !site->dresult.buffer;
+    variant.dots = site->dots.buffer != 0;
+    variant.sharing = variant.dots && !site->down[0].buffer;
     for (int i = 0; i < MAX_OWN_NAMES; i++)
         variant.so_far |= (uint32_t)(site->down_add[i].buffer != 0) << i;
     for (int i = 0; i < formula->operand_count; i++) {
@@ -108,6 +111,7 @@ FormulaLaunch formula_backward_launch(Walk *w, const PlanFormula *formula, const
     const PlacedProgram *placed = launch.slots;
     bind_view(w, &launch, placed->dresult, site->dresult, false);
     bind_view(w, &launch, placed->dnormed, site->dnormed, false);
+    bind_view(w, &launch, placed->dots, site->dots, true);
     for (int i = 0; i < MAX_OWN_NAMES; i++) {
         bind_view(w, &launch, placed->so_far[i], site->down_add[i], false);
         bind_view(w, &launch, placed->gradients[i], site->down[i], true);
@@ -144,7 +148,7 @@ void formula_backward(Walk *w, const PlanFormula *formula, const FormulaSite *si
     launch_alone(w, formula_backward_launch(w, formula, site), label);
 }
 
-void copy_columns(Walk *w, int width, View to, View from, View add, const char *label)
+const PlanFormula *formula_identity(Walk *w, int width)
 {
     struct KeptCopy *copy = w->programs->copies;
     while (copy && copy->formula.place.width != width)
@@ -154,5 +158,10 @@ void copy_columns(Walk *w, int width, View to, View from, View add, const char *
         *copy = (struct KeptCopy){{"x", .place = {width, .own = {{.name = "x"}}}}, w->programs->copies};
         w->programs->copies = copy;
     }
-    formula_forward(w, &copy->formula, &(FormulaSite){{from}, .result = to, .add = add}, label);
+    return &copy->formula;
+}
+
+void copy_columns(Walk *w, int width, View to, View from, View add, const char *label)
+{
+    formula_forward(w, formula_identity(w, width), &(FormulaSite){{from}, .result = to, .add = add}, label);
 }

@@ -18,6 +18,7 @@ typedef struct {
     View dresult, down[MAX_OWN_NAMES], down_add[MAX_OWN_NAMES];
     View normed, dnormed; // the result's norm and its gradient, if wanted. The result's own may then have no buffer.
     bool shares_dresult;  // it is a whole buffer that nothing will change, so an operand may take it as its gradient
+    View dots;            // backward, for FormulaVariant.dots. If down[0] would just be dresult, it needs no buffer.
     int64_t rows;         // 0 is all tokens. Fewer suit only a place with no_tokens and no_tensors.
 } FormulaSite;
 
@@ -35,6 +36,8 @@ typedef struct {
 FormulaLaunch formula_forward_launch(Walk *w, const PlanFormula *formula, const FormulaSite *site);
 FormulaLaunch formula_backward_launch(Walk *w, const PlanFormula *formula, const FormulaSite *site);
 
+// The formula that gives its own value.
+const PlanFormula *formula_identity(Walk *w, int width);
 // to = from + add, if there is one, over `width` columns of activations. `add` may be `to`.
 void copy_columns(Walk *w, int width, View to, View from, View add, const char *label);
 

@@ -76,3 +76,49 @@ int formula_gather_factors(FormulaGraph *graph, const ProgramSlot *slots, int id
     free(terms);
     return result;
 }
+
+// Sets same[id] for the nodes up to `last`: whether the value is the same in all channels of each group.
+static void find_same_in_groups(bool *same, const FormulaGraph *graph, const ProgramSlot *slots, int last, int groups)
+{
+    same[0] = true;
+    for (int id = 1; id <= last; id++) {
+        const FormulaNode *node = &graph->nodes[id];
+        if (node->op == FORMULA_LOAD)
+            same[id] = !slots[node->index].tiled && groups % slots[node->index].cols == 0;
+        else if (node->op == FORMULA_SUM || node->op == FORMULA_HIGHEST)
+            same[id] = groups % node->groups == 0;
+        else if (node->op >= FORMULA_FIRST_OPERATION)
+            same[id] = same[node->a] && same[node->b] && same[node->c];
+        else
+            same[id] = node->op == FORMULA_CONSTANT;
+    }
+}
+
+static int by_number(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+int formula_factor_sum(FormulaGraph *graph, const ProgramSlot *slots, FormulaNode sum)
+{
+    enum { MAX_FACTORS = 16 };
+    bool same[FORMULA_MAX_NODES + 1];
+    find_same_in_groups(same, graph, slots, sum.a, sum.groups);
+    int factors[MAX_FACTORS] = {sum.a}, count = 1;
+    for (int i = 0; i < count; i++) {
+        while (count < MAX_FACTORS && !same[factors[i]] && graph->nodes[factors[i]].op == FORMULA_MULTIPLY) {
+            factors[count++] = graph->nodes[factors[i]].b;
+            factors[i] = graph->nodes[factors[i]].a;
+        }
+    }
+    qsort(factors, (size_t)count, sizeof *factors, by_number); // so that equal products become one node
+    int one = formula_constant(graph, 1), inside = one, outside = one;
+    for (int i = 0; i < count; i++) {
+        int *product = same[factors[i]] ? &outside : &inside;
+        *product = formula_apply(graph, FORMULA_MULTIPLY, *product, factors[i], 0);
+    }
+    if (inside == one || outside == one)
+        return formula_add(graph, sum);
+    sum.a = inside;
+    return formula_apply(graph, FORMULA_MULTIPLY, formula_add(graph, sum), outside, 0);
+}

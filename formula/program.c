@@ -69,6 +69,8 @@ static int lower_node(Lowering *l, FormulaNode node, int shift)
     node.c = lower(l, node.c, shift);
     if (node.op == FORMULA_STOP)
         return node.a;
+    if (node.op == FORMULA_SUM && l->draft->factors_sums)
+        return formula_factor_sum(l->out, l->draft->slots, node);
     return node.op >= FORMULA_FIRST_OPERATION ? formula_apply(l->out, node.op, node.a, node.b, node.c)
                                               : formula_add(l->out, node);
 }

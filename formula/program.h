@@ -40,6 +40,7 @@ typedef struct {
     int slot_count, store_count;
     ProgramSlot slots[PROGRAM_MAX_SLOTS];
     ProgramStore stores[PROGRAM_MAX_SLOTS];
+    bool factors_sums; // by formula_factor_sum, which changes how they round
 } ProgramDraft;
 
 // Each gives the slot's number. Slots past the limit make program_build fail.

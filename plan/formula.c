@@ -1,5 +1,6 @@
 #include "plan/formula.h"
 
+#include "backends/kernels.h"
 #include "formula/derive.h"
 #include "plan/source.h"
 
@@ -111,6 +112,10 @@ static void store_gradients(Placing *p, int result, FormulaVariant variant)
             out->gradients[i] =
                 program_add_gradient(&p->draft, slot, shares[i], adds ? load_new(p, &out->so_far[i], slot) : 0);
     }
+    if (!variant.dots)
+        return;
+    int products = shares[0] ? formula_apply(p->draft.graph, FORMULA_MULTIPLY, p->leaves[0], shares[0], 0) : 0;
+    out->dots = program_add_gradient(&p->draft, row_slot(place->width / DOT_CHANNELS, true), products, 0);
 }
 
 static void store_result(Placing *p, int result, FormulaVariant variant)
@@ -130,9 +135,10 @@ int formula_program(PlacedProgram *out, const Plan *plan, const PlanFormula *for
 {
     *out =
         (PlacedProgram){.result = NO_SLOT, .add = NO_SLOT, .dresult = NO_SLOT, .normed = NO_SLOT, .dnormed = NO_SLOT};
+    out->dots = NO_SLOT;
     for (int i = 0; i < MAX_FORMULA_VALUES; i++)
         out->values[i] = out->gradients[i] = out->so_far[i] = NO_SLOT;
-    Placing p = {plan, formula, {.graph = formula_graph_new(formula->place.width)}, .out = out};
+    Placing p = {plan, formula, {formula_graph_new(formula->place.width), .factors_sums = variant.dots}, .out = out};
     Dialect dialect = {formula->place.groups, !formula->place.no_tokens, variant.pass != FORMULA_SCORING,
                        .first_stream = formula->number * FORMULA_MAX_BYTES};
     int result = 0, status = -1;
@@ -158,6 +164,16 @@ bool formula_can_be_normed(const Plan *plan, const PlanFormula *formula)
             can = !placed.program->nodes[id].shift; // each distance would make the norm again
         free(placed.program);
     }
+    return can;
+}
+
+bool formula_can_store_dots(const Plan *plan, const PlanFormula *formula)
+{
+    PlacedProgram placed = {0};
+    FormulaVariant largest = {FORMULA_BACKWARD, LARGEST_VARIANT, .dots = true};
+    bool can =
+        formula->place.width % DOT_CHANNELS == 0 && formula_program(&placed, plan, formula, largest, &(Error){0}) == 0;
+    free(placed.program);
     return can;
 }
 

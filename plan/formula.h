@@ -64,6 +64,7 @@ typedef struct {
     bool adds;        // forward: another tensor is added to the result
     bool normed;      // the result's norm is stored too, or has a gradient
     bool only_normed; // and the result itself is not, or has none
+    bool dots;        // backward: the first value times its gradient is stored too, summed as in AttentionArgs.dots
 } FormulaVariant;
 
 // A program, with the slot of each of its arrays, or NO_SLOT. Of operands that are the same thing, the first has them.
@@ -71,13 +72,14 @@ enum { NO_SLOT = -1 };
 typedef struct {
     Program *program;
     int values[MAX_FORMULA_VALUES], gradients[MAX_FORMULA_VALUES], so_far[MAX_FORMULA_VALUES];
-    int result, add, dresult, normed, dnormed;
+    int result, add, dresult, normed, dnormed, dots;
     uint32_t shared; // the values whose gradient is dresult itself
     int operations;  // that it took to make, and bytes of its text
 } PlacedProgram;
 
 // Whether the variants that are `normed` can be built, and cost no more than two passes would.
 bool formula_can_be_normed(const Plan *plan, const PlanFormula *formula);
+bool formula_can_store_dots(const Plan *plan, const PlanFormula *formula);
 // It cannot fail for a formula that has been checked. The caller frees out->program.
 int formula_program(PlacedProgram *out, const Plan *plan, const PlanFormula *formula, FormulaVariant variant,
                     Error *err);

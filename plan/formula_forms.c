@@ -1,5 +1,6 @@
 #include "plan/formula_forms.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,4 +91,16 @@ bool formula_is_gain(const Plan *plan, const PlanFormula *formula, PlanFormula *
     free(wide.program);
     free(narrow.program);
     return found;
+}
+
+int formula_key_offset(const PlanFormula *formula, int head_dim)
+{
+    for (int channels = 16; channels <= head_dim; channels += 16) {
+        char text[128];
+        snprintf(text, sizeof text, "channel() - %d * floor((channel() + 0.5) / %d) < %d ? k : prev(k)", head_dim / 2,
+                 head_dim / 2, (head_dim - channels) / 2);
+        if (strcmp(formula->text, text) == 0)
+            return channels;
+    }
+    return 0;
 }

@@ -107,17 +107,29 @@ VECTORISED static void softmax_backward(int n, float *dweights, const float *wei
         dweights[i] = scale * weights[i] * (dweights[i] - mean);
 }
 
+// dout . out of the head that starts at this element.
+static float dot_of(const AttentionArgs *args, int64_t first)
+{
+    int size = value_dim_of(&args->layout);
+    if (!args->dots)
+        return vector_dot(size, (const float *)args->dout + first, (const float *)args->out + first);
+    float sum = 0;
+    for (int i = 0; i < size / DOT_CHANNELS; i++)
+        sum += args->dots[first / DOT_CHANNELS + i];
+    return sum;
+}
+
 static void backward_block(const Block *b, float *weights, float *dweights)
 {
     const AttentionArgs *args = b->args;
-    const float *qkv = args->qkv, *out = (const float *)args->out + b->out, *dout = (const float *)args->dout + b->out;
+    const float *qkv = args->qkv, *dout = (const float *)args->dout + b->out;
     float *dqkv = args->dqkv;
     score(b, b->size, weights, args->scale, qkv + b->q, b->stride, qkv + b->k);
     score(b, b->value_size, dweights, 1, dout, b->out_stride, qkv + b->v);
     for (int i = 0, count; i < b->queries; i++) {
         float *row = visible(b, weights, i, &count);
         vector_exp(count, row, row, args->lse[b->lse + i]);
-        float mean = vector_dot(b->value_size, row_of(dout, i, b->out_stride), row_of(out, i, b->out_stride));
+        float mean = dot_of(args, b->out + (int64_t)i * b->out_stride);
         softmax_backward(b->keys, row_of(dweights, i, b->keys), row_of(weights, i, b->keys), mean, args->scale);
     }
     gather(b, b->size, dqkv + b->q, b->stride, dweights, qkv + b->k);
@@ -144,10 +156,34 @@ void cpu_attention_from(const AttentionArgs *args, int first_query)
     }
 }
 
+void cpu_insert_keys(float *qkv, const AttentionArgs *args)
+{
+    const HeadLayout *h = &args->layout;
+    int width = h->kv_heads * h->head_dim;
+    for (int64_t t = 0; args->keys && t < args->tokens; t++)
+        memcpy(row_of(qkv, t, qkv_width(h)) + h->heads * h->head_dim, row_of(args->keys, t, width),
+               sizeof(float) * width);
+}
+
+// If the keys lie apart, points args->qkv to a copy that has them, and gives that for the caller to free.
+static float *join_keys(AttentionArgs *args)
+{
+    if (!args->keys)
+        return NULL;
+    size_t bytes = sizeof(float) * args->tokens * qkv_width(&args->layout);
+    float *qkv = memcpy(xmalloc(bytes), args->qkv, bytes);
+    cpu_insert_keys(qkv, args);
+    args->qkv = qkv;
+    return qkv;
+}
+
 void cpu_attention_forward(Backend *self, const AttentionArgs *args)
 {
     (void)self;
-    cpu_attention_from(args, 0);
+    AttentionArgs joined = *args;
+    float *qkv = join_keys(&joined);
+    cpu_attention_from(&joined, 0);
+    free(qkv);
 }
 
 static void sinks_backward(const AttentionArgs *args)
@@ -167,7 +203,9 @@ static void sinks_backward(const AttentionArgs *args)
 static void backward(Backend *self, const AttentionArgs *args)
 {
     const HeadLayout *layout = &args->layout;
-    int group = layout->heads / layout->kv_heads;
+    int group = layout->heads / layout->kv_heads, keys_width = layout->kv_heads * layout->head_dim;
+    AttentionArgs joined = *args;
+    float *qkv = join_keys(&joined);
     memset(args->dqkv, 0, sizeof(float) * args->tokens * qkv_width(layout));
 #pragma omp parallel
     {
@@ -179,13 +217,18 @@ static void backward(Backend *self, const AttentionArgs *args)
             for (int kv_head = 0; kv_head < layout->kv_heads; kv_head++)
                 for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
                     for (int query = 0; query < layout->seq; query += QUERY_BLOCK) {
-                        Block block = block_at(args, row, head, query);
+                        Block block = block_at(&joined, row, head, query);
                         backward_block(&block, weights, dweights);
                     }
         free(weights);
         free(dweights);
     }
+    free(qkv);
+    for (int64_t t = 0; args->keys && t < args->tokens; t++)
+        memcpy(row_of(args->dkeys, t, keys_width),
+               row_of(args->dqkv, t, qkv_width(layout)) + layout->heads * layout->head_dim, sizeof(float) * keys_width);
     HeadsArgs heads = heads_in_place(layout, args->tokens, args->qkv, args->dqkv);
+    heads.heads = args->keys ? layout->heads : heads.heads;
     cpu_heads_backward(self, &heads);
     if (args->sinks)
         sinks_backward(args);

@@ -152,7 +152,7 @@ static size_t attention_scratch_bytes(const AttentionArgs *shape, BackendOptions
 
 BackendTraits cpu_backend_traits(void)
 {
-    return (BackendTraits){sizeof(float), OVERHEAD_BYTES, attention_scratch_bytes};
+    return (BackendTraits){sizeof(float), OVERHEAD_BYTES, .attention_scratch_bytes = attention_scratch_bytes};
 }
 
 Backend *cpu_backend_open(BackendOptions options)

@@ -76,6 +76,7 @@ static void attention_forward(Backend *self, const AttentionArgs *args)
     int width = qkv_width(&args->layout);
     AttentionArgs ours = *args;
     ours.qkv = remember(c, args->qkv, args->tokens, width, width);
+    cpu_insert_keys(row_of(ours.qkv, c->position, width), args);
     ours.tokens = ours.layout.seq = c->position + (int)args->tokens;
     cpu_attention_from(&ours, c->position);
 }

@@ -45,6 +45,14 @@ static float gain_gradient(const HeadsArgs *args, int head)
     return sum / gain_of(args, head);
 }
 
+static const float *offset_gradient(float *to, const HeadsArgs *args, const float *dy, int64_t t)
+{
+    int half = args->head_dim / 2;
+    for (int i = 0; i < args->head_dim; i++)
+        to[i] = i % half < half - args->offset / 2 ? dy[i] : (t + 1) % args->seq ? dy[args->x_stride + i] : 0;
+    return to;
+}
+
 void cpu_heads_backward(Backend *self, const HeadsArgs *args)
 {
     (void)self;
@@ -56,7 +64,8 @@ void cpu_heads_backward(Backend *self, const HeadsArgs *args)
         for (int head = 0; head < args->heads; head++) {
             const float *dy = row_of(args->dy, t, args->x_stride) + head * size;
             int64_t first = t * (args->dx_stride ? args->dx_stride : args->x_stride) + head * size;
-            float wide[size], *dx = args->dx8.format ? wide : (float *)args->dx + first;
+            float wide[size], moved[size], *dx = args->dx8.format ? wide : (float *)args->dx + first;
+            dy = args->offset ? offset_gradient(moved, args, dy, t) : dy;
             if (args->rstd) {
                 float normed[size];
                 vector_scale_add(size, normed, 1 / gain_of(args, head),

@@ -10,6 +10,8 @@ BACKEND_KERNELS(CPU_KERNEL)
 
 // Forward, for the queries of one row from this one on. `out` and `lse` hold those alone.
 void cpu_attention_from(const AttentionArgs *args, int first_query);
+// Writes args->keys, if there are any, over the keys of these rows. The call above reads only qkv.
+void cpu_insert_keys(float *qkv, const AttentionArgs *args);
 // A matmul but for its rope and its formulas.
 void cpu_multiply(const MatmulArgs *args);
 void cpu_multiply_fp8(const MatmulArgs *args);

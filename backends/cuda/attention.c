@@ -14,7 +14,7 @@
 enum { Q, K, V, OUT, LSE, DOUT, DQ, DK, DV, ROW_DOT, DQ_SUM, BIAS };
 
 typedef struct {
-    int rows, seq, heads, kv_heads, head_dim, value_dim, window, documents, backward;
+    int rows, seq, heads, kv_heads, head_dim, value_dim, window, documents, keys_apart, backward;
     float scale;
 } AttentionShape;
 
@@ -40,11 +40,11 @@ typedef struct {
 static Builder builder_of(Graph *g, AttentionShape s)
 {
     int64_t d = s.head_dim, dv = s.value_dim, packed = (s.heads + s.kv_heads) * d + s.kv_heads * dv,
-            joined = s.heads * dv;
+            joined = s.heads * dv, keys = s.keys_apart ? s.kv_heads * d : packed;
     return (Builder){g,
                      s,
                      .q = {{s.rows, s.heads, s.seq, d}, {s.seq * packed, d, packed, 1}},
-                     .k = {{s.rows, s.kv_heads, s.seq, d}, {s.seq * packed, d, packed, 1}},
+                     .k = {{s.rows, s.kv_heads, s.seq, d}, {s.seq * keys, d, keys, 1}},
                      .v = {{s.rows, s.kv_heads, s.seq, dv}, {s.seq * packed, dv, packed, 1}},
                      .out = {{s.rows, s.heads, s.seq, dv}, {s.seq * joined, dv, joined, 1}},
                      .scores = extent_dense(s.rows, s.heads, s.seq, s.seq),
@@ -227,6 +227,7 @@ static Compiled *prepare(Cuda *cuda, const AttentionArgs *args, bool backward)
                         value_dim_of(h),
                         args->window,
                         args->documents,
+                        args->keys != NULL,
                         backward,
                         args->scale};
     for (size_t i = 0; i < all->count; i++)
@@ -258,8 +259,9 @@ static void run(Cuda *cuda, const AttentionArgs *args, bool backward)
     size_t head_bytes = 2 * (size_t)args->layout.head_dim, room = WORKSPACE_BYTES;
     size_t k = head_bytes * (size_t)args->layout.heads, v = k + head_bytes * (size_t)args->layout.kv_heads;
     const char *qkv = args->qkv;
-    const void *pointers[MAX_GRAPH_SLOTS] = {
-        [Q] = qkv, [K] = qkv + k, [V] = qkv + v, [OUT] = args->out, [LSE] = args->lse, [BIAS] = args->scratch};
+    const void *pointers[MAX_GRAPH_SLOTS] = {[Q] = qkv,         [K] = args->keys ? args->keys : qkv + k,
+                                             [V] = qkv + v,     [OUT] = args->out,
+                                             [LSE] = args->lse, [BIAS] = args->scratch};
     if (args->documents)
         cuda_document_bias(cuda, args, args->scratch, bias_stride(args->layout.seq));
     void *workspace = cuda->workspace;
@@ -268,7 +270,7 @@ static void run(Cuda *cuda, const AttentionArgs *args, bool backward)
         char *dqkv = args->dqkv, *scratch = args->scratch;
         pointers[DOUT] = args->dout;
         pointers[DQ] = dqkv;
-        pointers[DK] = dqkv + k;
+        pointers[DK] = args->keys ? args->dkeys : dqkv + k;
         pointers[DV] = dqkv + v;
         pointers[ROW_DOT] = scratch + at.row_dots;
         pointers[DQ_SUM] = scratch + at.dq_sum;
@@ -325,6 +327,7 @@ static void library_backward(Cuda *cuda, const AttentionArgs *args)
         wide.dqkv = (char *)args->scratch + scratch_layout(args, cuda->backend.options).dqkv;
     run(cuda, &wide, true);
     HeadsArgs heads = heads_in_place(&args->layout, args->tokens, args->qkv, wide.dqkv);
+    heads.heads = args->keys ? args->layout.heads : heads.heads;
     cuda_heads_backward(&cuda->backend, &heads);
     if (args->dqkv8.format)
         cuda_convert_to_fp8(cuda, &(QuantiseArgs){args->tokens, qkv_width(&args->layout), wide.dqkv,

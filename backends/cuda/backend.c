@@ -3,6 +3,7 @@
 
 #include "backends/cuda/collective.h"
 #include "backends/cuda/common/context.h"
+#include "backends/cuda/hopper/attention.h"
 #include "backends/cuda/libraries.h"
 #include "backends/cuda/tuning.h"
 #include "backends/hardware.h"
@@ -240,7 +241,8 @@ BackendTraits cuda_backend_traits(void)
 {
     return (BackendTraits){.activation_bytes = 2,
                            .overhead_bytes = ((size_t)800 << 20) + (LANE_COUNT - 1) * (size_t)WORKSPACE_BYTES,
-                           .attention_scratch_bytes = cuda_attention_scratch_bytes};
+                           .attention_scratch_bytes = cuda_attention_scratch_bytes,
+                           .attention_reads_dots = hopper_attention_supports};
 }
 
 size_t cuda_cublas_version(void)
@@ -274,6 +276,8 @@ static bool open_device(Cuda *cuda)
     cuda->sms = card.multiProcessorCount;
     cuda->arch = 10 * card.major + card.minor;
     cuda->hopper = backend_has_own_kernels(cuda->arch) && !options.portable;
+    if (!cuda->hopper)
+        cuda->backend.traits.attention_reads_dots = NULL;
     cuda->backend.lacks_fp8 = !backend_has_fp8(cuda->arch);
     cuda->tuning = tuning_open(card.name, cuda->sms);
     return open_streams(cuda);

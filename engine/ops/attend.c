@@ -51,13 +51,10 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const AttendNode *a = node->attributes;
     const AttentionCore *core = &a->core;
-    Buf dout = state->gradient;
-    if (core->on_heads) {
-        dout = new_activation(w, node->width);
-        FormulaSite site = core_heads_site(state, state->gradient, dout);
-        formula_backward(w, core->on_heads, &site, "heads formula backward");
-    }
-    Buf dqkv = core_backward(w, core, state, dout, 0, false).buffer;
+    HeadsGradient heads = core_heads_gradient(w, core, state, state->gradient, false);
+    if (heads.formula)
+        formula_backward(w, heads.formula, &heads.site, "heads formula backward");
+    Buf dqkv = core_backward(w, core, state, &heads, 0, false).buffer;
     for (int part = 0; part < PART_COUNT; part++) {
         Gradient gradient = next_gradient(w, input_of(a, part));
         copy_columns(w, core_part_width(core, part), (View){.buffer = gradient.sum}, core_part(core, dqkv, part),

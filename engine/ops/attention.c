@@ -113,34 +113,33 @@ static void forward(Walk *w, const PlanNode *node, NodeState *state)
                   "attention out");
 }
 
-// Goes back through the output matrix and on_heads, and gives the gradient of attention's own result.
-static Buf out_backward(Walk *w, const AttentionNode *a, const NodeState *state)
+// Goes back through the output matrix and on_heads.
+static HeadsGradient out_backward(Walk *w, const AttentionNode *a, const NodeState *state)
 {
     Matrix out = matrix_of(w, a->out_weight);
-    Buf dy = state->gradient, dresults = new_activation(w, out.cols), dout = dresults;
+    Buf dy = state->gradient, dresults = new_activation(w, out.cols);
     launch_matmul(w->launcher, "attention out dW", matmul_weight_gradient(w, out, dy, state->kept[RESULTS]));
     MatmulArgs matmul = matmul_input_gradient(w, out, dy, (Gradient){.sum = dresults});
-    FormulaLaunch on_heads;
-    if (a->core.on_heads) {
-        dout = new_activation(w, out.cols);
-        FormulaSite site = core_heads_site(state, dresults, dout);
-        on_heads = formula_backward_launch(w, a->core.on_heads, &site);
-        matmul.formulas = &on_heads.args;
+    HeadsGradient heads = core_heads_gradient(w, &a->core, state, dresults, true);
+    FormulaLaunch epilogue;
+    if (heads.formula) {
+        epilogue = formula_backward_launch(w, heads.formula, &heads.site);
+        matmul.formulas = &epilogue.args;
         matmul.formula_count = 1;
-        matmul.c_is_scratch = true;
+        matmul.c_is_scratch = heads.dout != dresults;
     }
     launch_matmul(w->launcher, "attention out dx", matmul);
-    return dout;
+    return heads;
 }
 
 static void backward(Walk *w, const PlanNode *node, NodeState *state)
 {
     const AttentionNode *a = node->attributes;
     Projection qkv = qkv_of(w, node);
-    Buf dout = out_backward(w, a, state);
+    HeadsGradient heads = out_backward(w, a, state);
     if (w->plan->recompute)
         make_qkv(w, node, state, LABEL(qkv, "qkv again"));
-    Operand dqkv = core_backward(w, &a->core, state, dout, state->kept[GIVEN_DV], qkv.fp8 != 0);
+    Operand dqkv = core_backward(w, &a->core, state, &heads, state->kept[GIVEN_DV], qkv.fp8 != 0);
     Operand dy = qkv.fp8 && !dqkv.format ? quantise_one_way(w, FP8_E5M2, dqkv.buffer, qkv.matrix.rows) : dqkv;
     project_weights(w, qkv, dy, projected_value(w, qkv, node->x), LABEL(qkv, "qkv dW"));
     project_gradient(w, node, qkv, dy, LABEL(qkv, "qkv dx"));

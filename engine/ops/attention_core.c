@@ -76,8 +76,12 @@ int core_check(const Checker *c, AttentionCore *a)
             return -1;
     }
     a->has_gains = a->on_q && a->qk_norm && formula_is_gain(c->plan, a->on_q, &a->gains);
+    a->key_offset = a->on_k ? formula_key_offset(a->on_k, a->head_dim) : 0;
     c->plan->reads_documents |= a->within_documents;
-    return check_formula(c, a->on_heads, (FormulaPlace){core_result_width(a), a->heads, .own = {{.name = "y"}}});
+    if (check_formula(c, a->on_heads, (FormulaPlace){core_result_width(a), a->heads, .own = {{.name = "y"}}}) < 0)
+        return -1;
+    a->can_make_dots = !a->on_heads || formula_can_store_dots(c->plan, a->on_heads);
+    return 0;
 }
 
 int64_t core_flops(const Plan *plan, const AttentionCore *a)
@@ -170,9 +174,20 @@ void core_turn(Walk *w, const AttentionCore *a, const NodeState *state, int part
     LAUNCH(w->launcher, heads_forward, args, row_cost(w, "rope and QK norm", 2 * args.x_stride));
 }
 
+static View new_part(Walk *w, const AttentionCore *a, int part)
+{
+    return (View){new_activation(w, core_part_width(a, part)), .stride = core_part_width(a, part)};
+}
+
+static View before_formula(const AttentionCore *a, const NodeState *state, int part)
+{
+    View apart = {state->kept[KEPT_APART + part], .stride = core_part_width(a, part)};
+    return apart.buffer && part != PART_K ? apart : core_part(a, state->kept[KEPT_QKV], part);
+}
+
 static View copy_of_part(Walk *w, const AttentionCore *a, Buf qkv, int part)
 {
-    View copy = {.buffer = new_activation(w, core_part_width(a, part))};
+    View copy = new_part(w, a, part);
     copy_columns(w, core_part_width(a, part), copy, core_part(a, qkv, part), (View){0}, "q, k or v copy");
     return copy;
 }
@@ -182,9 +197,10 @@ void core_apply_formulas(Walk *w, const AttentionCore *a, NodeState *state)
     for (int part = 0; part < PART_COUNT; part++) {
         if (!part_formula(a, part))
             continue;
-        Buf qkv = state->kept[KEPT_QKV];
-        FormulaSite site = {.own = {copy_of_part(w, a, qkv, part)}, .result = core_part(a, qkv, part)};
-        state->kept[KEPT_BEFORE + part] = site.own[0].buffer;
+        View place = core_part(a, state->kept[KEPT_QKV], part);
+        View apart = part == PART_K ? new_part(w, a, part) : copy_of_part(w, a, place.buffer, part);
+        FormulaSite site = {.own = {part == PART_K ? place : apart}, .result = part == PART_K ? apart : place};
+        state->kept[KEPT_APART + part] = apart.buffer;
         formula_forward(w, part_formula(a, part), &site, "q, k or v formula");
     }
 }
@@ -201,7 +217,8 @@ static AttentionArgs attention_of(Walk *w, const AttentionCore *a, const NodeSta
                            .documents = a->within_documents,
                            .document_starts = w->inputs->document_starts,
                            .sinks = w->params->states[a->sinks].master,
-                           .dsinks = w->params->states[a->sinks].gradient};
+                           .dsinks = w->params->states[a->sinks].gradient,
+                           .keys = at(w, state->kept[KEPT_APART + PART_K])};
 }
 
 static void *new_scratch(Walk *w, const AttentionArgs *args)
@@ -234,10 +251,25 @@ Buf core_forward(Walk *w, const AttentionCore *a, NodeState *state)
     return site.result.buffer;
 }
 
-FormulaSite core_heads_site(const NodeState *state, Buf dresult, Buf dout)
+static bool wants_dots(const Walk *w, const AttentionCore *a)
 {
-    return (FormulaSite){
-        .own = {{.buffer = state->kept[KEPT_OUT]}}, .dresult.buffer = dresult, .down = {{.buffer = dout}}};
+    AttentionArgs shape = {w->tokens,
+                           .layout = {w->plan->seq, a->heads, a->kv_heads, a->head_dim, .value_dim = a->value_dim}};
+    return a->can_make_dots && w->traits.attention_reads_dots && w->traits.attention_reads_dots(&shape);
+}
+
+HeadsGradient core_heads_gradient(Walk *w, const AttentionCore *a, const NodeState *state, Buf dresults, bool fused)
+{
+    int width = core_result_width(a);
+    HeadsGradient heads = {
+        a->on_heads, {.own = {{.buffer = state->kept[KEPT_OUT]}}, .dresult.buffer = dresults}, dresults};
+    if (a->on_heads)
+        heads.dout = heads.site.down[0].buffer = new_activation(w, width);
+    if ((a->on_heads || fused) && wants_dots(w, a)) {
+        heads.formula = a->on_heads ? a->on_heads : formula_identity(w, width);
+        heads.site.dots.buffer = new_floats(w, width / DOT_CHANNELS);
+    }
+    return heads;
 }
 
 static bool reads_later_gradients(Walk *w, const PlanFormula *formula)
@@ -251,19 +283,18 @@ static bool reads_later_gradients(Walk *w, const PlanFormula *formula)
     return false;
 }
 
-// Gives the gradient before the formula. It is in dqkv, unless the formula cannot work in place and `may_move`.
-static View part_formula_backward(Walk *w, const AttentionCore *a, const NodeState *state, int part, Buf dqkv,
+// Gives the gradient before the formula. It replaces `dy`, unless the formula cannot work in place and `may_move`.
+static View part_formula_backward(Walk *w, const AttentionCore *a, const NodeState *state, int part, View dy,
                                   bool may_move)
 {
     const PlanFormula *formula = part_formula(a, part);
-    View place = core_part(a, dqkv, part);
-    if (!formula)
-        return place;
-    FormulaSite site = {.own = {{.buffer = state->kept[KEPT_BEFORE + part]}}, .dresult = place, .down = {place}};
+    if (!formula || (part == PART_K && a->key_offset))
+        return dy;
+    FormulaSite site = {.own = {before_formula(a, state, part)}, .dresult = dy, .down = {dy}};
     if (reads_later_gradients(w, formula) && may_move)
-        site.down[0] = (View){new_activation(w, core_part_width(a, part)), .stride = core_part_width(a, part)};
+        site.down[0] = new_part(w, a, part);
     else if (reads_later_gradients(w, formula))
-        site.dresult = copy_of_part(w, a, dqkv, part);
+        site.dresult = copy_of_part(w, a, dy.buffer, part);
     formula_backward(w, formula, &site, "q, k or v formula backward");
     return site.down[0];
 }
@@ -272,20 +303,20 @@ static View part_formula_backward(Walk *w, const AttentionCore *a, const NodeSta
 static void turn_backward(Walk *w, const AttentionCore *a, const NodeState *state, int part, View dy, Operand dqkv,
                           Buf dgains)
 {
-    View before = {state->kept[KEPT_BEFORE + part], .stride = core_part_width(a, part)};
-    View turned = before.buffer ? before : core_part(a, state->kept[KEPT_QKV], part),
-         down = core_part(a, dqkv.buffer, part);
+    View turned = before_formula(a, state, part), down = core_part(a, dqkv.buffer, part);
     HeadsArgs args =
         part == PART_V ? (HeadsArgs){w->tokens, 1, a->kv_heads, value_dim(a), .rope = rope_table(w, MAX_HEAD_DIM, 0, 0)}
                        : heads_of(w, a, state, part, turned);
     args.dy = at_element(w, dy.buffer, dy.first);
     args.x_stride = dy.stride;
+    args.offset = part == PART_K ? a->key_offset : 0;
     args.dx = dqkv.format ? advance(fp8_bytes(w, dqkv.buffer), down.first, 1) : at_element(w, dqkv.buffer, down.first);
     args.dx_stride = down.stride;
     args.dx8 = fp8_of(w, dqkv.buffer, dqkv.format);
     args.dgains = at(w, dgains);
     int64_t halves = (part == PART_V ? 2 : 4) + (dqkv.format ? 1 : 2);
-    LAUNCH(w->launcher, heads_backward, args, row_cost(w, "rope and QK norm backward", halves * before.stride / 2));
+    LAUNCH(w->launcher, heads_backward, args,
+           row_cost(w, "rope and QK norm backward", halves * core_part_width(a, part) / 2));
 }
 
 // An FP8 dqkv for turn_backward to fill, with its scale.
@@ -297,9 +328,11 @@ static Operand new_scaled_dqkv(Walk *w, const AttentionCore *a, Buf dout)
     return (Operand){dqkv, .format = FP8_E5M2};
 }
 
-Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, Buf dout, Buf dv, bool may_be_fp8)
+Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, const HeadsGradient *heads, Buf dv,
+                      bool may_be_fp8)
 {
-    bool turns_later = part_formula(a, PART_Q) || a->on_k; // as the formulas come between
+    Buf dout = heads->dout;
+    bool turns_later = part_formula(a, PART_Q) != NULL; // as the formula comes between
     Operand result = turns_later && may_be_fp8 ? new_scaled_dqkv(w, a, dout) : (Operand){0};
     AttentionArgs args = attention_of(w, a, state);
     bool in_fp8 = may_be_fp8 && !turns_later && !a->on_v && !dv && attention_writes_fp8(&args.layout);
@@ -314,7 +347,10 @@ Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, B
     } else {
         args.layout.dgains = at(w, dgains);
     }
+    View dkeys = a->on_k ? new_part(w, a, PART_K) : (View){0};
     args.dout = at(w, dout);
+    args.dots = at(w, heads->site.dots.buffer);
+    args.dkeys = at(w, dkeys.buffer);
     args.dqkv = in_fp8 ? fp8_bytes(w, dqkv) : at(w, dqkv);
     args.dqkv8 = in_fp8 ? fp8_of(w, dqkv, FP8_E5M2) : (Fp8){0};
     args.scratch = new_scratch(w, &args);
@@ -324,8 +360,9 @@ Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, B
         copy_columns(w, core_part_width(a, PART_V), values, (View){.buffer = dv}, values, "q, k or v copy");
     }
     for (int part = 0; part < PART_COUNT; part++) {
-        bool moves = turns_later && (part != PART_V || result.format);
-        View dy = part_formula_backward(w, a, state, part, dqkv, moves);
+        bool apart = part == PART_K && dkeys.buffer;
+        bool moves = apart || (turns_later && (part != PART_V || result.format));
+        View dy = part_formula_backward(w, a, state, part, apart ? dkeys : core_part(a, dqkv, part), moves);
         if (moves)
             turn_backward(w, a, state, part, dy, result, dgains);
     }

@@ -15,6 +15,8 @@ typedef struct {
     // Found by the check: on_q is a gain for each head, which the QK norm applies.
     bool has_gains;
     PlanFormula gains;
+    int key_offset;     // and on_k is the offset of this many channels, whose way back the norm's pass takes
+    bool can_make_dots; // and on_heads, if there is one, can store AttentionArgs.dots on its way back
 } AttentionCore;
 
 // clang-format off
@@ -36,8 +38,9 @@ typedef struct {
     FORMULA(AttentionCore, on_heads)
 // clang-format on
 
-// In a node's `kept`. A part that has a formula is kept as it was before it, in KEPT_BEFORE + part.
-enum { KEPT_QKV, KEPT_RSTD, KEPT_OUT, KEPT_LSE, KEPT_GAINS, KEPT_BEFORE, KEPT_CORE_COUNT = KEPT_BEFORE + PART_COUNT };
+// In a node's `kept`. Of a part that has a formula, KEPT_APART + part is the form that is not in qkv: queries and
+// values before it, and keys after it.
+enum { KEPT_QKV, KEPT_RSTD, KEPT_OUT, KEPT_LSE, KEPT_GAINS, KEPT_APART, KEPT_CORE_COUNT = KEPT_APART + PART_COUNT };
 
 int core_check(const Checker *c, AttentionCore *a);
 int64_t core_flops(const Plan *plan, const AttentionCore *a);
@@ -57,8 +60,16 @@ void core_apply_formulas(Walk *w, const AttentionCore *a, NodeState *state);
 // Gives the heads' results, after on_heads.
 Buf core_forward(Walk *w, const AttentionCore *a, NodeState *state);
 
-// For the backward pass of on_heads, from its result's gradient to dout.
-FormulaSite core_heads_site(const NodeState *state, Buf dresult, Buf dout);
+// The way from the gradient of the heads' results to that of attention's own, and to its dots if the backend reads
+// them. The op runs the formula's backward pass at the site, unless there is no formula. Only a `fused` one is made for
+// the dots alone.
+typedef struct {
+    const PlanFormula *formula;
+    FormulaSite site;
+    Buf dout;
+} HeadsGradient;
+HeadsGradient core_heads_gradient(Walk *w, const AttentionCore *a, const NodeState *state, Buf dresults, bool fused);
 // Gives the gradient of qkv before rope, norm and formulas. `dv`, if not 0, is more gradient for the values it read.
 // With `may_be_fp8` it is in E5M2, one way round, if the last kernel can write it so.
-Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, Buf dout, Buf dv, bool may_be_fp8);
+Operand core_backward(Walk *w, const AttentionCore *a, const NodeState *state, const HeadsGradient *heads, Buf dv,
+                      bool may_be_fp8);

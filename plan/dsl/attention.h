@@ -71,7 +71,7 @@ static Formula chained(const char *own, Formula first, Formula user)
     return user;
 }
 
-// plan/migrate_attention.c has the same texts as this and the output gate.
+// plan/migrate_attention.c has the same texts as this and the output gate, and plan/formula_forms.c has the offset's.
 static void define_adjustments(Model *m, const char *name, Attention *a)
 {
     static char shifted[128];

@@ -29,9 +29,9 @@ typedef struct Case {
 
     // attention
     HeadShape heads;
-    int rows, window;
+    int rows, window, offset;
     int documents; // their mean length, also for a scan
-    bool sinks;
+    bool sinks, keys_apart;
 
     // mix: a letter for each term's x, in upper case if the term has a weight; t and u are tables of `vocab` rows
     const char *terms;

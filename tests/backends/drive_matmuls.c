@@ -115,6 +115,22 @@ static AttentionArgs attention_shape(Trial *trial, const Case *shape)
     return a;
 }
 
+// The keys' way from dkeys into dqkv.
+static void turn_keys_back(Backend *backend, const AttentionArgs *a)
+{
+    const HeadLayout *h = &a->layout;
+    size_t first = h->heads * h->head_dim, each = backend->traits.activation_bytes;
+    HeadsArgs keys = heads_in_place(h, a->tokens, (const char *)a->qkv + first * each, a->dkeys);
+    keys.heads = h->kv_heads;
+    keys.gained = 0;
+    keys.rstd += h->heads;
+    keys.dx = (char *)a->dqkv + first * (a->dqkv8.format ? 1 : each);
+    keys.dx8 = a->dqkv8;
+    keys.dx_stride = keys.x_stride;
+    keys.x_stride = h->kv_heads * h->head_dim;
+    backend->heads_backward(backend, &keys);
+}
+
 // Backward follows the same backend's forward, as it does in training.
 static void attend(Trial *trial, AttentionArgs *a, float *qkv, float *dout, Fp8Format format)
 {
@@ -135,6 +151,8 @@ static void attend(Trial *trial, AttentionArgs *a, float *qkv, float *dout, Fp8F
         a->layout.dgains = output(trial, "dgains", FLOATS, a->layout.heads, ROUNDED_OFTEN);
     a->scratch = scratch(trial, backend->traits.attention_scratch_bytes(a, backend->options));
     backend->attention_backward(backend, a);
+    if (a->keys)
+        turn_keys_back(backend, a);
 }
 
 void drive_attention(Trial *trial, const Case *shape)
@@ -144,6 +162,11 @@ void drive_attention(Trial *trial, const Case *shape)
     for (int64_t t = 0; shape->heads.gains && t < a.tokens; t++)
         for (int c = 0; c < a.layout.head_dim; c++)
             qkv[t * qkv_width(&a.layout) + c] *= usable_gain(0);
+    if (shape->keys_apart) {
+        int64_t count = a.tokens * a.layout.kv_heads * a.layout.head_dim;
+        a.keys = input(trial, "keys", ACTIVATIONS, count, bell(trial, count, 1));
+        a.dkeys = output(trial, "dkeys", ACTIVATIONS, count, ROUNDED_OFTEN);
+    }
     attend(trial, &a, qkv, bell(trial, a.tokens * a.layout.heads * value_dim_of(&a.layout), 1), shape->format);
 }
 
@@ -211,6 +234,7 @@ void drive_heads_backward(Trial *trial, const Case *shape)
     a.y = input(trial, "y", ACTIVATIONS, a.tokens * a.y_stride, y);
     a.dgains = a.gains ? output(trial, "dgains", FLOATS, a.gained, ROUNDED_ONCE) : NULL;
     a.dy = activations(trial, "dy", a.tokens * a.x_stride, 1);
+    a.offset = shape->offset;
     if (shape->format) {
         a.dx8 = fp8_to_write(trial, shape->format);
         trial->backend->quantise(trial->backend, &(QuantiseArgs){a.tokens, (int)a.x_stride, a.dy, .y.fp8 = a.dx8});

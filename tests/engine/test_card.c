@@ -7,7 +7,8 @@
 #include <stdio.h>
 
 enum { CARD_SEQ = 128 };
-static const char *const other_models[] = {"1", "2", "3", "4", "5", "6", "clip", "average", "every loss", NULL};
+static const char *const other_models[] = {"1",    "2",       "3",          "4",           "5", "6",
+                                           "clip", "average", "every loss", "gated heads", NULL};
 static const char *const odd_shapes[] = {"width 384, 72 rows", "width 640, ratio 3.5", "width 896, grouped heads of 64",
                                          NULL};
 

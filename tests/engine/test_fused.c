@@ -61,6 +61,15 @@ TEST(a_gain_takes_no_pass_and_equals_its_formula)
     assert_same_gradients("sharpness", "disguised sharpness");
 }
 
+TEST(a_key_offset_takes_one_pass_each_way_and_equals_its_formula)
+{
+    Profile plain = profile_of("offsets", false), disguised = profile_of("disguised offsets", false);
+    assert_int_equal(launches(&plain, "q, k or v formula") + launches(&plain, "q, k or v copy"), 1);
+    assert_int_equal(launches(&plain, "q, k or v formula backward") + launches(&plain, "rope and QK norm backward"), 1);
+    assert_int_equal(launches(&disguised, "q, k or v formula backward"), 1);
+    assert_same_gradients("offsets", "disguised offsets");
+}
+
 TEST(a_sum_reads_its_rows_and_makes_its_norm_in_one_pass)
 {
     Profile rows = profile_of("sum of rows", false), sum = profile_of("long sum", false);
@@ -85,14 +94,55 @@ TEST(a_layer_writes_its_own_fp8)
     assert_int_equal(launches(&profile, "quantise"), 1); // the head's input
 }
 
+static bool always(const AttentionArgs *shape)
+{
+    (void)shape;
+    return true;
+}
+
+static int with_dots;
+
+static void count_dots(Backend *self, const AttentionArgs *args)
+{
+    with_dots += args->dots != NULL;
+    cpu_backend()->attention_backward(self, args);
+}
+
+static void assert_same_with_dots(const char *model, int attentions)
+{
+    Plan *plan = zoo_plan(model, SEQ);
+    Backend *reader = cpu_backend_open((BackendOptions){0});
+    reader->traits.attention_reads_dots = always;
+    reader->attention_backward = count_dots;
+    Subject got = subject_open(plan, reader, false), want = subject_open(plan, cpu_backend(), false);
+    with_dots = 0;
+    subject_train(&got);
+    subject_train(&want);
+    const char *name = "";
+    assert_int_equal(with_dots, attentions);
+    assert_true(worst_gradient_error(&got, &want, &name) < 1e-4);
+    subject_close(&got);
+    subject_close(&want);
+    reader->close(reader);
+    plan_free(plan);
+}
+
+TEST(the_output_matmul_makes_attentions_dots_with_and_without_a_formula)
+{
+    assert_same_with_dots("record layers", 2);
+    assert_same_with_dots("gated heads", 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_threshold_keeps_no_input_and_equals_its_formula),
         cmocka_unit_test(a_gain_takes_no_pass_and_equals_its_formula),
+        cmocka_unit_test(a_key_offset_takes_one_pass_each_way_and_equals_its_formula),
         cmocka_unit_test(a_sum_reads_its_rows_and_makes_its_norm_in_one_pass),
         cmocka_unit_test(a_compute_makes_its_norm_unless_it_has_prev),
         cmocka_unit_test(a_layer_writes_its_own_fp8),
+        cmocka_unit_test(the_output_matmul_makes_attentions_dots_with_and_without_a_formula),
     };
     return cmocka_run_group_tests(tests, zoo_open, zoo_close);
 }

@@ -111,7 +111,8 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
             stores_wait_read<(E::SETS > 1 || COPIES)>();
         }
         __syncwarp();
-        epilogue.apply(p.formula, *this, part);
+        if (E::WIDTH % (256 / E::HALVES) == 0 || place.col(part * E::SPAN) < E::WIDTH)
+            epilogue.apply(p.formula, *this, part);
         fence_shared_for_async();
         __syncwarp();
         if (lane == 0) {

@@ -31,10 +31,11 @@ template <class E, class Place> struct FusedTile {
         return pairs[16 * ((part * E::SPAN + block / 4) * E::HALVES + half) + 4 * (block % 4) + i];
     }
 
-    // There are no registers to keep what one sweep over the part has worked out for the next.
+    // There are no registers to keep what one sweep over the part has worked out for the next. ptxas would try, and
+    // spill, unless the values change: so they get a 0 that it cannot see through.
     DEVICE void forget(int part)
     {
-        UNROLLED(i, 64 / PARTS) asm volatile("" : "+r"(pairs[64 / PARTS * part + i]));
+        UNROLLED(i, 64 / PARTS) pairs[64 / PARTS * part + i] += (unsigned)place.first_row >> 31;
     }
 
     // Adds a block's four sums over this thread's rows, with those of the other rows, to the warp's own floats. Always

@@ -1,7 +1,9 @@
 // With p = exp(scale q k^T - lse) and ds = p (dout v^T - dout . out):  dv = p^T dout,  dk = scale ds^T q,
-// dq = scale ds k;  dq and dk then go back through the QK norm and the rope. All of it is one pass over memory.
+// dq = scale ds k;  dq and dk then go back through the QK norm and the rope. Given the dots, it is one pass over
+// memory.
 //
 // A block stays on its SM and takes jobs of 128 keys. A step of a job is one tile of 64 queries that see them.
+//   backward_stats.cuh    short kernels before it gather what it needs of each query
 //   backward_loader.cuh   one warp brings the tiles into shared memory
 //   backward_keys.cuh     two warpgroups make ds, dk and dv
 //   backward_queries.cuh  one warpgroup makes the job's term of dq
@@ -14,6 +16,7 @@
 #include "backends/cuda/hopper/backward_keys.cuh"
 #include "backends/cuda/hopper/backward_loader.cuh"
 #include "backends/cuda/hopper/backward_queries.cuh"
+#include "backends/cuda/hopper/backward_stats.cuh"
 #include "backends/cuda/hopper/backward_sums.cuh"
 
 #include <algorithm>
@@ -24,20 +27,19 @@ namespace
 {
 
 constexpr int MAX_ROUNDED_REACH = 32;
-constexpr int BAND = 24, MAX_BANDED_REACH = 4; // with longer windows, a band's tiles no longer stay in L2
+// Heads in a band. With longer windows, the tiles of fewer stay in L2.
+constexpr int WIDE_BAND = 24, MAX_WIDE_REACH = 4, NARROW_BAND = 6;
 
 template <class S> DEVICE void init_barriers()
 {
     Shared<S> &s = shared<S>();
-    init_ring(s.job_ring, 1, 4 * WARPS - 1);
+    init_ring(s.job_ring, 1, 3 * WARPS + 2);
     init_ring(s.k_ring, 1, WARPS);
     init_ring(s.v_ring, 1, WARPS);
     init_ring(s.q_ring, 2, 3 * WARPS);
     init_ring(s.dout_ring, 1, 2 * WARPS);
     for (auto &ring : s.ds_ring)
         init_ring(ring, WARPS, WARPS);
-    for (int i = 0; i < JOB_SLOTS; i++)
-        barrier_init(AT(stats_written[i]), 2 * WARPS);
     for (int i = 0; i < S::DQ_SLOTS; i++) {
         barrier_init(AT(dq_ready[i]), 1);
         barrier_init(AT(dq_done[i]), WARPS);
@@ -53,7 +55,7 @@ __global__ void __launch_bounds__(4 * WARPGROUP, 1) attention_backward(const __g
     if (threadIdx.x == 0)
         init_barriers<S>();
     if (threadIdx.x == 32)
-        shared<S>().inverse_unit = p.dqkv8 ? 1 / *p.unit : 1;
+        shared<S>().inverse_unit = p.unit ? 1 / *p.unit : 1;
     if (int j = threadIdx.x - WARPGROUP; j >= 0 && j < S::D / 2)
         ((float *)shared<S>().turns)[j] = rope_turns(p.layout, j);
     __syncthreads();
@@ -70,8 +72,6 @@ __global__ void __launch_bounds__(4 * WARPGROUP, 1) attention_backward(const __g
             move_dq<S>(p, warp % WARPS);
         else if (warp % WARPS == 2)
             load_jobs<S>(p);
-        else
-            announce_stats<S>(p);
     }
 }
 
@@ -82,7 +82,7 @@ template <class S> cudaError_t launch(const Problem &p, int blocks, cudaStream_t
         cudaFuncSetAttribute(attention_backward<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared<S>));
     if (status != cudaSuccess)
         return status;
-    prepare<S><<<p.jobs_ahead, 2 * WARPGROUP, 0, stream>>>(p);
+    prepare<S><<<dim3(p.tiles / 2, p.heads), PREPARING_THREADS, 0, stream>>>(p);
     attention_backward<S><<<blocks, 4 * WARPGROUP, sizeof(Shared<S>), stream>>>(p);
     return cudaGetLastError();
 }
@@ -94,6 +94,18 @@ template <class V> cudaError_t launch_variant(const Problem &p, int blocks, cuda
         if (p.reach <= MAX_ROUNDED_REACH)
             return launch<Summing<V, bf16>>(p, blocks, stream);
     return launch<Summing<V, float>>(p, blocks, stream);
+}
+
+// In E5M2, a box's row is one head.
+cudaError_t encode_dqkv_map(CUtensorMap *map, const AttentionArgs *args)
+{
+    int width = qkv_width(&args->layout), head_dim = args->layout.head_dim;
+    if (!args->dqkv8.format)
+        return encode_panel_map(map, args->dqkv, args->tokens, width, width, WARP_ROWS);
+    const cuuint64_t sizes[] = {(cuuint64_t)width / 2, (cuuint64_t)args->tokens}, row_bytes[] = {(cuuint64_t)width};
+    const cuuint32_t box[] = {(cuuint32_t)head_dim / 2, WARP_ROWS};
+    return encode_map(map, args->dqkv, 2, sizes, row_bytes, box,
+                      head_dim == PANEL_ROW_BYTES ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B);
 }
 
 } // namespace
@@ -122,11 +134,9 @@ cudaError_t hopper_attention_backward(const AttentionArgs *args, float *gain_sha
     const HeadLayout &layout = args->layout;
     int device, processors, out_width = layout.heads * value_dim_of(&layout);
     Problem p;
-    p.out = (const bf16 *)args->out;
-    p.dout = (const bf16 *)args->dout;
     p.lse = args->lse;
     p.layout = layout;
-    p.dqkv8 = args->dqkv8.format ? (uint8_t *)args->dqkv : nullptr;
+    p.keys_apart = args->keys;
     p.unit = args->dqkv8.format ? &args->dqkv8.scale->unit : nullptr;
     p.gain_shares = gain_shares;
     p.tiles = args->tokens / TILE;
@@ -138,9 +148,8 @@ cudaError_t hopper_attention_backward(const AttentionArgs *args, float *gain_sha
     p.window = args->window;
     p.reach = (args->window + TILE - 1) / TILE;
     p.jobs = p.tiles / 2 * p.kv_heads;
-    p.jobs_ahead = std::min(p.jobs, JOBS_AHEAD);
     p.all_heads = args->tokens / layout.seq * p.kv_heads;
-    p.band = p.reach <= MAX_BANDED_REACH ? std::max(BAND / p.group, 1) : 1;
+    p.band = std::max((p.reach <= MAX_WIDE_REACH ? WIDE_BAND : NARROW_BAND) / p.group, 1);
     p.scale = args->scale;
     p.scale_log2 = args->scale * LOG2_E;
     p.document_starts = args->document_starts;
@@ -149,17 +158,22 @@ cudaError_t hopper_attention_backward(const AttentionArgs *args, float *gain_sha
     p.stats = p.dq_sums + head_tiles * TILE * layout.head_dim * sizeof(float);
     p.spans = (Span *)((QueryStats<true> *)p.stats + head_tiles);
     p.dq_terms = (int *)((char *)p.stats + head_tiles * stats_bytes(args));
-    p.has_stats = p.dq_terms + head_tiles;
-    p.next_job = p.has_stats + p.jobs;
+    p.next_job = p.dq_terms + head_tiles;
+    float *own_dots = (float *)p.dq_sums; // they have been read before the first sum is written
+    p.dots = args->dots ? args->dots : own_dots;
 
     cudaError_t status;
     if ((status = cudaGetDevice(&device)) ||
         (status = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device)) ||
         (status = encode_panel_map(&p.qkv_map, args->qkv, args->tokens, p.width, p.width, TILE)) ||
-        (status = encode_panel_map(&p.dqkv_map, args->dqkv, args->tokens, p.width, p.width, WARP_ROWS)) ||
+        (status = encode_keys_map(&p.keys_map, args, args->qkv, args->keys, TILE)) ||
         (status = encode_panel_map(&p.dout_map, args->dout, args->tokens, out_width, out_width, TILE)) ||
-        (status = encode_panel_map(&p.out_map, args->out, args->tokens, out_width, out_width, TILE)))
+        (status = encode_dqkv_map(&p.dqkv_map, args)) ||
+        (args->keys && (status = encode_keys_map(&p.dkeys_map, args, args->dqkv, args->dkeys, WARP_ROWS))))
         return status;
+    if (!args->dots)
+        find_dots<<<args->tokens * out_width / (8 * PREPARING_THREADS), PREPARING_THREADS, 0, stream>>>(
+            own_dots, (const uint4 *)args->out, (const uint4 *)args->dout);
     int blocks = std::min(p.jobs, processors);
     return with_variant(args, [&](auto variant) { return launch_variant<decltype(variant)>(p, blocks, stream); });
 }

@@ -12,10 +12,10 @@ namespace
 {
 
 constexpr int PARTS = 3, KV_SLOTS = 5;
-constexpr float MAX_EXCESS = 24; // in base 2: how far a score may pass its row's reference before that moves
+constexpr float MAX_SUM = 0x1p40F; // of a thread's weights in a row, before the row's reference moves
 
 struct Problem {
-    CUtensorMap qkv_map;
+    CUtensorMap qkv_map, keys_map;
     bf16 *out;
     float *lse;
     int *jobs_taken; // after each block's first
@@ -87,7 +87,7 @@ template <class S> DEVICE void load_keys(const Problem &p, int tile, int kv_head
     uint32_t full = AT(kv_ring.full[at.slot()]);
     barrier_wait(AT(kv_ring.empty[at.slot()]), at.parity() ^ 1);
     barrier_expect(full, sizeof(Shared<S>::k[0]) + sizeof(Shared<S>::v[0]));
-    load_tile<S::D>(AT(k[at.slot()]), p.qkv_map, tile, p.heads + kv_head, full);
+    load_tile<S::D>(AT(k[at.slot()]), p.keys_map, tile, kv_head, full);
     load_tile<S::DV, S::D>(AT(v[at.slot()]), p.qkv_map, tile, p.heads + p.kv_heads + kv_head * (S::DV / S::D), full);
     at.advance();
 }
@@ -162,43 +162,30 @@ DEVICE float row_maximum(float x)
     return fmaxf(x, __shfl_xor_sync(~0U, x, 2));
 }
 
-// Makes the scores relative to the references, in base 2.
-DEVICE void subtract_references(float (&scores)[32], const Softmax &softmax, float scale)
-{
-#pragma unroll
-    for (int i = 0; i < 32; i++)
-        scores[i] = scores[i] * scale - softmax.reference[i / 2 % 2];
-}
-
-// Moves the references up if any in the warp has been left far behind, and gives the factors for what is summed so far.
-// Only positive scores matter here. Those compare as integers, of which one instruction takes three.
-DEVICE bool follow_maximum(Softmax &softmax, float (&factors)[2], float (&scores)[32])
-{
-    int top[2] = {};
-#pragma unroll
-    for (int i = 0; i < 16; i++)
-        top[i % 2] = __vimax3_s32(top[i % 2], __float_as_int(scores[2 * i]), __float_as_int(scores[2 * i + 1]));
-    if (!__any_sync(~0U, max(top[0], top[1]) > __float_as_int(MAX_EXCESS)))
-        return false;
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-        float rise = row_maximum(__int_as_float(top[h]));
-        factors[h] = fast_exp2(-rise);
-        softmax.reference[h] += rise;
-        softmax.sum[h] *= factors[h];
-#pragma unroll
-        for (int i = 0; i < 16; i++)
-            scores[i / 2 * 4 + 2 * h + i % 2] -= rise;
-    }
-    return true;
-}
-
-DEVICE void exponentiate(float (&scores)[32], Softmax &softmax)
+// Turns scores into weights, and gives the softmax that has them too.
+DEVICE Softmax exponentiate(float (&scores)[32], Softmax softmax, float scale)
 {
 #pragma unroll
     for (int i = 0; i < 32; i++) {
-        scores[i] = fast_exp2(scores[i]);
+        scores[i] = fast_exp2(scores[i] * scale - softmax.reference[i / 2 % 2]);
         softmax.sum[i / 2 % 2] += scores[i];
+    }
+    return softmax;
+}
+
+// Moves the references up to these scores, and scales what is summed so far to match.
+template <int COUNT>
+DEVICE void follow_maximum(Softmax &softmax, float (&out)[COUNT], const float (&scores)[32], float scale)
+{
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        float reference = fmaxf(softmax.reference[h], row_maximum(own_maximum(scores, h)) * scale);
+        float factor = fast_exp2(softmax.reference[h] - reference);
+        softmax.reference[h] = reference;
+        softmax.sum[h] *= factor;
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++)
+            out[i / 2 * 4 + 2 * h + i % 2] *= factor;
     }
 }
 
@@ -224,8 +211,32 @@ template <class S> DEVICE void start_scores(float (&scores)[32], const Queries &
     wgmma_commit();
 }
 
+// The same scores again, by a warp on its own.
+template <class S> DEVICE void repeat_scores(float (&scores)[32], const Queries &q, Cursor<KV_SLOTS> at)
+{
+    uint32_t keys = AT(k[at.slot()]) - threadIdx.x / 32 % WARPS * 16 * PANEL_ROW_BYTES; // for the first warp's rows
+#pragma unroll
+    for (float &score : scores)
+        score = 0;
+#pragma unroll 1
+    for (int k = 0; k < S::D / 16; k++) {
+        uint32_t a[4], b[4];
+        load_matrices(a, fragment_address(AT(q[q.part]), k));
+#pragma unroll
+        for (int c = 0; c < 8; c++) {
+            if (c % 2 == 0)
+                load_matrices(b, fragment_address(keys + 8 * c * PANEL_ROW_BYTES, k));
+            asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+                " {%0, %1, %2, %3};"
+                : "+f"(scores[4 * c]), "+f"(scores[4 * c + 1]), "+f"(scores[4 * c + 2]), "+f"(scores[4 * c + 3])
+                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[c % 2]), "r"(b[c % 2 + 2]));
+        }
+    }
+}
+
 // Goes through the tiles of keys from the queries' own to `last` tiles before it. A step's softmax runs beside the
-// matmul of the step before with its values.
+// matmul of the step before with its values. The first step sets the references. The others look for no maximum, and
+// are done again if their weights come out too large.
 template <class S>
 DEVICE Softmax sweep(const Problem &p, float (&out)[S::DV / 2], const Queries &q, Cursor<KV_SLOTS> &at, int last,
                      const Windows &windows)
@@ -240,8 +251,7 @@ DEVICE Softmax sweep(const Problem &p, float (&out)[S::DV / 2], const Queries &q
     Softmax softmax = {};
     for (int h = 0; h < 2; h++)
         softmax.reference[h] = row_maximum(own_maximum(scores, h)) * p.scale_log2;
-    subtract_references(scores, softmax, p.scale_log2);
-    exponentiate(scores, softmax);
+    softmax = exponentiate(scores, softmax, p.scale_log2);
     to_pairs(weights, scores);
 #pragma unroll 1
     for (int distance = 1; distance <= last; distance++) {
@@ -253,19 +263,18 @@ DEVICE Softmax sweep(const Problem &p, float (&out)[S::DV / 2], const Queries &q
         pin(scores);
         if (distance * TILE + TILE - 1 > window(windows.last))
             mask(scores, distance, window(windows.upper), window(windows.lower));
-        float factors[2];
-        subtract_references(scores, softmax, p.scale_log2);
-        bool moved = follow_maximum(softmax, factors, scores);
-        exponentiate(scores, softmax);
+        Softmax next = exponentiate(scores, softmax, p.scale_log2);
         pin(scores);
-        if (moved) {
+        if (__any_sync(~0U, fmaxf(next.sum[0], next.sum[1]) > MAX_SUM)) {
             wgmma_wait<0>();
             pin(out);
-#pragma unroll
-            for (int i = 0; i < S::DV / 2; i++)
-                out[i] *= factors[i / 2 % 2];
+            repeat_scores<S>(scores, q, at);
+            mask(scores, distance, window(windows.upper), window(windows.lower));
+            follow_maximum(softmax, out, scores, p.scale_log2);
+            next = exponentiate(scores, softmax, p.scale_log2);
             pin(out);
         }
+        softmax = next;
         wgmma_wait<0>();
         pin(out);
         warp_arrive(AT(kv_ring.empty[slot]));
@@ -289,6 +298,25 @@ template <class S> DEVICE void skip_steps(Cursor<KV_SLOTS> &at, int count)
         barrier_wait(AT(kv_ring.full[at.slot()]), at.parity());
         warp_arrive(AT(kv_ring.empty[at.slot()]));
     }
+}
+
+DEVICE void swap_between_lanes(uint32_t &low, uint32_t &high, int bit)
+{
+    bool upper = threadIdx.x & bit;
+    uint32_t received = __shfl_xor_sync(~0U, upper ? low : high, bit);
+    low = upper ? received : low;
+    high = upper ? high : received;
+}
+
+// The four lanes of a row trade their pairs of four chunks, from `first` on, so that each has one whole chunk.
+template <int COUNT> DEVICE uint4 whole_chunk(const uint32_t (&pairs)[COUNT], int first, int h)
+{
+    uint4 x = {pairs[2 * first + h], pairs[2 * first + 2 + h], pairs[2 * first + 4 + h], pairs[2 * first + 6 + h]};
+    swap_between_lanes(x.x, x.y, 1);
+    swap_between_lanes(x.z, x.w, 1);
+    swap_between_lanes(x.x, x.z, 2);
+    swap_between_lanes(x.y, x.w, 2);
+    return x;
 }
 
 template <class S>
@@ -400,6 +428,7 @@ cudaError_t hopper_attention_forward(const AttentionArgs *args, int *counter, cu
     if ((status = cudaGetDevice(&device)) ||
         (status = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device)) ||
         (status = encode_panel_map(&p.qkv_map, args->qkv, args->tokens, width, width, TILE)) ||
+        (status = encode_keys_map(&p.keys_map, args, args->qkv, args->keys, TILE)) ||
         (status = cudaMemsetAsync(counter, 0, sizeof *counter, stream)))
         return status;
     int blocks = std::min(p.jobs, processors);

@@ -31,6 +31,16 @@ template <class Call> cudaError_t with_variant(const AttentionArgs *args, Call c
     return args->documents ? with_widths<true>(args->layout, call) : with_widths<false>(args->layout, call);
 }
 
+// The keys' columns of a matrix like qkv, or `apart` if the keys have a matrix of their own.
+inline cudaError_t encode_keys_map(CUtensorMap *map, const AttentionArgs *args, const void *packed, const void *apart,
+                                   int box_rows)
+{
+    const HeadLayout &h = args->layout;
+    int width = h.kv_heads * h.head_dim;
+    return encode_panel_map(map, apart ? apart : (const bf16 *)packed + h.heads * h.head_dim, args->tokens, width,
+                            apart ? width : qkv_width(&h), box_rows);
+}
+
 DEVICE int lane_index()
 {
     return threadIdx.x % 32;
@@ -81,11 +91,11 @@ DEVICE float row_sum(float x)
     return x + __shfl_xor_sync(~0U, x, 2);
 }
 
-template <int COUNT> DEVICE void to_pairs(uint32_t (&pairs)[COUNT], const float (&x)[2 * COUNT], float scale = 1)
+template <int COUNT> DEVICE void to_pairs(uint32_t (&pairs)[COUNT], const float (&x)[2 * COUNT])
 {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        pairs[i] = pack_bf16(scale * x[2 * i], scale * x[2 * i + 1]);
+        pairs[i] = pack_bf16(x[2 * i], x[2 * i + 1]);
     pin(pairs);
 }
 
@@ -125,54 +135,4 @@ template <int COUNT> DEVICE void start_weighted_sum(float (&d)[COUNT], const uin
     for (int k = 0; k < TILE / 16; k++)
         wgmma<MN_MAJOR>(d, weights + 4 * k, descriptor_plus(right, k * 16 * PANEL_ROW_BYTES), true);
     wgmma_commit();
-}
-
-DEVICE void swap_between_lanes(uint32_t &low, uint32_t &high, int bit)
-{
-    bool upper = threadIdx.x & bit;
-    uint32_t received = __shfl_xor_sync(~0U, upper ? low : high, bit);
-    low = upper ? received : low;
-    high = upper ? high : received;
-}
-
-// The four lanes of a row trade their pairs of four chunks, from `first` on, so that each has one whole chunk.
-template <int COUNT> DEVICE uint4 whole_chunk(const uint32_t (&pairs)[COUNT], int first, int h)
-{
-    uint4 x = {pairs[2 * first + h], pairs[2 * first + 2 + h], pairs[2 * first + 4 + h], pairs[2 * first + 6 + h]};
-    swap_between_lanes(x.x, x.y, 1);
-    swap_between_lanes(x.z, x.w, 1);
-    swap_between_lanes(x.x, x.z, 2);
-    swap_between_lanes(x.y, x.w, 2);
-    return x;
-}
-
-// Rounds 16 channels of dy, from 16 k on, to pairs, and adds their matmuls with the tile y to the rows' dots.
-DEVICE void pack_and_dot(uint32_t *pairs, float (&dot)[2], const float *dy, uint32_t y, int k)
-{
-    uint32_t ys[4];
-    load_matrices(ys, fragment_address(y, k));
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        float2 value = unpack_bf16(ys[i]);
-        dot[i % 2] = fmaf(dy[2 * i], value.x, fmaf(dy[2 * i + 1], value.y, dot[i % 2]));
-        pairs[4 * k + i] = pack_bf16(dy[2 * i], dy[2 * i + 1]);
-    }
-}
-
-// The way back through the QK norm, but for its factor rstd: dy -= y mean(dy y), with y a tile in shared memory.
-template <int D> DEVICE void norm_backward(uint32_t (&dy)[D / 4], const float (&dot)[2], uint32_t y)
-{
-    uint32_t pairs[4], factor[2];
-    for (int h = 0; h < 2; h++) {
-        float mean = row_sum(dot[h]) / D;
-        factor[h] = pack_bf16(-mean, -mean);
-    }
-    __syncwarp(); // y is read again, as keeping it would take too many registers
-#pragma unroll
-    for (int k = 0; k < D / 16; k++) {
-        load_matrices(pairs, fragment_address(y, k));
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(dy[4 * k + i]) : "r"(pairs[i]), "r"(factor[i % 2]));
-    }
 }

@@ -43,22 +43,20 @@ struct alignas(16) Span {
 };
 
 struct Problem {
-    CUtensorMap qkv_map, dout_map, out_map;
-    CUtensorMap dqkv_map; // in panels of WARP_ROWS
+    CUtensorMap qkv_map, keys_map, dout_map;
+    CUtensorMap dqkv_map, dkeys_map; // in panels of WARP_ROWS
     HeadLayout layout;
-    const bf16 *out, *dout;
-    const float *lse;
-    uint8_t *dqkv8; // dqkv if it holds E5M2 in this unit; else NULL
-    const float *unit;
+    const float *lse, *dots;
+    const float *unit; // of dqkv if it holds E5M2; else NULL
+    bool keys_apart;
     float *gain_shares; // [tiles, WARPS, heads]
     uint8_t *dq_sums;   // [heads, tiles, DQ_BYTES], each tile as it lies in shared memory
     void *stats;        // [heads, tiles]
     int *dq_terms;      // [heads, tiles], how many jobs have added to dq_sums
-    int *has_stats;     // [kv_heads, tiles / 2]
     int *next_job;
     int tiles, row_tiles, heads, kv_heads, group, width, window;
     int reach; // how many tiles after its own see a tile of keys
-    int jobs, jobs_ahead;
+    int jobs;
     unsigned all_heads, band; // of keys
     float scale, scale_log2;
     const int32_t *document_starts;
@@ -71,14 +69,13 @@ template <class S> struct Shared {
     uint8_t dq[S::DQ_SLOTS][S::DQ_BYTES];
     float2 turns[S::D / 4];
     Stats<S> stats[Q_SLOTS];
-    Job jobs[JOB_SLOTS], later_jobs[JOB_SLOTS];
+    Job jobs[JOB_SLOTS];
     Barriers<JOB_SLOTS> job_ring;
     Barriers<K_SLOTS> k_ring;
     Barriers<2> v_ring;
     Barriers<Q_SLOTS> q_ring;
     Barriers<DOUT_SLOTS> dout_ring;
     Barriers<DS_SLOTS> ds_ring[2];
-    uint64_t stats_written[JOB_SLOTS];
     uint64_t dq_ready[S::DQ_SLOTS], dq_done[S::DQ_SLOTS], dq_free[S::DQ_SLOTS];
     float inverse_unit; // what dqkv is multiplied by as it is stored
     Span spans[JOB_SLOTS];
@@ -137,26 +134,6 @@ template <class S> DEVICE void leave_job(Cursor<JOB_SLOTS> &at)
 template <class S> DEVICE bool completes_dq(const Problem &p, const Job &job, const Span &span, int step)
 {
     return job.position == 0 || step >= (S::DOCUMENTS ? span.completes : p.reach);
-}
-
-DEVICE int *stats_flag(const Problem &p, const Job &job)
-{
-    return p.has_stats + (job.kv_head * p.tiles + job.tile) / 2;
-}
-
-template <bool WARP = false> DEVICE void await_count(const int *counter, int least)
-{
-    int count;
-    do {
-        asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
-    } while (WARP ? __any_sync(~0U, count < least) : count < least);
-    asm volatile("fence.proxy.async.global;" ::: "memory");
-}
-
-DEVICE void raise_count(int *counter)
-{
-    asm volatile("fence.proxy.async.global;" ::: "memory");
-    asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
 } // namespace backward

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "backends/cuda/hopper/backward_results.cuh"
-#include "backends/cuda/hopper/backward_stats.cuh"
 
 namespace backward
 {
@@ -162,15 +161,25 @@ template <class S> DEVICE void sum_gradients(const Problem &p, Keys<S> &w, int s
     }
 }
 
-// A warp starts copying its rows of a gradient to dqkv, by way of a tile that nothing reads any more.
+// A warp starts copying its rows of a gradient to memory, by way of a tile that nothing reads any more.
 template <int COUNT>
-DEVICE void send_through(const Problem &p, uint32_t buffer, const uint32_t (&pairs)[COUNT], int tile, int column)
+DEVICE void send_through(const CUtensorMap &map, bool narrow, uint32_t buffer, const float (&x)[COUNT], int tile,
+                         int column)
 {
-    put_rows(p, buffer, pairs, tile, column);
+    if (narrow) {
+#pragma unroll
+        for (int k = 0; k < COUNT / 8; k++)
+            put_bytes<2 * COUNT>(buffer, x + 8 * k, k);
+    } else {
+#pragma unroll
+        for (int k = 0; k < COUNT / 8; k++)
+            put_pairs(buffer, x + 8 * k, k);
+    }
+    fence_shared_for_async();
     __syncwarp();
     int warp = warp_uniform(threadIdx.x / 32 % WARPS);
     if (elect_one())
-        send_rows<4 * COUNT>(p, buffer, tile, column, warp);
+        send_rows<2 * COUNT>(map, narrow, buffer, tile, column, warp);
 }
 
 // Frees that tile, once the copy has read it.
@@ -188,31 +197,60 @@ template <class S> DEVICE Cursor<DS_SLOTS> last_ds(const Keys<S> &w)
     return {(w.ds_at.count - 1) % (2 * DS_SLOTS)};
 }
 
-template <class S> DEVICE void send_values(const Problem &p, Keys<S> &w, const Job &job)
+template <int COUNT> DEVICE void scale_by(float (&x)[COUNT], float factor)
 {
-    uint32_t dv[S::DV / 4];
-    pin(w.dv);
-    to_pairs(dv, w.dv, shared<S>().inverse_unit);
-    barrier_wait(AT(ds_ring[w.half].full[last_ds(w).slot()]), last_ds(w).parity()); // all four warps have done with v
-    send_through(p, AT(v[w.half]), dv, job.tile + w.half, (p.heads + p.kv_heads) * S::D + job.kv_head * S::DV);
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        x[i] *= factor;
 }
 
-template <class S> DEVICE void send_keys(const Problem &p, Keys<S> &w, const Job &job, float2 rstd)
+template <class S> DEVICE void send_values(const Problem &p, Keys<S> &w, const Job &job)
+{
+    pin(w.dv);
+    if (p.unit)
+        scale_by(w.dv, shared<S>().inverse_unit);
+    barrier_wait(AT(ds_ring[w.half].full[last_ds(w).slot()]), last_ds(w).parity()); // all four warps have done with v
+    send_through(p.dqkv_map, p.unit, AT(v[w.half]), w.dv, job.tile + w.half,
+                 (p.heads + p.kv_heads) * S::D + job.kv_head * S::DV);
+}
+
+// Takes dk back through the norm and the rope, and frees v on the way.
+template <class S> DEVICE void finish_keys(const Problem &p, Keys<S> &w, const Job &job, float2 rstd)
 {
     uint32_t dk[S::D / 4], keys = AT(k[w.k_at.slot()]);
-    pin(w.dk);
     float dot[2] = {};
 #pragma unroll
     for (int k = 0; k < S::D / 16; k++)
         pack_and_dot(dk, dot, w.dk + 8 * k, keys, k);
-    if (p.layout.rstd)
-        norm_backward<S::D>(dk, dot, keys);
+    if (p.layout.rstd) {
+        uint2 terms = norm_terms<S::D>(dot);
+#pragma unroll
+        for (int k = 0; k < S::D / 16; k++)
+            norm_backward(dk, terms, keys, k);
+    }
     pin(dk);
     free_when_sent(AT(v_ring.empty[w.half]));
-    unrotate<S>(p, dk, job.position + w.half, rstd);
-    pin(dk);
+    float2 factors = last_factors<S>(p, rstd);
+#pragma unroll
+    for (int k = 0; k < S::D / 32; k++)
+        unrotate<S>(w.dk + 8 * k, w.dk + 8 * k + S::D / 4, dk, k, job.position + w.half, factors);
+}
+
+template <class S> DEVICE void send_keys(const Problem &p, Keys<S> &w, const Job &job, float2 rstd)
+{
+    uint32_t keys = AT(k[w.k_at.slot()]);
+    pin(w.dk);
+    if (p.keys_apart) {
+        scale_by(w.dk, p.scale);
+        pin(w.dk);
+        free_when_sent(AT(v_ring.empty[w.half]));
+    } else {
+        finish_keys(p, w, job, rstd);
+    }
+    pin(w.dk);
     barrier_wait(AT(ds_ring[w.half].empty[last_ds(w).slot()]), last_ds(w).parity()); // the queries have done with k
-    send_through(p, keys, dk, job.tile + w.half, (p.heads + job.kv_head) * S::D);
+    send_through(p.keys_apart ? p.dkeys_map : p.dqkv_map, p.unit && !p.keys_apart, keys, w.dk, job.tile + w.half,
+                 ((p.keys_apart ? 0 : p.heads) + job.kv_head) * S::D);
 }
 
 template <class S> DEVICE void run_keys(const Problem &p, int half)
@@ -220,24 +258,13 @@ template <class S> DEVICE void run_keys(const Problem &p, int half)
     Keys<S> w;
     w.half = half;
     w.k_at.count = half;
-    Cursor<JOB_SLOTS> at;
-    int steps = await_job<S>(at).steps;
-    write_stats<S>(p, uniform_job(shared<S>().later_jobs[0]), half);
-    warp_arrive(AT(stats_written[0]));
-    while (steps) {
+    for (Cursor<JOB_SLOTS> at; int steps = await_job<S>(at).steps;) {
         sum_gradients(p, w, steps, at.slot());
         Job job = uniform_job(shared<S>().jobs[at.slot()]);
         leave_job<S>(at);
         float2 rstd = load_rstd(p, job.tile + half, p.heads + job.kv_head);
         send_values(p, w, job);
-        // What the next job needs for its share of the stats arrives while dk is finished.
-        steps = await_job<S>(at).steps;
-        Job later = uniform_job(shared<S>().later_jobs[at.slot()]);
-        StatsInputs<S> inputs = load_inputs<S>(p, later, half, 0);
         send_keys(p, w, job, rstd);
-        write_head_stats(p, inputs, later, half, 0);
-        write_stats<S>(p, later, half, 1);
-        warp_arrive(AT(stats_written[at.slot()]));
         free_when_sent(AT(k_ring.empty[w.k_at.slot()]));
         w.k_at.advance();
         w.k_at.advance();

@@ -30,36 +30,30 @@ template <class S> DEVICE Job take_job(const Problem &p, Cursor<JOB_SLOTS> &at)
 {
     barrier_wait(AT(job_ring.empty[at.slot()]), at.parity() ^ 1);
     int index = warp_uniform(lane_index() == 0 ? atomicAdd(p.next_job, 1) : 0);
-    Job job = job_at(p, index + lane_index() % 2 * p.jobs_ahead);
+    Job job = job_at(p, index);
     if (S::DOCUMENTS && lane_index() == 0 && job.steps) {
         Span span = shared<S>().spans[at.slot()] = p.spans[job.tile / 2];
         job.steps = span.steps;
     }
-    if (lane_index() < 2)
-        (lane_index() ? shared<S>().later_jobs : shared<S>().jobs)[at.slot()] = job;
+    if (lane_index() == 0)
+        shared<S>().jobs[at.slot()] = job;
     warp_arrive(AT(job_ring.full[at.slot()]));
     at.advance();
     return uniform_job(job);
 }
 
-// Brings into L2 what the other warps will read with ordinary loads.
-template <class S> DEVICE void prefetch_for(const Problem &p, const Job &job, const Job &later)
+// Brings into L2 what must wait for room in shared memory, and what the other warps will read with ordinary loads.
+template <class S> DEVICE void prefetch_for(const Problem &p, const Job &job)
 {
     if (!elect_one())
         return;
     int norms = p.heads + p.kv_heads;
-    if (later.steps) {
 #pragma unroll 1
-        for (int i = 0; i < 2 * p.group; i++) {
-            prefetch_tile<S::DV>(p.out_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
-            prefetch_tile<S::DV>(p.dout_map, later.tile + i % 2, later.kv_head * p.group + i / 2);
-            if (i % 2 == 0)
-                asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                                 p.lse + ((int64_t)(later.tile - later.position) * p.heads +
-                                          (later.kv_head * p.group + i / 2) * p.row_tiles + later.position) *
-                                             TILE),
-                             "r"(2 * TILE * 4));
-        }
+    for (int tile = job.tile; tile < job.tile + 2; tile++) {
+        prefetch_tile<S::D>(p.qkv_map, tile, job.kv_head * p.group);
+        prefetch_tile<S::DV>(p.dout_map, tile, job.kv_head * p.group);
+        prefetch_tile<S::D>(p.keys_map, tile, job.kv_head);
+        prefetch_tile<S::DV, S::D>(p.qkv_map, tile, norms + job.kv_head * (S::DV / S::D));
     }
     if (p.layout.rstd)
         asm volatile(
@@ -81,10 +75,7 @@ template <class S> DEVICE void load_jobs(const Problem &p)
         if (!job.steps)
             return;
         Span span = span_of<S>(job, job_slot);
-        prefetch_for<S>(p, job, s.later_jobs[job_slot]);
-#pragma unroll 1
-        for (int i = 0; 2 * i < job.steps; i += 32)
-            await_count<true>(stats_flag(p, job) + min(i + lane_index(), (job.steps - 1) / 2), 1);
+        prefetch_for<S>(p, job);
         for (int member = 0; member < p.group; member++) {
             int head = job.kv_head * p.group + member;
 #pragma unroll 1
@@ -101,10 +92,10 @@ template <class S> DEVICE void load_jobs(const Problem &p)
                         barrier_arrive(AT(q_ring.empty[q_slot]), WARPS);
                 }
                 if (opens && step == 0)
-                    fill<S::D>(s.k, s.k_ring, k_at, p.qkv_map, tile, p.heads + job.kv_head, EVICT_FIRST);
+                    fill<S::D>(s.k, s.k_ring, k_at, p.keys_map, tile, job.kv_head, EVICT_FIRST);
                 fill<S::DV>(s.dout, s.dout_ring, dout_at, p.dout_map, tile, head, policy);
                 if (opens && step == 1)
-                    fill<S::D>(s.k, s.k_ring, k_at, p.qkv_map, tile, p.heads + job.kv_head, EVICT_FIRST);
+                    fill<S::D>(s.k, s.k_ring, k_at, p.keys_map, tile, job.kv_head, EVICT_FIRST);
                 if (opens)
                     fill<S::DV, S::D>(s.v, s.v_ring, v_at, p.qkv_map, tile,
                                       p.heads + p.kv_heads + job.kv_head * (S::DV / S::D), EVICT_FIRST);

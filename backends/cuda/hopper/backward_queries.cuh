@@ -69,10 +69,7 @@ template <class S> DEVICE float4 &floats_at(int slot, int c)
 template <class S> DEVICE void put_term(const float *dq, int slot, int k)
 {
     if constexpr (S::ROUNDS) {
-        uint32_t pairs[4];
-        for (int i = 0; i < 4; i++)
-            pairs[i] = pack_bf16(dq[2 * i], dq[2 * i + 1]);
-        store_matrices(fragment_address(AT(dq[slot]), k), pairs);
+        put_pairs(AT(dq[slot]), dq, k);
     } else {
         for (int c = 0; c < 2; c++)
             floats_at<S>(slot, 2 * k + c) = {dq[4 * c], dq[4 * c + 1], dq[4 * c + 2], dq[4 * c + 3]};
@@ -112,7 +109,19 @@ template <class S> DEVICE void hand_over_dq(Queries<S> &w, const bool (&sees)[2]
         for (int k = 0; k < 4; k++)
             put_term<S>(dq + 8 * k, w.dq_at.slot(), 4 * panel + k);
     }
-    fence_shared_for_async();
+}
+
+// For want of registers, the first of two panels of a whole dq waits in shared memory between its uses.
+template <class S> DEVICE void park(const uint32_t (&dq)[S::D / 4], uint32_t buffer, int k)
+{
+    if (k < (S::D - PANEL_COLS) / 16)
+        store_matrices(fragment_address(buffer, k), dq + 4 * k);
+}
+
+template <class S> DEVICE void unpark(uint32_t (&dq)[S::D / 4], uint32_t buffer, int k)
+{
+    if (k < (S::D - PANEL_COLS) / 16)
+        load_matrices(dq + 4 * k, fragment_address(buffer, k));
 }
 
 // Adds this job's term of dq to the sum of the earlier ones, if there are any.
@@ -129,22 +138,13 @@ DEVICE void total_dq(uint32_t (&total)[S::D / 4], float (&dot)[2], Queries<S> &w
             for (int k = 0; k < 4; k++)
                 add_sum<S>(dq + 8 * k, w.dq_at.slot(), 4 * panel + k);
         }
+        __syncwarp();
 #pragma unroll
-        for (int k = 0; k < 4; k++)
+        for (int k = 0; k < 4; k++) {
             pack_and_dot(total, dot, dq + 8 * k, AT(q[w.q_at.slot()]), 4 * panel + k);
-        // For want of registers, the first panel waits in shared memory for the second.
-        if (S::D > PANEL_COLS) {
-            __syncwarp();
-#pragma unroll
-            for (int k = 0; k < 4; k++) {
-                if (panel == 0)
-                    store_matrices(fragment_address(AT(dq[w.dq_at.slot()]), k), total + 4 * k);
-                else
-                    load_matrices(total + 4 * k, fragment_address(AT(dq[w.dq_at.slot()]), k));
-            }
+            park<S>(total, AT(dq[w.dq_at.slot()]), 4 * panel + k);
         }
     }
-    pin(total);
 }
 
 // Leaves the warp's share of the gain's gradient, and turns the dots into those that the norm's gradient needs.
@@ -165,18 +165,36 @@ template <class S>
 DEVICE void finish_queries(const Problem &p, Queries<S> &w, const bool (&sees)[2], const Job &job, int head, int step,
                            float inverse_gain)
 {
-    uint32_t dq[S::D / 4];
+    uint32_t dq[S::D / 4], buffer = AT(dq[w.dq_at.slot()]);
     float dot[2] = {};
-    float2 rstd = load_rstd(p, job.tile + step, head);
     total_dq<S>(dq, dot, w, sees, step >= 2);
+    float2 rstd = load_rstd(p, job.tile + step, head);
     if (p.layout.gains)
         gain_backward(p, dot, inverse_gain, job.tile + step, head);
-    if (p.layout.rstd)
-        norm_backward<S::D>(dq, dot, AT(q[w.q_at.slot()]));
-    pin(dq);
+    if (p.layout.rstd) {
+        uint2 terms = norm_terms<S::D>(dot);
+#pragma unroll
+        for (int k = 0; k < S::D / 16; k++) {
+            unpark<S>(dq, buffer, k);
+            norm_backward(dq, terms, AT(q[w.q_at.slot()]), k);
+            park<S>(dq, buffer, k);
+        }
+    }
     warp_arrive(AT(q_ring.empty[w.q_at.slot()]));
-    unrotate<S>(p, dq, job.position + step, rstd);
-    put_rows(p, AT(dq[w.dq_at.slot()]), dq, job.tile + step, head * S::D);
+    float2 factors = last_factors<S>(p, rstd);
+#pragma unroll
+    for (int k = 0; k < S::D / 32; k++) {
+        float low[8], high[8];
+        unpark<S>(dq, buffer, k);
+        unrotate<S>(low, high, dq, k, job.position + step, factors);
+        if (p.unit) {
+            put_bytes<S::D>(buffer, low, k);
+            put_bytes<S::D>(buffer, high, k + S::D / 32);
+        } else {
+            put_pairs(buffer, low, k);
+            put_pairs(buffer, high, k + S::D / 32);
+        }
+    }
 }
 
 template <class S>
@@ -190,6 +208,7 @@ DEVICE void sweep_queries(const Problem &p, Queries<S> &w, const Job &job, const
             finish_queries<S>(p, w, sees, job, head, step, inverse_gain);
         else
             hand_over_dq<S>(w, sees);
+        fence_shared_for_async();
         warp_arrive(AT(dq_done[w.dq_at.slot()]));
         w.q_at.advance();
         w.dq_at.advance();

@@ -1,5 +1,4 @@
-// The two numbers that every job needs of each query. A job writes them for one that is JOBS_AHEAD later, so they cost
-// no pass of their own.
+// The short kernels that run first, and gather what the jobs need to know of each query.
 #pragma once
 
 #include "backends/cuda/hopper/backward_block.cuh"
@@ -7,7 +6,7 @@
 namespace backward
 {
 
-constexpr int JOBS_AHEAD = 100;
+constexpr int PREPARING_THREADS = 2 * TILE;
 
 DEVICE float dot_pairs(uint32_t a, uint32_t b)
 {
@@ -15,80 +14,18 @@ DEVICE float dot_pairs(uint32_t a, uint32_t b)
     return x.x * y.x + x.y * y.y;
 }
 
-// What a thread reads for the stats of one head in one of a job's two tiles.
-template <class S> struct StatsInputs {
-    uint4 out[2][S::DV / 32], dout[2][S::DV / 32];
-    float lse;
-};
-
-// Volatile, so that the load starts where it is written.
-DEVICE uint4 load_chunk(const uint4 *from)
+// AttentionArgs.dots, for a caller that has none. A thread takes 8 channels.
+static __global__ void __launch_bounds__(PREPARING_THREADS) find_dots(float *dots, const uint4 *out, const uint4 *dout)
 {
-    uint4 x;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                 : "l"(from));
-    return x;
-}
-
-DEVICE uint4 load_chunk(const uint4 *from, uint64_t policy)
-{
-    uint4 x;
-    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                 : "l"(from), "l"(policy));
-    return x;
-}
-
-template <class S> DEVICE StatsInputs<S> load_inputs(const Problem &p, const Job &job, int half, int member)
-{
-    StatsInputs<S> in;
-    int head = job.kv_head * p.group + member, row = fragment_row(), quarter = threadIdx.x % 4;
-    int64_t lse_tile = (int64_t)(job.tile - job.position) * p.heads + head * p.row_tiles + job.position + half;
-    in.lse = __ldg(p.lse + lse_tile * TILE + row + quarter % 2 * 8);
+    constexpr int LANES = DOT_CHANNELS / 8;
+    int64_t i = int64_t{blockIdx.x} * PREPARING_THREADS + threadIdx.x;
+    uint4 a = __ldg(out + i), b = __ldg(dout + i);
+    float dot = dot_pairs(a.x, b.x) + dot_pairs(a.y, b.y) + dot_pairs(a.z, b.z) + dot_pairs(a.w, b.w);
 #pragma unroll
-    for (int h = 0; h < 2; h++) {
-        int64_t start = (((int64_t)(job.tile + half) * TILE + row + 8 * h) * p.heads + head) * S::DV;
-#pragma unroll
-        for (int i = 0; i < S::DV / 32; i++) {
-            in.out[h][i] = load_chunk((const uint4 *)(p.out + start) + 4 * i + quarter, EVICT_FIRST);
-            in.dout[h][i] = load_chunk((const uint4 *)(p.dout + start) + 4 * i + quarter);
-        }
-    }
-    return in;
-}
-
-template <class S>
-DEVICE void write_head_stats(const Problem &p, const StatsInputs<S> &in, const Job &job, int half, int member)
-{
-    int tile = job.tile + half, quarter = threadIdx.x % 4, query = fragment_row() + 8 * quarter;
-    float delta[2] = {};
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-#pragma unroll
-        for (int i = 0; i < S::DV / 32; i++) {
-            uint4 a = in.out[h][i], b = in.dout[h][i];
-            delta[h] += dot_pairs(a.x, b.x) + dot_pairs(a.y, b.y) + dot_pairs(a.z, b.z) + dot_pairs(a.w, b.w);
-        }
-        delta[h] = row_sum(delta[h]);
-    }
-    Stats<S> &stats = ((Stats<S> *)p.stats)[(job.kv_head * p.group + member) * p.tiles + tile];
-    if (quarter < 2 && job.steps) {
-        stats.lse[query] = in.lse * LOG2_E;
-        stats.delta[query] = quarter ? delta[1] : delta[0];
-        if constexpr (S::DOCUMENTS) {
-            int start = __ldg(p.document_starts + (int64_t)tile * TILE + query);
-            stats.window[query] = min(p.window, (job.position + half) * TILE + query - start);
-        }
-    }
-}
-
-// A warpgroup writes the stats of one of a job's two tiles, for the heads of its group from `first` on.
-template <class S> DEVICE void write_stats(const Problem &p, const Job &job, int half, int first = 0)
-{
-#pragma unroll 1
-    for (int member = first; member < p.group && job.steps; member++)
-        write_head_stats(p, load_inputs<S>(p, job, half, member), job, half, member);
+    for (int step = 1; step < LANES; step *= 2)
+        dot += __shfl_xor_sync(~0U, dot, step);
+    if (i % LANES == 0)
+        dots[i / LANES] = dot;
 }
 
 // A warp finds the span of the keys that start at a tile. Later queries never see further back than earlier ones.
@@ -108,31 +45,27 @@ DEVICE Span find_span(const Problem &p, int tile)
     return span;
 }
 
-// Resets the counters, and writes the stats of the first jobs, as no job comes far enough before them.
-template <class S> __global__ void __launch_bounds__(2 * WARPGROUP) prepare(const __grid_constant__ Problem p)
+// Writes the stats and the spans, and resets the counters. A block takes two tiles, and blockIdx.y is the head.
+template <class S> __global__ void __launch_bounds__(PREPARING_THREADS) prepare(const __grid_constant__ Problem p)
 {
-    int thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
-    if (thread == 0)
+    constexpr int DOTS = S::DV / DOT_CHANNELS;
+    int token = blockIdx.x * PREPARING_THREADS + threadIdx.x, head = blockIdx.y, query = token % TILE;
+    int seq = p.layout.seq, position = token % seq, head_tile = head * p.tiles + token / TILE;
+    float lse = p.lse[(token - position) * p.heads + head * seq + position], delta = 0;
+#pragma unroll
+    for (int i = 0; i < DOTS; i++)
+        delta += p.dots[(int64_t)(token * p.heads + head) * DOTS + i];
+    Stats<S> &stats = ((Stats<S> *)p.stats)[head_tile];
+    if constexpr (S::DOCUMENTS)
+        stats.window[query] = min(p.window, position - p.document_starts[token]);
+    stats.lse[query] = lse * LOG2_E;
+    stats.delta[query] = delta;
+    if (query == 0)
+        p.dq_terms[head_tile] = 0;
+    if (token == 0 && head == 0)
         *p.next_job = 0;
-    for (int i = thread; i < p.heads * p.tiles; i += threads)
-        p.dq_terms[i] = 0;
-    for (int i = thread; i < p.jobs; i += threads)
-        *stats_flag(p, job_at(p, i)) = i < p.jobs_ahead;
-    if (S::DOCUMENTS)
-        for (int i = thread / 32; i < p.tiles / 2; i += threads / 32)
-            p.spans[i] = find_span(p, 2 * i);
-    write_stats<S>(p, job_at(p, blockIdx.x), threadIdx.x / WARPGROUP);
-}
-
-// Tells other blocks of the stats that this one has written, which spares their writers the wait for a fence.
-template <class S> DEVICE void announce_stats(const Problem &p)
-{
-    for (Cursor<JOB_SLOTS> at; await_job<S>(at).steps; leave_job<S>(at)) {
-        barrier_wait(AT(stats_written[at.slot()]), at.parity());
-        const Job &later = shared<S>().later_jobs[at.slot()];
-        if (later.steps && elect_one())
-            raise_count(stats_flag(p, later));
-    }
+    if (S::DOCUMENTS && head == 0 && threadIdx.x < 32)
+        p.spans[blockIdx.x] = find_span(p, 2 * blockIdx.x);
 }
 
 } // namespace backward

@@ -21,6 +21,21 @@ DEVICE int *terms_of(const Problem &p, const DqTile &t)
     return p.dq_terms + (t.head * p.tiles + t.tile);
 }
 
+DEVICE void await_count(const int *counter, int least)
+{
+    int count;
+    do {
+        asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    } while (count < least);
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
+DEVICE void raise_count(int *counter)
+{
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+    asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
 DEVICE void add_pairs(void *to, uint32_t from, int bytes)
 {
     asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.noftz.bf16 [%0], [%1], %2;" ::"l"(to),
@@ -61,7 +76,7 @@ template <class S> DEVICE void send_total(const Problem &p, const DqTile &t, Cur
     barrier_wait(AT(dq_done[at.slot()]), at.parity());
 #pragma unroll 1
     for (int warp = 0; warp < WARPS; warp++)
-        send_rows<S::D>(p, AT(dq[at.slot()]), t.tile, t.head * S::D, warp);
+        send_rows<S::D>(p.dqkv_map, p.unit, AT(dq[at.slot()]), t.tile, t.head * S::D, warp);
     stores_wait_read<0>();
     barrier_arrive(AT(dq_free[at.slot()]));
 }

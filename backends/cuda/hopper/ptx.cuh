@@ -18,7 +18,8 @@ constexpr int MAX_SHARED_BYTES = 227 * 1024;
 #ifndef __CUDACC_RTC__
 // A bf16 tensor of up to 5 dimensions, innermost first. Strides are in bytes, and start with the second dimension's.
 inline cudaError_t encode_map(CUtensorMap *map, const void *tensor, int rank, const cuuint64_t *sizes,
-                              const cuuint64_t *strides, const cuuint32_t *box)
+                              const cuuint64_t *strides, const cuuint32_t *box,
+                              CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B)
 {
     static const auto encode = [] {
         void *function = nullptr;
@@ -34,8 +35,8 @@ inline cudaError_t encode_map(CUtensorMap *map, const void *tensor, int rank, co
         return cudaErrorSymbolNotFound;
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     CUresult result = encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, rank, const_cast<void *>(tensor), sizes, strides,
-                             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

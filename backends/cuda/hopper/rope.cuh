@@ -17,10 +17,16 @@ struct Angle {
     float cos, sin;
 };
 
-DEVICE Angle rope_angle(float position, float turns)
+// From -pi to pi.
+DEVICE float rope_radians(float position, float turns)
 {
     constexpr float ROUNDER = 12582912; // adding 1.5 * 2^23 leaves a whole number
     float whole = __fadd_rn(fmaf(position, turns, ROUNDER), -ROUNDER);
-    float radians = FULL_TURN * fmaf(position, turns, -whole);
+    return FULL_TURN * fmaf(position, turns, -whole);
+}
+
+DEVICE Angle rope_angle(float position, float turns)
+{
+    float radians = rope_radians(position, turns);
     return {__cosf(radians), __sinf(radians)};
 }

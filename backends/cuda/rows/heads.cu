@@ -27,7 +27,10 @@ static __device__ void turn_head(const HeadsArgs &h, int lanes, int64_t token, i
     bool active = token < h.tokens && column < half;
     float gain = head < h.gained ? usable_gain(h.gains[head]) : 1;
     const void *from = BACKWARD ? h.dy : h.x;
-    Vec a = widen(load_raw_if(active, from, in_x)), b = widen(load_raw_if(active, from, in_x + half));
+    bool next = BACKWARD && 2 * column >= h.head_dim - h.offset;
+    bool reads = active && !(next && unsigned(token + 1) % unsigned(h.seq) == 0);
+    int64_t in_from = in_x + (next ? h.x_stride : 0);
+    Vec a = widen(load_raw_if(reads, from, in_from)), b = widen(load_raw_if(reads, from, in_from + half));
     if (h.rstd && BACKWARD) {
         Vec ya = widen(load_raw_if(active, h.y, in_y)), yb = widen(load_raw_if(active, h.y, in_y + half));
         float rstd = active ? h.rstd[in_rstd] : 0, along = (dot(a, ya) + dot(b, yb)) / gain;

@@ -72,6 +72,14 @@ static Tensor sharpness(Model *m, Tensor x, bool disguised)
     return x;
 }
 
+static Tensor offsets(Model *m, Tensor x, bool disguised)
+{
+    Attention a = heads(x, 2, 1, 48);
+    a.key_offset = 32;
+    a.on_k = disguised ? formula("k * 1") : a.on_k;
+    return attention(m, norm(m, x), a);
+}
+
 #define BOTH_SPELLINGS(body)                        \
     static Tensor with_##body(Model *m, Tensor x)   \
     {                                               \
@@ -85,6 +93,7 @@ static Tensor sharpness(Model *m, Tensor x, bool disguised)
     ZOO_SPECIAL("disguised " #body, hiding_##body)
 BOTH_SPELLINGS(thresholds)
 BOTH_SPELLINGS(sharpness)
+BOTH_SPELLINGS(offsets)
 
 // Two layers in which every producer of FP8 has a part.
 static Tensor with_record_layers(Model *m, Tensor x)
@@ -113,6 +122,17 @@ static Tensor with_record_layers(Model *m, Tensor x)
     return norm(m, mix_terms(m, results, 2));
 }
 ZOO_MODEL("record layers", with_record_layers)
+
+// Heads of 128, in the matmul's epilogue, that fill one of its tiles and a half.
+static Tensor with_gated_heads(Model *m, Tensor x)
+{
+    Tensor source = norm(m, x), open = gates(m, source, (Gates){.count = 3, .inputs = 24, .weights = spread(24)});
+    Attention a = heads(x, 3, 3, 128);
+    a.rope_channels = a.key_offset = 64;
+    a.on_heads = formula("norm(y) * open", open);
+    return attention(m, source, a);
+}
+ZOO_SPECIAL("gated heads", with_gated_heads)
 
 // Results that are read before and after their norm, and only after it, and one that prev() keeps apart from it.
 static Tensor with_normed_computes(Model *m, Tensor x)
