@@ -133,6 +133,14 @@ TEST(the_output_matmul_makes_attentions_dots_with_and_without_a_formula)
     assert_same_with_dots("gated heads", 1);
 }
 
+TEST(a_layers_value_tables_share_their_launches)
+{
+    Profile lone = profile_of("attention", false), several = profile_of("record layers", false);
+    assert_int_equal(launches(&lone, "value tables"), 0);
+    assert_int_equal(launches(&lone, "value tables backward"), 1);
+    assert_int_equal(launches(&several, "value tables backward"), launches(&several, "value tables"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -143,6 +151,7 @@ int main(void)
         cmocka_unit_test(a_compute_makes_its_norm_unless_it_has_prev),
         cmocka_unit_test(a_layer_writes_its_own_fp8),
         cmocka_unit_test(the_output_matmul_makes_attentions_dots_with_and_without_a_formula),
+        cmocka_unit_test(a_layers_value_tables_share_their_launches),
     };
     return cmocka_run_group_tests(tests, zoo_open, zoo_close);
 }
