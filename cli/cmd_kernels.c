@@ -461,7 +461,7 @@ const Command cmd_kernels = {
     .operands = ACTION_NAMES " [TASK...] [FILE.cu]",
     .min_operands = 1,
     .max_operands = 1001,
-    .details = "A task is product:MxNxK[:nt|nn|tn|tt][:f16][:f32out][:add|relu2|relu2-backward],\n"
+    .details = "A task is " MATMUL_FORM ",\n"
                "attention:BxHxSxD[:wWINDOW], or a folder of your own. A kernel is device code, with `//@` lines that\n"
                "declare its launches. check exits with 1 if the kernel is rejected, and promote if it promoted none.\n",
     .examples =

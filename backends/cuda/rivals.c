@@ -1,6 +1,7 @@
 // What the kernel search measures against: the trainer's own kernels, cuBLAS and cuBLASLt. See
 // backends/cuda/jit/library.h.
 #include "backends/cuda/jit/library.h"
+#include "backends/cuda/jit/matmul_task.h"
 #include "backends/cuda/jit/replay.h"
 #include "backends/cuda/libraries.h"
 #include "base/file.h"
@@ -136,24 +137,40 @@ static void take_fastest(LibraryCall *call, const cublasLtMatmulHeuristicResult_
     call->algo = offers[best].algo;
 }
 
-static int make_layout(cublasLtMatrixLayout_t *out, cudaDataType type, const TaskTensor *t, Error *err)
+static cudaDataType type_of(const TaskTensor *t)
 {
-    return check(cublas_lt.MatrixLayoutCreate(out, type, (uint64_t)t->cols, (uint64_t)t->rows, t->cols), err);
+    static const cudaDataType types[] = {[ELEMENT_BF16] = CUDA_R_16BF,
+                                         [ELEMENT_F16] = CUDA_R_16F,
+                                         [ELEMENT_F32] = CUDA_R_32F,
+                                         [ELEMENT_E4M3] = CUDA_R_8F_E4M3,
+                                         [ELEMENT_E5M2] = CUDA_R_8F_E5M2};
+    return types[t->type];
+}
+
+static int make_layout(cublasLtMatrixLayout_t *out, const TaskTensor *t, Error *err)
+{
+    return check(cublas_lt.MatrixLayoutCreate(out, type_of(t), (uint64_t)t->cols, (uint64_t)t->rows, t->cols), err);
 }
 
 static int prepare_lt(LibraryCall *call, const Task *task, Error *err)
 {
     cublasLtMatmulPreference_t wish = NULL;
     if ((!shared.lt && check(cublas_lt.Create(&shared.lt), err) < 0) ||
-        make_layout(&call->a, call->input_type, &task->tensors[0], err) < 0 ||
-        make_layout(&call->b, call->input_type, &task->tensors[1], err) < 0 ||
-        make_layout(&call->c, call->output_type, &task->tensors[task->input_count], err) < 0 ||
+        make_layout(&call->a, &task->tensors[0], err) < 0 || make_layout(&call->b, &task->tensors[1], err) < 0 ||
+        make_layout(&call->c, &task->tensors[task->input_count], err) < 0 ||
         check(cublas_lt.MatmulDescCreate(&call->desc, CUBLAS_COMPUTE_32F, CUDA_R_32F), err) < 0 ||
         check(cublas_lt.MatmulPreferenceCreate(&wish), err) < 0)
         return -1;
     uint64_t workspace = WORKSPACE_BYTES;
     cublas_lt.MatmulDescSetAttribute(call->desc, CUBLASLT_MATMUL_DESC_TRANSA, &call->b_operation, sizeof(int32_t));
     cublas_lt.MatmulDescSetAttribute(call->desc, CUBLASLT_MATMUL_DESC_TRANSB, &call->a_operation, sizeof(int32_t));
+    if (call->matmul.a8.format) {
+        const float *first = &call->matmul.b8.scale->unit, *second = &call->matmul.a8.scale->unit;
+        cublas_lt.MatmulDescSetAttribute(call->desc, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, (const void *)&first,
+                                         sizeof first);
+        cublas_lt.MatmulDescSetAttribute(call->desc, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, (const void *)&second,
+                                         sizeof second);
+    }
     cublas_lt.MatmulPreferenceSetAttribute(wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace,
                                            sizeof workspace);
     cublasLtMatmulHeuristicResult_t offers[MAX_OFFERS];
@@ -172,27 +189,9 @@ static int prepare_lt(LibraryCall *call, const Task *task, Error *err)
 
 static void describe_matmul(LibraryCall *call, const Task *task, void *const *tensors)
 {
-    const int64_t *size = task->sizes.values;
-    int64_t ending = size[MATMUL_ENDING];
-    call->matmul = (MatmulArgs){.m = size[MATMUL_M],
-                                .n = size[MATMUL_N],
-                                .k = size[MATMUL_K],
-                                .batch = 1,
-                                .a = tensors[0],
-                                .b = tensors[1],
-                                .a_transposed = size[MATMUL_A_TRANSPOSED],
-                                .b_transposed = size[MATMUL_B_TRANSPOSED],
-                                .c = tensors[task->input_count],
-                                .c_fp32 = task->tensors[task->input_count].type == ELEMENT_F32,
-                                .add = ending == ENDING_ADD ? tensors[2] : NULL,
-                                .scale = 1,
-                                .add_scale = ending == ENDING_ADD,
-                                .epilogue = ending == ENDING_RELU2            ? EPILOGUE_RELU2
-                                            : ending == ENDING_RELU2_BACKWARD ? EPILOGUE_RELU2_BACKWARD
-                                                                              : EPILOGUE_NONE,
-                                .activated = ending == ENDING_RELU2_BACKWARD ? tensors[2] : NULL};
-    call->input_type = task->tensors[0].type == ELEMENT_F16 ? CUDA_R_16F : CUDA_R_16BF;
-    call->output_type = call->matmul.c_fp32 ? CUDA_R_32F : call->input_type;
+    call->matmul = matmul_task_args(task, tensors);
+    call->input_type = type_of(&task->tensors[0]);
+    call->output_type = type_of(&task->tensors[task->input_count]);
     call->a_operation = call->matmul.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     call->b_operation = call->matmul.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }

@@ -119,8 +119,8 @@ static void score(Implementation *who, const Schedule *schedule, const Task *tas
     }
     // Arithmetic alone: the inputs may still be in the L2 cache, which beats the memory's peak.
     double seconds = median_seconds(schedule, who);
-    double peak =
-        testbed->card.peak_flops * (testbed->card.peak_estimated ? 2 : 1); // a laptop boosts far past its clock
+    double peak = task_peak_flops(task, &testbed->card) *
+                  (testbed->card.peak_estimated ? 2 : 1); // a laptop boosts far past its clock
     double least = peak > 0 ? task->flops / peak : 0;
     if (seconds < BOOST_SLACK * least)
         implementation_reject(who, KERNEL_TOO_FAST, "it took %.3g s, and the card's peak needs %.3g s", seconds, least);

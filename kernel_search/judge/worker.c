@@ -51,6 +51,11 @@ static bool is_used(const WorkerEntry *entry, int memory)
     return memory < entry->task.tensor_count || memory == SCRATCH;
 }
 
+static bool is_in_place(const Worker *w, const WorkerCall *call)
+{
+    return call->in_place || w->entries[call->entry].task.in_place;
+}
+
 static void note(Worker *w, int status)
 {
     w->status = w->status ? w->status : status;
@@ -129,19 +134,39 @@ static int lay_out_memory(Worker *w, const WorkerCall *call, Error *err)
         if (is_used(entry, i))
             note(w,
                  w->driver.set_bytes(w->memory[i] - GUARD_BYTES, BLANK, bytes_of(entry, i) + 2 * (size_t)GUARD_BYTES));
-    for (int i = 0; i < entry->task.input_count; i++)
-        visit_input(w, "harness_fill", call, i, w->memory[i]);
-    if (call->in_place)
+    CallScales scales = input_scales(&entry->task, call->seed);
+    for (int i = 0; i < entry->task.input_count; i++) {
+        if (entry->task.tensors[i].is_scale)
+            note(w, w->driver.upload(w->memory[i], &scales.of[i], sizeof(Fp8Scale)));
+        else
+            visit_input(w, "harness_fill", call, i, w->memory[i]);
+    }
+    if (is_in_place(w, call))
         visit_input(w, "harness_fill", call, MATMUL_OTHER, w->memory[entry->task.input_count]);
     note(w, w->driver.synchronise());
     return driver_check(&w->driver, w->status, "filling the inputs", err);
 }
 
-static void compare_on_card(ErrorTally *out, Worker *w, const Task *task)
+// The trainer's kernel works out its result's scale again, and may differ in the last bit of the reach.
+static void find_changed_scales(Findings *findings, Worker *w, const WorkerCall *call)
+{
+    const WorkerEntry *entry = &w->entries[call->entry];
+    CallScales scales = input_scales(&entry->task, call->seed);
+    for (int i = 0; i < entry->task.input_count; i++) {
+        Fp8Scale now = {0};
+        if (!entry->task.tensors[i].is_scale)
+            continue;
+        note(w, w->driver.download(&now, w->memory[i], sizeof now));
+        if (now.unit != scales.of[i].unit || (now.reach != scales.of[i].reach && !entry->library))
+            findings->changed[i] = now.unit == scales.of[i].unit;
+    }
+}
+
+static void compare_on_card(ErrorTally *out, Worker *w, const Task *task, uint64_t seed)
 {
     const void *tensors[MAX_TENSORS];
     memcpy((void *)tensors, w->memory, sizeof tensors);
-    CardCheck check = reference_card_check(task, tensors);
+    CardCheck check = reference_card_check(task, tensors, seed);
     int64_t blocks = blocks_for(check.count, CHECK_BLOCKS);
     size_t outputs = (size_t)(task->tensor_count - task->input_count);
     size_t count = (size_t)blocks * HARNESS_THREADS * outputs;
@@ -175,17 +200,18 @@ static int inspect(Answer *answer, Buffer *outputs, Worker *w, const WorkerCall 
         if (is_used(entry, i))
             run_harness(w, "harness_find_touched", w->memory[i] - GUARD_BYTES, GUARD_BYTES,
                         (uint64_t[5]){w->memory[i] + bytes_of(entry, i), found + offsetof(Findings, touched)});
-        if (i < entry->task.input_count)
+        if (i < entry->task.input_count && !entry->task.tensors[i].is_scale)
             visit_input(w, "harness_find_changed", call, i, w->memory[i]);
-        else if (i < entry->task.tensor_count)
+        else if (i >= entry->task.input_count && i < entry->task.tensor_count)
             run_harness(w, "harness_find_not_finite", w->memory[i], count_of(entry, i),
                         (uint64_t[5]){entry->task.tensors[i].type, found + offsetof(Findings, not_finite)});
     }
     note(w, w->driver.download(&answer->findings, w->findings, sizeof(Findings)));
+    find_changed_scales(&answer->findings, w, call);
     if (call->compared && entry->task.kind == TASK_FOLDER)
         download_outputs(outputs, w, entry);
     else if (call->compared)
-        compare_on_card(answer->tallies, w, &entry->task);
+        compare_on_card(answer->tallies, w, &entry->task, call->seed);
     answer->output_bytes = outputs->size;
     return driver_check(&w->driver, w->status, "reading the outputs", err);
 }
@@ -197,7 +223,7 @@ static int bind(BoundLaunches *out, Worker *w, const WorkerCall *call, Error *er
     Loaded *loaded = &w->loaded[call->entry];
     DeviceAddress given[SCRATCH + 1]; // what the kernel gets for each tensor
     memcpy(given, w->memory, sizeof given);
-    if (call->in_place)
+    if (is_in_place(w, call))
         given[MATMUL_OTHER] = w->memory[entry->task.input_count];
     for (size_t i = 0; !loaded->module && i < w->order.entry_count; i++)
         if (strcmp(w->entries[i].cubin, entry->cubin) == 0)

@@ -215,7 +215,7 @@ int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *
     if (archive_best(&best, 1, archive, task->name, testbed->card.chip) == 0)
         return fail(err, "%s has no correct kernel for %s on this card; `kernels search` finds some", archive->path,
                     task->name);
-    Promoted entry = {.task = *task};
+    Promoted entry = {.task = *task, .in_place = task->in_place};
     snprintf(entry.id, sizeof entry.id, "%s", json_string(best, "id", ""));
     buffer_printf(report, "%s, %s: ", task->name, entry.id);
 
@@ -225,7 +225,8 @@ int kernel_promote(Buffer *report, const Task *task, const Plan *plan, Archive *
         benchmark_add(&benchmark, (Implementation){.source = xstrdup(json_string(best, "source", ""))});
     if (status == 0)
         status = benchmarks_run(&benchmark, 1, &full_rules, testbed, err);
-    if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[MATMUL_ENDING] == ENDING_ADD)
+    if (status == 0 && who->verdict == KERNEL_CORRECT && task->sizes.values[MATMUL_ENDING] == ENDING_ADD &&
+        !task->in_place)
         status = judge_in_place(report, &entry, who->source, testbed, err);
     if (status == 0)
         status = try_in_trainer(report, &entry, who, plan, testbed, err);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 extern const char kernel_prompt_text[];
+extern const char *const fp8_matmul_sources[][2], *const fp8_gradient_sources[][2];
 
 static const char *const directions[] = {
     "Find what limits the fastest kernel above, and remove that.",
@@ -39,6 +40,17 @@ static void append_attempt(Buffer *out, const char *title, const cJSON *attempt)
     attempt_append_feedback(out, attempt);
 }
 
+// FP8 has no inner loop among the headers, and the trainer's shows its layouts and how long its sums may be.
+static void append_trainers_source(Buffer *out, const Task *task)
+{
+    buffer_puts(out, "\n# The trainer's kernel\nThis is the source of the kernel to beat. It is only for reading: "
+                     "these files cannot be included, so copy what you want.\n");
+    for (const char *const(*file)[2] = task->in_place ? fp8_gradient_sources : fp8_matmul_sources; **file; file++) {
+        buffer_printf(out, "%s:\n", (*file)[0]);
+        kernel_prompt_append_source(out, (*file)[1]);
+    }
+}
+
 // The greatest win on this card at another task of the same kind.
 static const cJSON *related_winner(const KernelQuestion *q)
 {
@@ -60,6 +72,8 @@ const cJSON *kernel_prompt_user(Buffer *out, const KernelQuestion *q)
     hardware_describe(out, q->card);
     buffer_puts(out, "\n\n");
     task_describe(out, q->task);
+    if (q->against_trainer && q->examples > 0 && q->card->capability == 90 && element_is_fp8(q->task->tensors[0].type))
+        append_trainers_source(out, q->task);
 
     const cJSON *best[MAX_EXAMPLES], *related = q->examples > 1 ? related_winner(q) : NULL;
     size_t count = archive_best(best, q->examples - (related != NULL), q->archive, q->task->name, q->card->chip);

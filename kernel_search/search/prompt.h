@@ -14,6 +14,7 @@ typedef struct {
     const char *hint;  // the user's, or NULL
     int turn;          // from 0
     size_t examples;   // how many earlier kernels may be shown
+    bool against_trainer;
 } KernelQuestion;
 
 enum { MAX_EXAMPLES = 4 };

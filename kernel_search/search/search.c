@@ -91,8 +91,13 @@ int kernel_search(KernelSearch *search, const Task *task, const cJSON *start, Er
 {
     Buffer system = {0};
     kernel_prompt_system(&system, search->testbed->card.capability == 90);
-    KernelQuestion question = {task,  &search->testbed->card, search->archive,
-                               start, search->hint,           .examples = MAX_EXAMPLES};
+    KernelQuestion question = {task,
+                               &search->testbed->card,
+                               search->archive,
+                               start,
+                               search->hint,
+                               .examples = MAX_EXAMPLES,
+                               .against_trainer = !search->against};
     int status = rehearse(search, task, err);
     for (; status == 0 && question.turn < search->turns && !reached_cap(search); question.turn++) {
         Buffer user = {0};

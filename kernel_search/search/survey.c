@@ -1,5 +1,6 @@
 #include "kernel_search/search/survey.h"
 
+#include "backends/cuda/jit/matmul_task.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "train/profile.h"
@@ -46,7 +47,7 @@ static void watch_matmul(Backend *backend, const MatmulArgs *p)
     watch.original.matmul(backend, p);
     double seconds = once_idle(backend) - start;
     char name[TASK_NAME_SIZE];
-    if (task_name_matmul(name, p))
+    if (matmul_task_name(name, p))
         count_call(name, seconds);
 }
 

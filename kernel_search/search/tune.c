@@ -79,7 +79,10 @@ int tune_benchmarks(Benchmark *benchmarks, size_t count, const char *source, Arc
         screenings[i].task = benchmarks[i].task;
         for (int j = 0; j < screenings[i].task.tensor_count; j++)
             screenings[i].task.tensors[j].tolerance = 0.02;
-        status = add_settings(&screenings[i], source ? source : kernel_built_in(&screenings[i].task), testbed, err);
+        if (!source && element_is_fp8(screenings[i].task.tensors[0].type))
+            status = fail(err, "no built-in kernel takes FP8; use an LLM, or --from a file with `//@ tune` lines");
+        else
+            status = add_settings(&screenings[i], source ? source : kernel_built_in(&screenings[i].task), testbed, err);
     }
     if (status == 0)
         status = benchmarks_run(screenings, count, &screening_rules, testbed, err);

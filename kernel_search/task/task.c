@@ -33,11 +33,16 @@ int task_vary(Task *out, const Task *task, Random *random, Error *err)
     return task_measure(out, err);
 }
 
+double task_peak_flops(const Task *task, const Hardware *card)
+{
+    return card->peak_flops * (element_is_fp8(task->tensors[0].type) ? 2 : 1);
+}
+
 double task_limit_seconds(const Task *task, const Hardware *card)
 {
     if (card->peak_flops <= 0 || card->peak_bytes_per_second <= 0)
         return 0;
-    return fmax(task->flops / card->peak_flops, task->bytes / card->peak_bytes_per_second);
+    return fmax(task->flops / task_peak_flops(task, card), task->bytes / card->peak_bytes_per_second);
 }
 
 TaskSizesText task_sizes_text(const Task *task)
@@ -50,14 +55,43 @@ TaskSizesText task_sizes_text(const Task *task)
     return out;
 }
 
+static void describe_fp8(Buffer *out, const Task *task)
+{
+    buffer_puts(
+        out, "An element of an FP8 tensor x stands for its stored value times x_scale[0], a power of two that is new\n"
+             "at every call; x_scale[1] is not needed. The tensor cores' own FP8 sums keep only about 14 bits, which\n"
+             "will do for as many terms as the incumbent trusts them with.\n");
+    if (element_is_fp8(task->tensors[task->input_count].type))
+        buffer_puts(
+            out, "So store c[m,n] / c_scale[0], rounded to the nearest and saturated. It may be worked out in bf16.\n");
+    if (task->in_place)
+        buffer_puts(out,
+                    "This adds in place: c starts with the values of other, and the argument other is c itself.\n");
+}
+
+static void describe_matmul(Buffer *out, const Task *task)
+{
+    const int64_t *size = task->sizes.values;
+    const char *place = task->c_transposed ? "n,m" : "m,n";
+    buffer_printf(out, "c[%s] = ", place);
+    if (size[MATMUL_ENDING] == ENDING_ADD)
+        buffer_printf(out, "s + other[%s]", place);
+    else if (size[MATMUL_ENDING] == ENDING_RELU2 && task->threshold != 0)
+        buffer_printf(out, "max(s - %.9g, 0)^2", task->threshold);
+    else if (size[MATMUL_ENDING] == ENDING_RELU2)
+        buffer_puts(out, "max(s, 0)^2");
+    else
+        buffer_puts(out, size[MATMUL_ENDING] == ENDING_NONE ? "s" : "s * 2 sqrt(other[m,n])");
+    buffer_printf(out, ", where s is the sum over k of a[%s] b[%s], kept in fp32.\n",
+                  size[MATMUL_A_TRANSPOSED] ? "k,m" : "m,k", size[MATMUL_B_TRANSPOSED] ? "n,k" : "k,n");
+    if (element_is_fp8(task->tensors[0].type))
+        describe_fp8(out, task);
+}
+
 static void describe_formula(Buffer *out, const Task *task)
 {
-    static const char *const results[] = {"s", "s + other[m,n]", "max(s, 0)^2", "s * 2 sqrt(other[m,n])"};
-    const int64_t *size = task->sizes.values;
     if (task->kind == TASK_MATMUL)
-        buffer_printf(out, "c[m,n] = %s, where s is the sum over k of a[%s] b[%s], kept in fp32.\n",
-                      results[size[MATMUL_ENDING]], size[MATMUL_A_TRANSPOSED] ? "k,m" : "m,k",
-                      size[MATMUL_B_TRANSPOSED] ? "n,k" : "k,n");
+        describe_matmul(out, task);
     else if (task->kind == TASK_ATTENTION)
         buffer_puts(out, "Causal attention within each of B rows of S tokens. A row of qkv is H queries, H keys and H\n"
                          "values, each of HEAD_DIM channels. Token t sees keys max(0, t - W) to t, with scores\n"

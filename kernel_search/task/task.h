@@ -10,6 +10,7 @@
 int task_open(Task *out, const char *name, Error *err);
 // The same task at other sizes, drawn at random.
 int task_vary(Task *out, const Task *task, Random *random, Error *err);
+double task_peak_flops(const Task *task, const Hardware *card); // in the task's type; 0 if it is unknown
 // The least time that the card's peaks allow, or 0 if they are unknown.
 double task_limit_seconds(const Task *task, const Hardware *card);
 typedef struct {

@@ -1,5 +1,5 @@
 // A libcuda.so.1 with no card behind it. Whatever cubin is loaded, a kernel is found by name among the judge's own and
-// those of kernels.cu, compiled here for the CPU, and its threads run one after another.
+// the tests', compiled here for the CPU, and its threads run one after another.
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -19,19 +19,22 @@ static struct {
 #undef EACH
 #include "kernels.cu"
 
+#include "fp8_kernels.cuh"
+
 enum { INVALID_VALUE = 1, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
 static int sticky_error;
 static sigjmp_buf landing;
 
 static int run_threads(void *function, const int64_t *a)
 {
-    typedef void Kernel(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t);
+    typedef void Kernel(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t,
+                        int64_t, int64_t);
     signal(SIGSEGV, [](int) { siglongjmp(landing, 1); });
     if (sigsetjmp(landing, 1))
         return ILLEGAL_ADDRESS;
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
         for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-            ((Kernel *)function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+            ((Kernel *)function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
     return 0;
 }
 
@@ -40,7 +43,7 @@ static struct Node {
     void *function;
     double *event;
     unsigned grid, block;
-    int64_t arguments[8];
+    int64_t arguments[12];
 } nodes[8];
 static int node_count;
 static bool capturing;
@@ -109,7 +112,7 @@ int cuGraphExecDestroy(void *) { return 0; }
 int cuLaunchKernelEx(const unsigned *config, void *function, int64_t **arguments, void **)
 {
     Node node = {function, NULL, config[0], config[3]};
-    for (int i = 0; i < 8 && arguments[i]; i++)
+    for (int i = 0; i < 12 && arguments[i]; i++)
         node.arguments[i] = *arguments[i];
     Dl_info found;
     if (!capturing && dladdr(function, &found) && strncmp(found.dli_sname, "harness_", 8) != 0)

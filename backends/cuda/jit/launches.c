@@ -1,6 +1,6 @@
 #include "backends/cuda/jit/launches.h"
 
-enum { MAP_F16 = 6, MAP_F32 = 7, MAP_BF16 = 9, PROMOTE_128 = 2 }; // from cuda.h
+enum { MAP_BYTES = 0, MAP_F16 = 6, MAP_F32 = 7, MAP_BF16 = 9, PROMOTE_128 = 2 }; // from cuda.h
 
 static int encode_map(EncodedMap *out, const CudaDriver *driver, const TensorMap *map, const TaskTensor *tensor,
                       DeviceAddress address)
@@ -8,7 +8,12 @@ static int encode_map(EncodedMap *out, const CudaDriver *driver, const TensorMap
     const uint64_t sizes[] = {(uint64_t)tensor->cols, (uint64_t)tensor->rows};
     const uint64_t row_bytes = sizes[0] * element_bytes(tensor->type);
     const uint32_t box[] = {(uint32_t)map->box[1], (uint32_t)map->box[0]}, steps[] = {1, 1};
-    int type = tensor->type == ELEMENT_F32 ? MAP_F32 : tensor->type == ELEMENT_F16 ? MAP_F16 : MAP_BF16;
+    const int types[] = {[ELEMENT_BF16] = MAP_BF16,
+                         [ELEMENT_F16] = MAP_F16,
+                         [ELEMENT_F32] = MAP_F32,
+                         [ELEMENT_E4M3] = MAP_BYTES,
+                         [ELEMENT_E5M2] = MAP_BYTES};
+    int type = types[tensor->type];
     int swizzle = map->swizzle == 128 ? 3 : (int)map->swizzle / 32;
     return driver->encode_map(out, type, 2, address, sizes, &row_bytes, box, steps, 0, swizzle, PROMOTE_128, 0);
 }

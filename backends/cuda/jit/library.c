@@ -17,6 +17,8 @@ bool library_can(LibraryKind kind, const Task *task)
         return kind == LIBRARY_TRAINER;
     const TaskTensor *a = task->tensors, *b = a + 1;
     int64_t ending = task->sizes.values[MATMUL_ENDING];
+    if (element_is_fp8(a->type))
+        return kind == LIBRARY_TRAINER || (kind != LIBRARY_CUBLAS && ending <= ENDING_ADD && !task->in_place);
     if (kind == LIBRARY_TRAINER)
         return a->type == ELEMENT_BF16 && a->cols % 8 == 0 && b->cols % 8 == 0 && task->sizes.values[MATMUL_N] % 8 == 0;
     return ending == ENDING_NONE || (ending == ENDING_ADD && kind != LIBRARY_CUBLAS);

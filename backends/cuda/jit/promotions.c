@@ -1,6 +1,8 @@
 #include "backends/cuda/jit/promotions.h"
 
 #include "backends/cuda/jit/launches.h"
+#include "backends/cuda/jit/matmul_task.h"
+#include "backends/cuda/rows/result_scale.h"
 #include "base/memory.h"
 #include "base/progress.h"
 
@@ -40,8 +42,8 @@ static int launch(Backend *backend, Promotion *item, const MatmulArgs *p, Error 
         return -1;
     if (scratch_bytes && !item->scratch && !(item->scratch = backend->allocate(backend, scratch_bytes)))
         return fail(err, "its scratch memory does not fit");
-    DeviceAddress memory[SCRATCH + 1] = {(uintptr_t)p->a, (uintptr_t)p->b, (uintptr_t)(p->add ? p->add : p->activated)};
-    memory[kernel->task.input_count] = (uintptr_t)p->c;
+    DeviceAddress memory[SCRATCH + 1] = {0};
+    matmul_task_addresses(memory, &kernel->task, p);
     memory[SCRATCH] = (uintptr_t)item->scratch;
     // The judge only ever saw it start from such scratch memory.
     if (scratch_bytes &&
@@ -51,6 +53,10 @@ static int launch(Backend *backend, Promotion *item, const MatmulArgs *p, Error 
     BoundLaunches bound;
     if (launches_bind(&bound, driver, item->module, &kernel->declaration, &kernel->task, memory, err) < 0)
         return -1;
+#ifdef AUTORESEARCH_HAVE_CUDA
+    if (p->c8.format)
+        cuda_write_result_scale(backend, p);
+#endif
     return launches_run(driver, &bound, backend->stream, err);
 }
 
@@ -59,7 +65,7 @@ static void promoted_matmul(Backend *backend, const MatmulArgs *p)
 {
     Promotions *all = backend->promotions;
     char name[TASK_NAME_SIZE];
-    bool described = !backend->surveying && !p->formula_count && task_name_matmul(name, p), in_place = p->add == p->c;
+    bool described = !backend->surveying && matmul_task_name(name, p), in_place = p->add == p->c;
     for (Promotion *item = all->items; described && item < all->items + all->count; item++) {
         Promoted *kernel = item->kernel;
         if (item->resting || kernel->problem.message[0] || strcmp(kernel->task.name, name) != 0 ||

@@ -4,9 +4,9 @@
 
 #include "backends/cuda/jit/element.h"
 #include "backends/cuda/jit/expression.h"
-#include "backends/kernels.h"
 
-#define MATMUL_FORM "product:MxNxK[:nt|nn|tn|tt][:f16][:f32out][:add|relu2|relu2-backward]"
+#define MATMUL_FORM \
+    "product:MxNxK[:nt|nn|tn|tt][:f16|e4m3|e5m2][:f32out][:tout][:add|relu2[:tTHRESHOLD]|relu2-backward]"
 #define ATTENTION_FORM "attention:BxHxSxD[:wWINDOW]"
 
 enum { MAX_TENSORS = 8, MAX_SIZES = 12, FORMULA_SIZE = 96, TASK_NAME_SIZE = 512, TASK_CONTENT_SIZE = 17 };
@@ -23,6 +23,8 @@ typedef struct {
     ElementType type;
     int exponent, positive; // of an input: see value_at
     double tolerance;       // of an output: a relative RMS error that is accepted whatever the incumbent's is
+    int scale;              // of an FP8 tensor: the input that holds its Fp8Scale
+    bool is_scale;
     int64_t rows, cols;
 } TaskTensor;
 
@@ -42,18 +44,29 @@ typedef struct {
     TaskTensor tensors[MAX_TENSORS];
     char flops_formula[FORMULA_SIZE];
     double flops, bytes;
+    // Only a matmul has these.
+    float threshold;   // of relu2
+    bool c_transposed; // it and `other` are stored as [N,M]
+    bool in_place;     // a kernel is always given c for `other`
 } Task;
 
 // Whether the name starts as one of those two forms does.
 bool task_is_built_in(const char *name);
 int task_open_built_in(Task *out, const char *name, Error *err);
-// The name of the task that describes a matmul of the trainer, if one does.
-bool task_name_matmul(char name[TASK_NAME_SIZE], const MatmulArgs *p);
 // Works out the tensors' shapes, flops and bytes from the sizes.
 int task_measure(Task *task, Error *err);
 int task_find_tensor(const Task *task, const char *name); // its index, or -1
 
+// For the makers of tasks.
+void task_add_size(Task *task, const char *name, int64_t value, SizeRange range);
+TaskTensor *task_add_tensor(Task *task, const char *name, ElementType type, const char *rows, const char *cols);
+bool task_scan_sizes(int64_t *sizes, int count, const char **at); // "64x512"
+// Unseen values of a size: multiples of `step`, if the size itself is one.
+SizeRange task_range_of(int64_t size, int step);
+
+bool element_is_fp8(ElementType type);
 size_t element_bytes(ElementType type);
 const char *element_name(ElementType type);
-// The relative RMS error that rounding a result to this type comes to, or for fp32, a long sum in it.
+// The relative RMS error that rounding a result to this type comes to, or for fp32, a long sum in it. An FP8
+// result's own rounding is not counted, and it may be made from bf16.
 double element_tolerance(ElementType type);

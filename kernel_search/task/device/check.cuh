@@ -12,22 +12,22 @@ static __device__ int64_t at_most(int64_t value, int64_t limit)
 }
 
 // The sums of 8 rows and 8 columns. Those past an edge repeat the last.
-static __device__ void sum_patch(double *out, const MatmulCheck &p, int64_t row, int64_t col)
+template <typename Stored> static __device__ void sum_patch(double *out, const MatmulCheck &p, int64_t row, int64_t col)
 {
-    const uint16_t *a[THREAD_SIDE], *b[THREAD_SIDE];
+    const Stored *a[THREAD_SIDE], *b[THREAD_SIDE];
     double sums[THREAD_SIDE * THREAD_SIDE] = {};
 #pragma unroll
     for (int i = 0; i < THREAD_SIDE; i++) {
-        a[i] = (const uint16_t *)p.a + at_most(row + i * ROW_LANES, p.m - 1) * p.a_row_step;
-        b[i] = (const uint16_t *)p.b + at_most(col + i * COL_LANES, p.n - 1) * p.b_col_step;
+        a[i] = (const Stored *)p.a + at_most(row + i * ROW_LANES, p.m - 1) * p.a_row_step;
+        b[i] = (const Stored *)p.b + at_most(col + i * COL_LANES, p.n - 1) * p.b_col_step;
     }
 #pragma unroll 1
     for (int64_t k = 0; k < p.k; k++) {
         double x[THREAD_SIDE], y[THREAD_SIDE];
 #pragma unroll
         for (int i = 0; i < THREAD_SIDE; i++) {
-            x[i] = half_value(*a[i], p.input_type);
-            y[i] = half_value(*b[i], p.input_type);
+            x[i] = sizeof(Stored) == 1 ? fp8_value(*a[i], p.a_type) : half_value(*a[i], p.a_type);
+            y[i] = sizeof(Stored) == 1 ? fp8_value(*b[i], p.b_type) : half_value(*b[i], p.b_type);
             a[i] += p.a_k_step;
             b[i] += p.b_k_step;
         }
@@ -37,14 +37,26 @@ static __device__ void sum_patch(double *out, const MatmulCheck &p, int64_t row,
     }
 #pragma unroll
     for (int i = 0; i < THREAD_SIDE * THREAD_SIDE; i++)
-        out[i] = sums[i];
+        out[i] = sums[i] * p.unit;
+}
+
+// Of all the values that round to this FP8 one, the nearest to `want`. The rounding is too coarse to count as error: it
+// would hide every other.
+static __device__ double unrounded(uint32_t stored, int type, double want)
+{
+    uint32_t bits = stored & 0x7fU;
+    double sign = stored & 0x80U ? -1 : 1, size = fp8_value(bits, type);
+    double low = (size + (bits ? fp8_value(bits - 1, type) : -fp8_value(1, type))) / 2;
+    double high = bits < fp8_largest(type) ? (size + fp8_value(bits + 1, type)) / 2 : 1e300;
+    return sign * fmin(fmax(sign * want, low), high);
 }
 
 static __device__ void check_element(ErrorTally *tally, const MatmulCheck &p, int64_t place, double sum)
 {
-    double other = p.other ? stored_value(p.other, place, p.output_type) : 0;
+    double other = p.other ? p.other_unit * stored_value(p.other, place, p.other_type) : 0;
     double want = sum + other, slope = 1; // of want, against the sum
     if (p.ending == ENDING_RELU2) {
+        sum -= p.threshold;
         want = sum > 0 ? sum * sum : 0;
         slope = 2 * fabs(sum) + p.sum_error;
     } else if (p.ending == ENDING_RELU2_BACKWARD) {
@@ -52,8 +64,14 @@ static __device__ void check_element(ErrorTally *tally, const MatmulCheck &p, in
         want = slope * sum;
     }
     double rounded = fabs(want) + (p.ending == ENDING_ADD ? fabs(sum) : 0);
-    tally_add(tally, place, stored_value(p.c, place, p.output_type), want, p.usual,
-              p.rounding * rounded + fmax(slope, 1.0) * p.sum_error);
+    if (is_fp8(p.c_type)) {
+        double got = p.c_unit * unrounded(((const uint8_t *)p.c)[place], p.c_type, want / p.c_unit);
+        tally_add(tally, place, got, want, p.usual > 0 ? p.usual : slope * p.sum_rms,
+                  p.rounding * rounded + slope * p.sum_error);
+    } else {
+        tally_add(tally, place, stored_value(p.c, place, p.c_type), want, p.usual,
+                  p.rounding * rounded + fmax(slope, 1.0) * p.sum_error);
+    }
 }
 
 // `count` is a warp's threads for each patch.
@@ -68,12 +86,15 @@ extern "C" __global__ void harness_check_matmul(ErrorTally *tallies, int64_t cou
         int64_t row = patch / across * PATCH_ROWS + lane / COL_LANES,
                 col = patch % across * PATCH_COLS + lane % COL_LANES;
         double sums[THREAD_SIDE * THREAD_SIDE];
-        sum_patch(sums, p, row, col);
+        if (is_fp8(p.a_type))
+            sum_patch<uint8_t>(sums, p, row, col);
+        else
+            sum_patch<uint16_t>(sums, p, row, col);
 #pragma unroll 1
         for (int j = 0; j < THREAD_SIDE * THREAD_SIDE; j++) {
             int64_t r = row + j / THREAD_SIDE * ROW_LANES, c = col + j % THREAD_SIDE * COL_LANES;
             if (r < p.m && c < p.n)
-                check_element(&tally, p, r * p.n + c, sums[j]);
+                check_element(&tally, p, r * p.c_row_step + c * p.c_col_step, sums[j]);
         }
     }
     tallies[blockIdx.x * blockDim.x + threadIdx.x] = tally;

@@ -6,6 +6,8 @@
 
 static __device__ uint32_t stored_bits(const void *tensor, int64_t i, int type)
 {
+    if (is_fp8(type))
+        return ((const uint8_t *)tensor)[i];
     return type == ELEMENT_F32 ? ((const uint32_t *)tensor)[i] : ((const uint16_t *)tensor)[i];
 }
 
@@ -17,6 +19,8 @@ extern "C" __global__ void harness_fill(void *tensor, int64_t count, int type, u
         uint32_t bits = value_bits(value_at(seed, i, type, exponent, positive), type);
         if (type == ELEMENT_F32)
             ((uint32_t *)tensor)[i] = bits;
+        else if (is_fp8(type))
+            ((uint8_t *)tensor)[i] = (uint8_t)bits;
         else
             ((uint16_t *)tensor)[i] = (uint16_t)bits;
     }
@@ -37,7 +41,8 @@ extern "C" __global__ void harness_find_not_finite(const void *tensor, int64_t c
     uint32_t exponent = type == ELEMENT_F32 ? 0x7f800000U : type == ELEMENT_F16 ? 0x7c00U : 0x7f80U;
     EACH(i, count)
     {
-        if ((stored_bits(tensor, i, type) & exponent) == exponent)
+        uint32_t bits = stored_bits(tensor, i, type);
+        if (is_fp8(type) ? (bits & 0x7fU) > fp8_largest(type) : (bits & exponent) == exponent)
             *found = i;
     }
 }

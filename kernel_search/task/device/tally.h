@@ -22,9 +22,12 @@ typedef struct {
 enum { PATCH_ROWS = 32, PATCH_COLS = 64, WARP_THREADS = 32 };
 typedef struct {
     const void *a, *b, *other, *c;
-    int64_t m, n, k, a_row_step, a_k_step, b_col_step, b_k_step;
-    int input_type, output_type, ending;
-    double usual;     // the RMS of c
+    int64_t m, n, k, a_row_step, a_k_step, b_col_step, b_k_step, c_row_step, c_col_step;
+    int a_type, b_type, other_type, c_type, ending;
+    double unit, other_unit, c_unit; // what a stored 1 stands for in a times b, in other and in c
+    double threshold;
+    double sum_rms;
+    double usual;     // the RMS of c, or 0 where that depends too much on `other`
     double rounding;  // the share of an element that roundings may change
     double sum_error; // what summing in fp32 may change in a sum
 } MatmulCheck;
