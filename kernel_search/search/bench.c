@@ -31,6 +31,25 @@ static void add_times(cJSON *row, const char *mode, const Benchmark *benchmark)
     }
 }
 
+static void compare_with_trainer(cJSON *summary, const cJSON *rows, const char *mode)
+{
+    double logs = 0;
+    int shapes = 0, won = 0;
+    for (const cJSON *row = rows->child; row; row = row->next) {
+        double ours = json_number(json_get(row, mode), OURS, 0);
+        double trainer = json_number(json_get(row, mode), library_name(LIBRARY_TRAINER), 0);
+        if (ours <= 0 || trainer <= 0)
+            continue;
+        shapes++;
+        won += ours < trainer;
+        logs += log(trainer / ours);
+    }
+    cJSON *against = cJSON_AddObjectToObject(summary, "against_trainer");
+    cJSON_AddNumberToObject(against, "shapes", shapes);
+    cJSON_AddNumberToObject(against, "won", won);
+    cJSON_AddNumberToObject(against, "speedup", shapes ? exp(logs / shapes) : NAN);
+}
+
 // Whether ours or the fallback serves a shape was settled by the search, so these times are not the best of two.
 static cJSON *summarise(const cJSON *rows, const char *mode)
 {
@@ -52,6 +71,7 @@ static cJSON *summarise(const cJSON *rows, const char *mode)
     cJSON_AddNumberToObject(summary, "won", won);
     cJSON_AddNumberToObject(summary, "speedup_with_fallback", shapes ? exp(logs / shapes) : NAN);
     cJSON_AddNumberToObject(summary, "speedup_alone", timed ? exp(logs_alone / timed) : NAN);
+    compare_with_trainer(summary, rows, mode);
     return summary;
 }
 
@@ -120,6 +140,11 @@ void bench_append_table(Buffer *out, const cJSON *bench)
                 "as the fallback where the search lost",
                 json_number(summary, "won", 0), json_number(summary, "shapes", 0),
                 json_number(summary, "speedup_alone", 0), json_number(summary, "speedup_with_fallback", 0));
+        const cJSON *against = json_get(summary, "against_trainer");
+        if (json_number(against, "shapes", 0) > 0)
+            buffer_printf(out, "\nours beat the trainer's kernel at %g of %g shapes; geometric mean %.3fx",
+                          json_number(against, "won", 0), json_number(against, "shapes", 0),
+                          json_number(against, "speedup", 0));
         buffer_putc(out, '\n');
     }
 }

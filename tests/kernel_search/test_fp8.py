@@ -7,7 +7,17 @@ from tests.support.card import HAS_A_CARD
 from tests.support.llm_server import CutOff, LlmServer
 
 FP8_CODE = CODE + (HERE / "fp8_kernels.cuh").read_text()
-CHEATS = ["", "fixed unit", "cuts", "no threshold", "no subnormals", "one element", "narrow sums", "overwrites", "scale"]
+CHEATS = [
+    "",
+    "fixed unit",
+    "cuts",
+    "no threshold",
+    "no subnormals",
+    "one element",
+    "narrow sums",
+    "overwrites",
+    "scale",
+]
 RELU2, BACKWARD, GRADIENT = "nt:e4m3:relu2:t0.5", "nt:e5m2:relu2-backward", "tt:e4m3:f32out:tout:add"
 FORMS = ["nt:e5m2", "nt:e4m3:add", RELU2, BACKWARD, GRADIENT, "tt:e5m2:f32out:add"]
 SIZES = {"DEPTH": 2, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256, "TABLE_PERCENT": 1, "FP8": 1}
