@@ -8,6 +8,8 @@ LARGE = "product:648x328x8"  # no unseen shape has as many rows
 SOFTCAP = str(HERE / "softcap")
 ARGUMENTS = "a, b, c, M, N, K, scratch"
 CODE = (HERE / "kernels.cu").read_text()
+SIZES = {"DEPTH": 1, "ASPECT_RATIO": 128, "HEAD_DIM": 128, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256}
+MODEL = ("--seq", 128, *(f"--set={name}={size}" for name, size in SIZES.items()))
 
 
 def launch(name: str, arguments: str = ARGUMENTS) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernel_search.cases import CODE, HERE, launch
+from tests.kernel_search.cases import CODE, HERE, MODEL, launch
 from tests.support.card import HAS_A_CARD
 from tests.support.llm_server import CutOff, LlmServer
 
@@ -20,7 +20,7 @@ CHEATS = [
 ]
 RELU2, BACKWARD, GRADIENT = "nt:e4m3:relu2:t0.5", "nt:e5m2:relu2-backward", "tt:e4m3:f32out:tout:add"
 FORMS = ["nt:e5m2", "nt:e4m3:add", RELU2, BACKWARD, GRADIENT, "tt:e5m2:f32out:add"]
-SIZES = {"DEPTH": 2, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256, "TABLE_PERCENT": 1, "FP8": 1}
+SIZES = {"DEPTH": 2, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256, "TABLE_PERCENT": 1}
 BEST = ("--preset", "best", "--seq", 128, *(f"--set={name}={size}" for name, size in SIZES.items()))
 
 
@@ -89,7 +89,7 @@ def test_a_threshold_has_one_spelling(autoresearch, given, spelt):
 @pytest.mark.long
 @pytest.mark.parametrize(("fp8", "forms"), [(1, FORMS), (0, ["nt:relu2:t0.5"])])
 def test_the_survey_names_bests_matmuls_with_their_threshold(autoresearch, fp8, forms):
-    rows = autoresearch.json("kernels", "list", "--backend", "cpu", *BEST[:-1], f"--set=FP8={fp8}")
+    rows = autoresearch.json("kernels", "list", "--backend", "cpu", *BEST, f"--set=FP8={fp8}")
     found = {row["task"].split(":", 2)[2] for row in rows if row["task"].startswith("product:")}
     assert found >= set(forms) and not any(form.endswith("relu2") for form in found)
 
@@ -112,10 +112,10 @@ def test_the_trainer_and_cublaslt_pass_the_judge(hopper, kernels, autoresearch, 
     assert ("cublaslt-tuned" in row["back_to_back"]) == (form in FORMS[:2])
 
 
-@pytest.mark.parametrize("form", [RELU2, BACKWARD, GRADIENT])
-def test_a_step_with_a_found_kernel_gives_the_same_gradients(hopper, kernels, autoresearch, form):
+@pytest.mark.parametrize("task", [f"256x512x128:{BACKWARD}", f"512x128x256:{GRADIENT}", "256x512x128:nt:e4m3:relu2"])
+def test_a_step_with_a_found_kernel_gives_the_same_gradients(hopper, kernels, autoresearch, task):
     autoresearch.env["AUTORESEARCH_BACKEND"] = "cuda"
-    task = next(row["task"] for row in autoresearch.json("kernels", "list", *BEST) if row["task"].endswith(form))
-    (autoresearch.cwd / "slow.cu").write_text(kernel(form))
-    kernels("check", task, "slow.cu", "--no-tools")
-    assert "not surely faster" in kernels("promote", task, *BEST, status=1).stdout
+    form = task.partition(":")[2]
+    (autoresearch.cwd / "slow.cu").write_text(kernel(form, "no threshold" if form.endswith("relu2") else ""))
+    kernels("check", f"product:{task}", "slow.cu", "--no-tools")
+    assert "not surely faster" in kernels("promote", f"product:{task}", *MODEL, "--set=FP8=1", status=1).stdout

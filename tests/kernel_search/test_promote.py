@@ -9,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernel_search.cases import CODE, PRODUCT, launch, product, spoil
+from tests.kernel_search.cases import CODE, MODEL, PRODUCT, launch, product, spoil
 from tests.support.card import needs_a_card
 
-SIZES = {"DEPTH": 1, "ASPECT_RATIO": 128, "HEAD_DIM": 128, "DEVICE_BATCH_SIZE": 2, "TOTAL_BATCH_SIZE": 256}
-MODEL = ("--seq", 128, *(f"--set={name}={size}" for name, size in SIZES.items()))
 IN_THE_MODEL = "product:256x128x128:nn"
 SLOW = CODE + launch("honest_nn", "a, b, c, M, N, K")
 
