@@ -18,12 +18,25 @@
 #define SETTLING_SECONDS 4
 #define TURN_SECONDS 1
 
+// A last bit that differs moves some FP8 values by a whole step, and each later matmul spreads that. So in FP8 a bound
+// grows by NOISE_SLACK times what the trainer's own kernels change when the weights are nudged by bf16's last bit.
+#define NUDGE 0x1p-8
+#define NOISE_SLACK 1.5
+
+typedef enum { PASS_STANDARD, PASS_NUDGED, PASS_CANDIDATE } TrialPass;
+
+// The losses of one micro-batch, or a parameter's gradient.
+typedef struct {
+    float *standard; // without the candidate
+    double error, bound;
+} Outcome;
+
 typedef struct {
     const Plan *plan;
     const Hardware *card;
-    // Of one micro-batch without the candidate: each parameter's gradient, and at 0, the losses.
-    float **results;
-    double loss_error, gradient_error;
+    TrialPass pass;
+    Outcome *outcomes;        // by parameter, with the losses at 0
+    Outcome losses, gradient; // the candidate's; of the gradient that comes nearest to its bound
     CandidateUse use;
     Race race;
 } StepRace;
@@ -40,19 +53,26 @@ static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, doubl
     return 0;
 }
 
-// The first call sets the standard, and the second gives its distance from that.
-static double compare(float **standard, const float *values, int64_t count)
+static void compare(StepRace *trial, int id, const float *values, int64_t count)
 {
-    if (!*standard)
-        *standard = memcpy(xcalloc((size_t)count, sizeof *values), values, (size_t)count * sizeof *values);
-    return relative_error(values, *standard, NULL, (size_t)count);
+    Outcome *outcome = &trial->outcomes[id], *worst = id ? &trial->gradient : &trial->losses;
+    if (trial->pass == PASS_STANDARD) {
+        outcome->standard = memcpy(xcalloc((size_t)count, sizeof *values), values, (size_t)count * sizeof *values);
+        outcome->bound = id ? CARD_GRADIENT_BOUND : CARD_TOKEN_LOSS_BOUND;
+        return;
+    }
+    outcome->error = relative_error(values, outcome->standard, NULL, (size_t)count);
+    if (trial->pass == PASS_NUDGED)
+        outcome->bound += NOISE_SLACK * fmin(outcome->error, 1);
+    else if (!worst->standard || outcome->error / outcome->bound > worst->error / worst->bound)
+        *worst = *outcome;
 }
 
 // Output projections start at zero, and would hide most of the model; so both sides take the same random offsets.
-static int spread_weights(Engine *engine, const Plan *plan, Error *err)
+static int spread_weights(Engine *engine, const Plan *plan, bool nudged, Error *err)
 {
     int status = 0;
-    Random random = {1};
+    Random random = {1}, nudges = {2};
     for (int id = 1; id <= plan->param_count && status == 0; id++) {
         int64_t count = engine_tensor_size(engine, id, TENSOR_WEIGHT);
         float *values = xcalloc((size_t)count, sizeof *values);
@@ -60,6 +80,8 @@ static int spread_weights(Engine *engine, const Plan *plan, Error *err)
         status = engine_read(engine, id, TENSOR_WEIGHT, values, err);
         for (int64_t i = 0; i < count; i++)
             values[i] += (float)(reach * (2 * random_uniform(&random) - 1));
+        for (int64_t i = 0; nudged && i < count; i++)
+            values[i] *= (float)(1 + NUDGE * (2 * random_uniform(&nudges) - 1));
         if (status == 0)
             status = engine_write(engine, id, TENSOR_WEIGHT, values, err);
         free(values);
@@ -71,10 +93,10 @@ static int check_results(StepRace *trial, const Stepper *stepper, Error *err)
 {
     Engine *engine = stepper->engine;
     const float *losses = NULL;
-    if (spread_weights(engine, trial->plan, err) < 0 || engine_train(engine, stepper->tokens, err) < 0 ||
-        engine_losses(engine, &losses, err) < 0)
+    if (spread_weights(engine, trial->plan, trial->pass == PASS_NUDGED, err) < 0 ||
+        engine_train(engine, stepper->tokens, err) < 0 || engine_losses(engine, &losses, err) < 0)
         return -1;
-    trial->loss_error = compare(&trial->results[0], losses, (int64_t)stepper->rows * stepper->seq);
+    compare(trial, 0, losses, (int64_t)stepper->rows * stepper->seq);
     int status = 0;
     for (int id = 1; id <= trial->plan->param_count && status == 0; id++) {
         if (trial->plan->params[id].rows == 1) // a scalar's gradient is a sum that cancels down to its rounding
@@ -82,7 +104,7 @@ static int check_results(StepRace *trial, const Stepper *stepper, Error *err)
         int64_t count = engine_tensor_size(engine, id, TENSOR_GRADIENT);
         float *values = xcalloc((size_t)count, sizeof *values);
         status = engine_read(engine, id, TENSOR_GRADIENT, values, err);
-        trial->gradient_error = fmax(trial->gradient_error, compare(&trial->results[id], values, count));
+        compare(trial, id, values, count);
         free(values);
     }
     return status < 0 ? -1 : engine_update(engine, 0, 0, err);
@@ -90,7 +112,7 @@ static int check_results(StepRace *trial, const Stepper *stepper, Error *err)
 
 static bool is_right(const StepRace *trial)
 {
-    return trial->loss_error <= CARD_TOKEN_LOSS_BOUND && trial->gradient_error <= CARD_GRADIENT_BOUND;
+    return trial->losses.error <= trial->losses.bound && trial->gradient.error <= trial->gradient.bound;
 }
 
 // Both sides run in one engine, so that they share their memory and their weights.
@@ -135,11 +157,14 @@ static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
 
 static int run_trial(StepRace *trial, const Promoted *candidate, Error *err)
 {
-    trial->results = (float **)xcalloc((size_t)trial->plan->param_count + 1, sizeof *trial->results);
-    int status = try_engine(trial, NULL, err) < 0 ? -1 : try_engine(trial, candidate, err);
+    trial->outcomes = xcalloc((size_t)trial->plan->param_count + 1, sizeof *trial->outcomes);
+    int status = 0;
+    for (trial->pass = PASS_STANDARD; status == 0 && trial->pass <= PASS_CANDIDATE; trial->pass++)
+        if (trial->pass != PASS_NUDGED || trial->plan->fp8)
+            status = try_engine(trial, trial->pass == PASS_CANDIDATE ? candidate : NULL, err);
     for (int id = 0; id <= trial->plan->param_count; id++)
-        free(trial->results[id]);
-    free((void *)trial->results);
+        free(trial->outcomes[id].standard);
+    free(trial->outcomes);
     return status;
 }
 
@@ -152,8 +177,8 @@ static bool decide(Buffer *report, Promoted *entry, const StepRace *trial)
     }
     if (!is_right(trial)) {
         buffer_printf(report,
-                      "not promoted: it changes the losses by %.2g (bound %g) and a gradient by %.2g (bound %g)",
-                      trial->loss_error, CARD_TOKEN_LOSS_BOUND, trial->gradient_error, CARD_GRADIENT_BOUND);
+                      "not promoted: it changes the losses by %.2g (bound %.2g) and a gradient by %.2g (bound %.2g)",
+                      trial->losses.error, trial->losses.bound, trial->gradient.error, trial->gradient.bound);
         return false;
     }
     RaceResult race = race_result(&trial->race);
@@ -164,8 +189,8 @@ static bool decide(Buffer *report, Promoted *entry, const StepRace *trial)
                   "%s: a step takes %.4f ms with it and %.4f without, a gain of %.2f%% +- %.2f%%; losses differ by "
                   "%.2g, gradients by %.2g",
                   race.won ? "promoted" : "not promoted, as it is not surely faster", entry->after_ms, entry->before_ms,
-                  100 * (1 - race.after / race.before), 100 * race.error / race.before, trial->loss_error,
-                  trial->gradient_error);
+                  100 * (1 - race.after / race.before), 100 * race.error / race.before, trial->losses.error,
+                  trial->gradient.error);
     return race.won;
 }
 
