@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { NOTE_BYTES = 400 };
+const int trial_loss_points[TRIAL_LOSSES] = {1, 4, 9, 14, 19};
 
 static bool find_value(char out[SETTING_TEXT_BYTES], const char *lines, const char *name)
 {
@@ -152,8 +153,8 @@ static void set_figures(Trial *trial, const Journal *journal, const TrainingReco
     trial->stale = !result;
     Curve curve =
         result ? result_curve_load(journal->dir, &journal->experiments[trial->number], result).brief : (Curve){0};
-    for (int i = 0; i < CURVE_POINTS; i++)
-        trial->losses[i] = curve.steps[i] ? curve.loss[i] : 0;
+    for (int i = 0; i < TRIAL_LOSSES; i++)
+        trial->losses[i] = curve.steps[trial_loss_points[i]] ? curve.loss[trial_loss_points[i]] : 0;
     result = result ? result : &none;
     trial->val_bpb = result->val_bpb;
     trial->steps = (double)result->num_steps;

@@ -4,6 +4,9 @@
 #include "agent/proposal.h"
 #include "records/tag_store.h"
 
+enum { TRIAL_LOSSES = 5 };
+extern const int trial_loss_points[TRIAL_LOSSES]; // the points of a Curve that the LLM is shown
+
 typedef struct {
     int number;              // N of expN
     ExperimentStatus status; // a time-out counts as a crash
@@ -12,7 +15,7 @@ typedef struct {
     char *note;        // the cause of a crash or a stop, or the judge's remark; may be NULL
     double val_bpb;    // 0: no score
     double steps, tokens_per_second, memory_gb, params_millions;
-    float losses[CURVE_POINTS]; // those of its Curve; 0 where that has no step
+    float losses[TRIAL_LOSSES]; // at trial_loss_points; 0 where its curve has no step
     bool stale;                 // it ran under other conditions than the present ones, so it has none of these figures
 
     // Filled in by history_add.

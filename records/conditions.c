@@ -15,7 +15,7 @@ Conditions conditions_of(const Journal *journal, const Experiment *experiment, c
     const Tag *tag = experiment->tag >= 0 ? &journal->tags[experiment->tag] : NULL;
     return (Conditions){
         .protocol = tag ? &tag->protocol : experiment->protocol,
-        .dataset_hash = tag ? tag->dataset_hash.hex : experiment->dataset_hash.hex,
+        .dataset_hash = tag ? tag->dataset_hash.hex : experiment->dataset_hash,
         .chip = training->chip,
         .build = training->build,
         .promotions = promotions_of(training),

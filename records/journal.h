@@ -96,9 +96,9 @@ typedef struct {
     CommitId commit;
     Digest plan_hash;
     PlanSize size;
-    Protocol *protocol;     // of a manual run, which compares only with its like; NULL within a tag
-    Digest dataset_hash;    // of a manual run; empty within a tag
-    SettingChange *changes; // from its parent
+    Protocol *protocol;       // of a manual run, which compares only with its like; NULL within a tag
+    const char *dataset_hash; // of a manual run; "" within a tag
+    SettingChange *changes;   // from its parent
     int change_count;
     bool edits_code;
     TrainingRecord *trainings; // in the order in which they ended

@@ -75,7 +75,7 @@ static int append_run(Journal *journal, Repo *repo, const Source *source, const 
         .status = training.outcome == OUTCOME_OK ? STATUS_MANUAL : STATUS_CRASH,
         .description = description,
         .plan_hash = summary->plan_hash,
-        .dataset_hash = summary->dataset_hash,
+        .dataset_hash = summary->dataset_hash.hex,
         .protocol = (Protocol *)&summary->protocol,
         .size = {.params = summary->num_params},
     };

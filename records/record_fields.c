@@ -78,7 +78,7 @@ const Field spend_fields[] = {
 const Field experiment_fields[] = {
     FIELD(Experiment, parent, INT),       FIELD(Experiment, commit, COMMIT),   FIELD(Experiment, plan_hash, DIGEST),
     FIELD(Experiment, description, TEXT), FIELD(Experiment, hypothesis, TEXT), FIELD(Experiment, wish, TEXT),
-    FIELD(Experiment, proposer, TEXT),    FIELD(Experiment, edits_code, BOOL),  FIELD(Experiment, dataset_hash, DIGEST),
+    FIELD(Experiment, proposer, TEXT),    FIELD(Experiment, edits_code, BOOL),  FIELD(Experiment, dataset_hash, TEXT),
     FIELD(Experiment, request, TEXT),     FIELD(Experiment, to_end, BOOL),      FIELD(Experiment, again, BOOL),
     {0},
 };

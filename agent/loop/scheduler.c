@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "records/records.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -404,11 +405,16 @@ static int tick(Run *run, double *last_pass, Error *err)
     }
     if (ended || run->trainings.next_job > started)
         status_write(&run->status);
+    if (ended)
+        malloc_trim(0); // the gaps that an experiment's work has left between the records
     return 0;
 }
 
 int scheduler_run(Run *run, Error *err)
 {
+    // Left alone, glibc raises its thresholds with each larger block that is freed, and so keeps ever more as prompts
+    // and the history grow.
+    mallopt(M_TRIM_THRESHOLD, 128 << 10);
     double last_pass = -INFINITY;
     for (int over; (over = tick(run, &last_pass, err)) <= 0; clock_sleep(TICK_SECONDS)) {
         if (over < 0 && !(scheduler_may_pass(run, err) && scheduler_wait_out(run, err)))

@@ -45,11 +45,10 @@ static void append_changes(Buffer *out, const Proposal *proposal)
 
 static void append_curve(Buffer *out, const float *losses)
 {
-    static const int shown[] = {1, 4, 9, 14, 19};
     const char *label = "; loss";
-    for (size_t i = 0; i < COUNT_OF(shown); i++) {
-        if (losses[shown[i]] != 0) {
-            buffer_printf(out, "%s %.3f@%d%%", label, losses[shown[i]], 100 * (shown[i] + 1) / CURVE_POINTS);
+    for (int i = 0; i < TRIAL_LOSSES; i++) {
+        if (losses[i] != 0) {
+            buffer_printf(out, "%s %.3f@%d%%", label, losses[i], 100 * (trial_loss_points[i] + 1) / CURVE_POINTS);
             label = "";
         }
     }

@@ -127,7 +127,7 @@ TEST(tells_of_curves_profile_tuner_and_what_is_in_flight)
 {
     History history = history_of(config, 1);
     Trial trial = {.status = STATUS_KEEP, .proposal = setting_to("RATE", "0.7"), .val_bpb = 0.99};
-    trial.losses[curve_point_at(0.5)] = 3.25F;
+    trial.losses[2] = 3.25F; // at 50%
     add_trial(&history, trial);
     Proposal running = setting_to("DEPTH", "7");
     Situation situation = {.history = &history,

@@ -173,6 +173,16 @@ def sample(lab, run, total):
     return (lab.status()["total"], *map(min, zip(*glimpses, strict=True)))
 
 
+def sample_at_rest(lab, run, total):
+    """The same, with the least memory during five experiments. Within one it swings by up to a MiB, which would count
+    for as much as all that a thousand leave behind."""
+    sample(lab, run, total - 5)
+    residents = []
+    wait_until(lambda: residents.append(measure(run.pid)[0]) or lab.status()["total"] >= total)
+    count, resident, *rest = sample(lab, run, total)
+    return (count, min(resident, *residents), *rest)
+
+
 def rise(first, last, column):
     return (last[column] - first[column]) / (last[0] - first[0])
 
@@ -236,15 +246,21 @@ def test_a_thousand_experiments_do_not_grow(lab, tmp_path_factory):
     young.program.env["AUTORESEARCH_CACHE"] = lab.program.env["AUTORESEARCH_CACHE"]
     with nudges() as server, closing(young):
         run = start_endless(lab, server)
-        samples = [sample(lab, run, total) for total in range(100, 901, 100)]
+        samples = [sample_at_rest(lab, run, total) for total in range(100, 901, 100)]
         young_run = start_endless(young, server)
         young_first = sample(young, young_run, 2)
-        samples.append(sample(lab, run, 1000))
+        samples.append(sample_at_rest(lab, run, 1000))
         young_last = sample(young, young_run, 2)
+        # The tuner's model costs more until it holds its 120 trials, so the loop's own time is compared after that.
+        young_full, old_first = sample(young, young_run, 130), sample(lab, run, 1000)
+        young_end, old_end = sample(young, young_run, 200), sample(lab, run, 1000)
     print("\nexperiments, resident KiB, descriptors, own CPU s, all CPU s", *samples, sep="\n")
     for name, column in (("the loop's", 3), ("all", 4)):
         late, early = rise(*samples[-2:], column), rise(young_first, young_last, column)
         print(f"{name} CPU s an experiment: {early:.4f} in the first hundred, {late:.4f} in the last")
+    assert late < 1.2 * early
+    late, early = rise(old_first, old_end, 3), rise(young_full, young_end, 3)
+    print(f"the loop's CPU s an experiment: {early:.4f} from the 130th to the 200th, {late:.4f} past the 1,000th")
     assert late < 1.2 * early
     assert max(row[2] for row in samples[-3:]) <= max(row[2] for row in samples[:3]) + 4
     assert rise(samples[2], samples[-1], 1) < 1.6  # KiB: its entry in the history, and no more
