@@ -13,7 +13,7 @@ const TierDefaults *tier_defaults(Tier tier)
         [TIER_CPU] = {"cpu", 2, 32, 64, 8, 1024, 128},
         [TIER_CONSUMER] = {"consumer", 8, 64, 128, 16, 32768, 384},
         [TIER_PROFESSIONAL] = {"professional", 10, 64, 128, 32, 65536, 512},
-        [TIER_DATACENTER] = {"datacenter", 12, 64, 128, 64, 131072, 640},
+        [TIER_DATACENTER] = {"datacenter", 12, 64, 128, 128, 131072, 640},
     };
     return &tiers[tier];
 }

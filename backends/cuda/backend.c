@@ -319,6 +319,8 @@ int cuda_backend_open(Backend **out, BackendOptions options, Error *err)
         close_backend(&cuda->backend);
         return -1;
     }
+    if (cuda->hopper)
+        cuda->backend.matmul_with_norm = cuda_matmul_with_norm;
     *out = &cuda->backend;
     return 0;
 }

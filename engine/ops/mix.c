@@ -217,17 +217,26 @@ void mix_norm_forward(Walk *w, const PlanNode *norm)
 void mix_norm_backward(Walk *w, const PlanNode *norm)
 {
     Sum sum = norm_as_sum(w, norm);
-    sum_backward(w, &sum, 0, id_of(w, norm), "norm backward fp8");
+    sum_backward(w, &sum, 0, id_of(w, norm), "norm backward");
+}
+
+// Whether the backward pass reads the sum, in place of all of its terms. It needs those only for weights' gradients.
+static bool is_read_back(const Sum *sum)
+{
+    for (int i = 0; i < sum->count; i++)
+        if (sum->terms[i].weight)
+            return false;
+    return sum->count > MAX_NODE_TERMS;
 }
 
 static void forward(Walk *w, const PlanNode *node, NodeState *state)
 {
     if (is_link(w, node, state))
         return;
-    state->normed = first_norm_of(w->plan, id_of(w, node));
-    if (!state->normed || state->readers > 1)
-        state->value = new_activation(w, node->width);
     Sum sum = sum_of(w, node);
+    state->normed = first_norm_of(w->plan, id_of(w, node));
+    if (!state->normed || state->readers > 1 || (w->backward && is_read_back(&sum)))
+        state->value = new_activation(w, node->width);
     sum_forward(w, &sum, state->value, state->normed ? &w->nodes[state->normed] : NULL,
                 sum.count > MAX_NODE_TERMS ? "long mix" : "mix");
 }
@@ -237,7 +246,9 @@ static void backward(Walk *w, const PlanNode *node, NodeState *state)
     if (is_link(w, node, state))
         return;
     Sum sum = sum_of(w, node);
-    sum_backward(w, &sum, state->gradient, state->normed,
+    if (state->normed && is_read_back(&sum))
+        mix_norm_backward(w, &w->plan->nodes[state->normed]);
+    sum_backward(w, &sum, state->gradient, is_read_back(&sum) ? 0 : state->normed,
                  sum.count > MAX_NODE_TERMS ? "long mix backward" : "mix backward");
 }
 

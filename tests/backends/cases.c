@@ -180,7 +180,23 @@ const Case cases[] = {
     BOTH_WAYS(mix, "fp8 norm",       8400, 48, .terms = "a", .normed = true, .normed_channels = 16, .add = ADD_OTHER, .format = FP8_E4M3),
     BOTH_WAYS(mix, "fp8 layer",      208, 640, .terms = "TA", .vocab = 77, .sum = true, .normed = true, .format = FP8_E4M3),
     BOTH_WAYS(mix, "fp8 widest",     48, 4096, .terms = "ABCDE", .sum = true, .format = FP8_E4M3),
+    BOTH_WAYS(mix, "gates",          300, 384, .terms = "AB", .sum = true, .normed = true, .inputs = 96),
     BOTH_WAYS(mix, "widest",         19, 4096, .terms = "ABCD", .sum = true, .normed = true, .add = ADD_IN_PLACE),
+
+    // With no terms it is a norm's kernel. "many tiles" is more than a card's clusters take in two rounds.
+    BOTH_WAYS(matmul_norm, "smallest",    1, 8, .k = 8, .terms = ""),
+    BOTH_WAYS(matmul_norm, "baseline",    301, 512, .k = 520, .terms = "", .add = ADD_OTHER),
+    BOTH_WAYS(matmul_norm, "first layer", 131, 440, .k = 128, .terms = "TT", .vocab = 9, .sum = true, .inputs = 32),
+    BOTH_WAYS(matmul_norm, "table",       515, 512, .k = 256, .terms = "AT", .vocab = 77, .sum = true, .inputs = 96),
+    BOTH_WAYS(matmul_norm, "four terms",  200, 384, .k = 192, .terms = "uBCd", .vocab = 50, .add = ADD_OTHER),
+    ROWS(matmul_norm_forward, "wide table",      515, 640, .k = 256, .terms = "AT", .vocab = 77, .sum = true, .add = ADD_OTHER),
+    ROWS(matmul_norm_forward, "wide two terms",  144, 688, .k = 64, .terms = "AB", .sum = true, .format = FP8_E4M3),
+    ROWS(matmul_norm_forward, "wide four terms", 200, 768, .k = 192, .terms = "uBCd", .vocab = 50, .add = ADD_OTHER),
+    BOTH_WAYS(matmul_norm, "wide in fp8", 400, 768, .k = 528, .terms = "a", .add = ADD_OTHER, .inputs = 32, .format = FP8_E4M3, .fp8_operands = true),
+    BOTH_WAYS(matmul_norm, "to fp8",      272, 512, .k = 128, .terms = "a", .add = ADD_OTHER, .normed_channels = 32, .format = FP8_E4M3),
+    BOTH_WAYS(matmul_norm, "in fp8",      400, 496, .k = 528, .terms = "AB", .sum = true, .add = ADD_OTHER, .inputs = 32, .format = FP8_E4M3, .fp8_operands = true),
+    BOTH_WAYS(matmul_norm, "many tiles",  17424, 272, .k = 32, .terms = "TA", .vocab = 301, .sum = true, .format = FP8_E4M3, .fp8_operands = true),
+    BOTH_WAYS(matmul_norm, "many wide tiles", 11408, 528, .k = 16, .terms = "", .add = ADD_OTHER, .fp8_operands = true),
 
     RANDOM_FORMULAS(1), RANDOM_FORMULAS(2), RANDOM_FORMULAS(3), RANDOM_FORMULAS(4), RANDOM_FORMULAS(5),
     ROWS(formula, "convolution",  4098, 512, .rows = 6, .terms = "v * norm(x) + t * prev(norm(x)) + h * prev(norm(x), 3)"),

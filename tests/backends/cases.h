@@ -37,6 +37,7 @@ typedef struct Case {
     const char *terms;
     bool sum, normed;
     int normed_channels;
+    bool fp8_operands; // of the matmul before it
 
     // gate, lookup, loss
     int inputs, groups, stride, vocab;
@@ -57,6 +58,7 @@ Driver drive_matmul, drive_attention, drive_window_edge;
 Driver drive_formula, drive_random_formula;
 Driver drive_quantise, drive_fp8_matmul, drive_fp8_formula, drive_fp8_weight_gradient;
 Driver drive_norm_forward, drive_norm_backward, drive_mix_forward, drive_mix_backward;
+Driver drive_matmul_norm_forward, drive_matmul_norm_backward;
 Driver drive_gate_forward, drive_gate_backward, drive_lookup_forward, drive_lookup_backward;
 Driver drive_loss, drive_head_loss;
 Driver drive_heads_forward, drive_heads_backward, drive_scan_forward, drive_scan_backward;
@@ -72,6 +74,8 @@ float *gradient(Trial *trial, const char *name, int64_t count, double tolerance)
 // see.
 void *leaning_gradient(Trial *trial, const char *name, int64_t count, const float *towards);
 int64_t elements(const Case *shape); // tokens * width
+// Of `vocab` rows, one for each token. The caller frees them.
+int32_t *random_ids(Trial *trial, const Case *shape);
 // A result, and in *add what the shape adds to it: NULL, another tensor or the result itself.
 void *result_with_add(Trial *trial, const Case *shape, const char *name, int64_t count, const void **add);
 

@@ -2,116 +2,16 @@
 #include "base/memory.h"
 #include "tests/backends/cases.h"
 
-#include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
-
-void drive_norm_forward(Trial *trial, const Case *shape)
-{
-    NormArgs a = {.tokens = shape->tokens, .width = shape->width};
-    a.x = activations(trial, "x", elements(shape), shape->scale != 0 ? shape->scale : 3);
-    a.y = output(trial, "y", ACTIVATIONS, elements(shape), ROUNDED_ONCE);
-    a.rstd = output(trial, "rstd", FLOATS, a.tokens, FP32);
-    trial->backend->norm_forward(trial->backend, &a);
-}
-
-void drive_norm_backward(Trial *trial, const Case *shape)
-{
-    NormArgs a = {.tokens = shape->tokens, .width = shape->width};
-    float *y = bell(trial, elements(shape), 1);
-    a.dy = leaning_gradient(trial, "dy", elements(shape), y);
-    a.y = input(trial, "y", ACTIVATIONS, elements(shape), y);
-    a.rstd = floats(trial, "rstd", a.tokens, 0.5F, 2);
-    a.dx = result_with_add(trial, shape, "dx", elements(shape), &a.dx_add);
-    trial->backend->norm_backward(trial->backend, &a);
-}
 
 // Skewed ids are like text's: a few take most positions, and many take none. The last id is always there.
-static int32_t *random_ids(Trial *trial, const Case *shape)
+int32_t *random_ids(Trial *trial, const Case *shape)
 {
     int32_t *ids = xcalloc(shape->tokens, sizeof *ids);
     for (int t = 0; t < shape->tokens; t++)
         ids[t] = shape->vocab * pow(random_uniform(&trial->random), shape->skewed ? 12 : 1);
     ids[shape->tokens / 2] = shape->vocab - 1;
     return ids;
-}
-
-// The first term that has the same x as term i.
-static int first_use(const char *terms, int i)
-{
-    int first = 0;
-    while (tolower(terms[first]) != tolower(terms[i]))
-        first++;
-    return first;
-}
-
-static MixArgs mix_inputs(Trial *trial, const Case *shape, float *first_x)
-{
-    static const float scales[] = {1, -0.5F, 0.25F, 2};
-    MixArgs a = {.tokens = shape->tokens, .width = shape->width, .count = strlen(shape->terms)};
-    for (int i = 0; i < a.count; i++) {
-        int first = first_use(shape->terms, i);
-        if (first == i)
-            a.terms[i].x =
-                input(trial, "x", ACTIVATIONS, elements(shape), i ? bell(trial, elements(shape), 1) : first_x);
-        if (first == i && strchr("tu", tolower(shape->terms[i]))) {
-            int32_t *ids = random_ids(trial, shape);
-            a.terms[i].ids = input_bytes(trial, "ids", ids, a.tokens * sizeof *ids);
-            free(ids);
-        }
-        if (first == i && tolower(shape->terms[i]) == 't')
-            a.terms[i].row_scales = floats(trial, "row scales", a.tokens, 0.5F, 2);
-        const MixTerm *same = &a.terms[first];
-        a.terms[i] = (MixTerm){same->x, .scale = scales[i % COUNT_OF(scales)], .repeats = first == i ? 0 : first + 1,
-                               .ids = same->ids, .row_scales = same->row_scales};
-        if (isupper(shape->terms[i]))
-            a.terms[i].weight = floats(trial, "weight", 1, 1.1F, 1.4F);
-    }
-    return a;
-}
-
-static Fp8Copy mix_copy(Trial *trial, const Case *shape, Fp8Format format)
-{
-    if (!shape->format)
-        return (Fp8Copy){0};
-    Fp8Copy copy = {.fp8 = fp8_to_write(trial, format)};
-    copy.bytes = fp8_output(trial, "bytes", copy.fp8, elements(shape), ROUNDED_ONCE);
-    copy.transposed = fp8_output(trial, "transposed", copy.fp8, elements(shape), ROUNDED_ONCE);
-    return copy;
-}
-
-void drive_mix_forward(Trial *trial, const Case *shape)
-{
-    MixArgs a = mix_inputs(trial, shape, bell(trial, elements(shape), 1));
-    if (shape->sum)
-        a.sum = output(trial, "sum", ACTIVATIONS, elements(shape), ROUNDED_ONCE);
-    a.normed_channels = shape->normed_channels;
-    if (shape->normed)
-        a.normed = updated(trial, "normed", ACTIVATIONS, elements(shape),
-                           a.normed_channels ? filled(elements(shape), 0) : NULL, ROUNDED_TWICE);
-    a.copy = mix_copy(trial, shape, FP8_E4M3);
-    trial->backend->mix_forward(trial->backend, &a);
-}
-
-void drive_mix_backward(Trial *trial, const Case *shape)
-{
-    float *x = bell(trial, elements(shape), 1);
-    const void *dsum = shape->sum ? leaning_gradient(trial, "dsum", elements(shape), x) : NULL;
-    const void *dnormed = shape->normed ? leaning_gradient(trial, "dnormed", elements(shape), x) : NULL;
-    MixArgs a = mix_inputs(trial, shape, x);
-    a.dsum = dsum;
-    a.dnormed = dnormed;
-    for (int i = 0; i < a.count; i++) {
-        MixTerm *term = &a.terms[i];
-        if (term->weight)
-            term->dweight = gradient(trial, "dweight", 1, ROUNDED_OFTEN);
-        if (!term->repeats) {
-            term->dx = result_with_add(trial, shape, "dx", elements(shape), &term->dx_add);
-            a.copied = i;
-        }
-    }
-    a.copy = mix_copy(trial, shape, FP8_E5M2);
-    trial->backend->mix_backward(trial->backend, &a);
 }
 
 static GateArgs gate_inputs(Trial *trial, const Case *shape)

@@ -21,6 +21,8 @@ Route case_route(const Case *shape)
     if (shape->drive == drive_fp8_matmul)
         return shape->k <= DEEPEST_FP8_SUM && (shape->epilogue != EPILOGUE_HEADS || usual_head) ? ROUTE_OWN_FP8
                                                                                                 : ROUTE_LIBRARY;
+    if (shape->drive == drive_matmul_norm_forward || shape->drive == drive_matmul_norm_backward)
+        return shape->fp8_operands ? ROUTE_OWN_FP8 : ROUTE_OWN_MATMUL;
     if (shape->drive != drive_matmul)
         return ROUTE_COUNT;
     if (is_weight_gradient(shape))

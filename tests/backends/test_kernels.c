@@ -116,7 +116,8 @@ static void run_cases(Progress *progress, const Variant *variant)
         const Case *shape = &cases[progress->next];
         if (!is_chosen(progress, variant, shape))
             continue;
-        if (strncmp(shape->name, "fp8/", 4) == 0 && backend->stream && !card_has_fp8()) {
+        bool needs_fp8 = strncmp(shape->name, "fp8/", 4) == 0 || shape->fp8_operands;
+        if (needs_fp8 && backend->stream && !card_has_fp8()) {
             printf("%s/%s: skipped: this card has no FP8\n", variant->name, shape->name);
             continue;
         }

@@ -1,6 +1,8 @@
 // What docs/language/speed.md says costs no pass takes none, and computes what its passes would.
 #include "tests/engine/subject.h"
 
+#include "base/memory.h"
+
 #include <string.h>
 
 static Profile profile_of(const char *model, bool fp8)
@@ -141,9 +143,28 @@ TEST(a_layers_value_tables_share_their_launches)
     assert_int_equal(launches(&several, "value tables backward"), launches(&several, "value tables"));
 }
 
+static bool one_after_the_other(Backend *self, const MatmulNormArgs *args)
+{
+    self->matmul(self, &args->matmul);
+    backend_run_norm(self, args);
+    return true;
+}
+
+TEST(a_backend_is_offered_each_norm_with_the_matmul_before_it)
+{
+    cpu_backend()->matmul_with_norm = one_after_the_other;
+    Profile profile = profile_of("record layers", false);
+    cpu_backend()->matmul_with_norm = NULL;
+    const char *pairs[] = {"attention out + norm", "mlp down + mix", "mlp up dx + norm backward",
+                           "qkv dx + mix backward"};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        assert_int_equal(launches(&profile, pairs[i]), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_backend_is_offered_each_norm_with_the_matmul_before_it),
         cmocka_unit_test(a_threshold_keeps_no_input_and_equals_its_formula),
         cmocka_unit_test(a_gain_takes_no_pass_and_equals_its_formula),
         cmocka_unit_test(a_key_offset_takes_one_pass_each_way_and_equals_its_formula),

@@ -80,6 +80,7 @@ void cuda_find_scale(Cuda *cuda, Fp8 fp8, const void *x, int64_t rows, int cols,
 // As cuda_quantise, by the scale that is there.
 void cuda_convert_to_fp8(Cuda *cuda, const QuantiseArgs *args);
 
+bool cuda_matmul_with_norm(Backend *self, const MatmulNormArgs *args);
 void cuda_matmul_with_formulas(Cuda *cuda, const MatmulArgs *args);
 
 void cuda_formulas_close(Cuda *cuda);

@@ -13,6 +13,22 @@ __device__ __forceinline__ void transpose_words(uint32_t (&words)[4])
         words[i] = __byte_perm(upper[i / 2], lower[i / 2], i % 2 ? 0x7632 : 0x5410);
 }
 
+// Writes 16 rows of 4 bytes as 4 rows of 16, `stride` apart. row(r) gives row r.
+template <class Row> __device__ __forceinline__ void store_turned(char *to, int64_t stride, Row row)
+{
+    uint32_t quads[4][4];
+#pragma unroll
+    for (int quad = 0; quad < 4; quad++) {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            quads[quad][i] = row(4 * quad + i);
+        transpose_words(quads[quad]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        *reinterpret_cast<uint4 *>(to + i * stride) = {quads[0][i], quads[1][i], quads[2][i], quads[3][i]};
+}
+
 // A block's tile of a matrix [rows, cols]. Each thread has WORDS words of 4 rows, and 8 threads lie along a row.
 template <int WORDS> struct ByteTile {
     static constexpr int THREADS = 256, ROWS = 128, COLS = 32 * WORDS;

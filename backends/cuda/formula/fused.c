@@ -100,7 +100,7 @@ int fused_launch(FormulaCard *card, const MatmulArgs *matmul, int variant, Error
     int cluster = card->hopper && variant == 0 ? 2 : 1, across = (int)howmany(matmul->n, layout.tile_cols);
     int tiles = across * (int)howmany(matmul->m, (int64_t)FUSED_TILE_ROWS * cluster);
     int blocks = MIN(card->sms * layout.blocks_per_sm / cluster, tiles) * cluster;
-    FusedParams p = {.grid = {cluster, (int)howmany(depth_of(matmul), 64), across, tiles},
+    FusedParams p = {.grid = {cluster, (int)howmany(depth_of(matmul), 64), across, .tiles = tiles},
                      .a_unit = unit_of(matmul->a8),
                      .b_unit = unit_of(matmul->b8),
                      .narrowed_unit = unit_of(matmul->narrowed.y.fp8),

@@ -2,6 +2,7 @@
 #include "backends/cuda/hopper/attention.h"
 #include "backends/cuda/hopper/head_loss.h"
 #include "backends/cuda/hopper/matmul.h"
+#include "backends/cuda/hopper/matmul_norm.h"
 #include "backends/cuda/hopper/weight_gradient.h"
 
 int hopper_matmul_variants(const MatmulArgs *args)
@@ -38,6 +39,18 @@ cudaError_t hopper_head_loss(const LossArgs *args, int variant, void *workspace,
 {
     (void)args, (void)variant, (void)workspace, (void)sms, (void)stream;
     return cudaErrorNotSupported;
+}
+
+bool hopper_matmul_norm_supports(const MatmulNormArgs *args)
+{
+    (void)args;
+    return false;
+}
+
+void hopper_matmul_norm(Cuda *cuda, const MatmulNormArgs *args)
+{
+    (void)args;
+    cuda_check(cuda, cudaErrorNotSupported, __func__);
 }
 
 bool hopper_attention_supports(const AttentionArgs *args)

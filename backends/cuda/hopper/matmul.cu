@@ -12,8 +12,6 @@ struct Tiling {
 // the tall tiling beats a wide one that ends each row with half a tile.
 constexpr Tiling TILINGS[] = {{true, 2}, {true, 1}, {false, 2}};
 
-constexpr int MAX_FP8_DEPTH = 4096; // a longer sum would lose its small terms, which cuBLASLt's kernels keep
-
 struct Problem {
     CUtensorMap a, b, c, other;
     MatmulArgs args;
@@ -67,7 +65,6 @@ template <bool WIDE, Major B, class Epi> struct Outgoing {
     // `next` is the tile that follows, if has_next.
     DEVICE void store(int panel, Place<WIDE> next, bool has_next)
     {
-        Epi::transform(p.args, shared.epilogue(), place, pairs, panel);
         if (Epi::READS) {
             barrier_wait(shared.other_full(warp), panel % 2);
             if (lane == 0 && (panel < PARTS - 1 || has_next)) {
@@ -128,7 +125,8 @@ static __global__ void __launch_bounds__(THREADS, 1) matmul_kernel(const __grid_
         p.grid.cluster, [&] { produce<WIDE>(p.grid, &p.a, shared, load_b); },
         [&](int warp) {
             Outgoing<WIDE, B, Epi> last = {p, shared, warp, int(threadIdx.x % 32)};
-            consume<WIDE>(p.grid, shared, warp, last);
+            consume<WIDE>(p.grid, shared, warp, last,
+                          [&](float(&sums)[128]) { Epi::transform(p.args, shared.epilogue(), last.place, sums); });
         });
 }
 
@@ -207,6 +205,7 @@ cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_
     p.table = value_table_of(*a);
     bool wide = TILINGS[variant].wide || a->a8.format != FP8_NONE;
     int rows = wide ? 128 : 256;
+    p.grid.turn = a->epilogue == EPILOGUE_HEADS; // tiles of v take less time
     p.grid.tiles_across = divide_up(a->n, wide ? 256 : 128);
     p.grid.tiles = p.grid.tiles_across * divide_up(a->m, rows * p.grid.cluster);
 

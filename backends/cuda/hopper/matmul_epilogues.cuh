@@ -1,8 +1,8 @@
 // What a matmul kernel does to a finished tile, which it holds in bf16. Each warp works alone. The kernels of mma/ use
 // these too, so they keep to the instructions of sm_80, and `start` to 128 threads.
 //
-// An epilogue may have `start`, once for the block; `transform`, before each panel is stored, which may also change
-// later panels; and `combine`, on each pair of neighbouring values, with the pair at the same place of a second
+// An epilogue may have `start`, once for the block; `transform`, on the fp32 sums, laid out as Pairs, before they are
+// rounded; and `combine`, on each pair of neighbouring values, with the pair at the same place of a second
 // input if it READS one. It also takes the Factors that `start` left, and
 // with an FP8 result two pairs, which go with one word of the second input.
 #pragma once
@@ -31,12 +31,12 @@ DEVICE uint32_t multiply_add(uint32_t pair, float factor, uint32_t other)
 }
 
 struct Plain {
-    static constexpr bool READS = false, LOOKS_UP = false; // see matmul_table.cuh for the second
+    static constexpr bool TRANSFORMS = false, READS = false, LOOKS_UP = false; // see matmul_table.cuh for the last
     static constexpr Fp8Format A = FP8_NONE, C = FP8_NONE;
     static DEVICE void start(const MatmulArgs &, EpilogueShared &)
     {
     }
-    template <class P> static DEVICE void transform(const MatmulArgs &, const EpilogueShared &, P, Pairs &, int)
+    template <class P> static DEVICE void transform(const MatmulArgs &, const EpilogueShared &, P, float (&)[128])
     {
     }
     static DEVICE uint32_t combine(uint32_t pair, uint32_t, Factors)
@@ -150,9 +150,12 @@ struct Fp8Relu2Backward : Plain {
 };
 
 // A thread holds both channels of each of its rope pairs, and four threads hold a row of a head.
+// Arithmetic is slow beside running matmuls, so it is all done at once, between two tiles.
 // With FP8 operands a head stays in the sums' unit until Base combines it.
 template <int HEAD_DIM, class Base = Plain> struct Heads : Base {
-    static constexpr int PAIRS = HEAD_DIM / 4; // of a head, in one thread
+    static constexpr bool TRANSFORMS = true;
+    static constexpr int SPAN = HEAD_DIM / PANEL_COLS, HEADS = 4 / SPAN; // the panels of a head; the heads of a warp
+    static constexpr int EACH = 128 / HEADS;                             // sums of a head, in one thread
     static_assert(HEAD_DIM / 2 <= sizeof EpilogueShared::turns / sizeof(float));
 
     static DEVICE void start(const MatmulArgs &args, EpilogueShared &shared)
@@ -164,14 +167,12 @@ template <int HEAD_DIM, class Base = Plain> struct Heads : Base {
             shared.gains[threadIdx.x] = args.heads.gains ? usable_gain(args.heads.gains[threadIdx.x]) : 1;
     }
 
-    static DEVICE float inverse_rms(const uint32_t *row, const EpilogueShared &shared)
+    static DEVICE float inverse_rms(const float *row, const EpilogueShared &shared)
     {
         float2 squares = {};
 #pragma unroll
-        for (int i = 0; i < PAIRS; i += 2) {
-            float2 x = unpack_bf16(row[i]);
-            squares = {squares.x + x.x * x.x, squares.y + x.y * x.y};
-        }
+        for (int i = 0; i < EACH; i += 4)
+            squares = {squares.x + row[i] * row[i], squares.y + row[i + 1] * row[i + 1]};
         float total = squares.x + squares.y;
         total += __shfl_xor_sync(~0U, total, 1);
         total += __shfl_xor_sync(~0U, total, 2);
@@ -181,32 +182,35 @@ template <int HEAD_DIM, class Base = Plain> struct Heads : Base {
     }
 
     template <class P>
-    static DEVICE void transform(const MatmulArgs &args, const EpilogueShared &shared, P place, Pairs &pairs, int panel)
+    static DEVICE void transform(const MatmulArgs &args, const EpilogueShared &shared, P place, float (&sums)[128])
     {
-        int turned = args.heads.heads + args.heads.kv_heads, lane = threadIdx.x % 32,
-            head = place.col(panel) / HEAD_DIM;
-        if (panel % (HEAD_DIM / PANEL_COLS) || head >= turned)
+        int turned = args.heads.heads + args.heads.kv_heads, lane = threadIdx.x % 32;
+        if (place.col(0) >= turned * HEAD_DIM)
             return;
+        float rstds[HEADS][2], positions[HEADS][2];
 #pragma unroll
-        for (int h = 0; h < 2; h++) {
-            uint32_t *values = pairs + 16 * panel + h;
-            unsigned row = place.row(panel) + 8 * h + lane / 4;
-            float position = row % unsigned(args.heads.seq), rstd = args.heads.rstd ? inverse_rms(values, shared) : 1;
-            if (head < args.heads.heads)
-                rstd *= shared.gains[head];
-            if (args.heads.rstd && lane % 4 == 0 && row < args.m)
-                args.heads.rstd[int64_t{row} * turned + head] = rstd;
+        for (int i = 0; i < 2 * HEADS; i++) {
+            int own = i / 2, h = i % 2, head = place.col(own * SPAN) / HEAD_DIM;
+            unsigned row = place.row(own * SPAN) + 8 * h + lane / 4;
+            float rstd = inverse_rms(sums + EACH * own + 2 * h, shared);
+            rstds[own][h] = (args.heads.rstd ? rstd : 1) * (head < args.heads.heads ? shared.gains[head] : 1);
+            positions[own][h] = row % unsigned(args.heads.seq);
+            if (args.heads.rstd && lane % 4 == 0 && row < args.m && head < turned)
+                args.heads.rstd[int64_t{row} * turned + head] = rstds[own][h];
+        }
+        // Heads in the same rows share their angles.
 #pragma unroll
-            for (int i = 0; i < PAIRS / 2; i += 2) {
-                float2 rate; // volatile: there are no registers to keep it for the other row
-                asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
-                             : "=f"(rate.x), "=f"(rate.y)
-                             : "r"(shared_address(shared.turns + 4 * i + 2 * (lane % 4))));
-                float2 a = unpack_bf16(values[i]), b = unpack_bf16(values[i + PAIRS / 2]);
-                Angle x = rope_angle(position, rate.x), y = rope_angle(position, rate.y);
-                values[i] = pack_bf16(rstd * (a.x * x.cos + b.x * x.sin), rstd * (a.y * y.cos + b.y * y.sin));
-                values[i + PAIRS / 2] =
-                    pack_bf16(rstd * (b.x * x.cos - a.x * x.sin), rstd * (b.y * y.cos - a.y * y.sin));
+        for (int i = 0; i < EACH / 2; i++) {
+            float turns = shared.turns[i / 4 * 8 + 2 * (lane % 4) + i % 2];
+#pragma unroll
+            for (int own = 0, h = i / 2 % 2; own < HEADS; own++) {
+                Angle angle = rope_angle(positions[own][h], turns);
+                float &a = sums[EACH * own + i], &b = sums[EACH * own + i + EACH / 2], rstd = rstds[own][h];
+                float2 both = {a * angle.cos + b * angle.sin, b * angle.cos - a * angle.sin};
+                if (own == 0 || place.col(own * SPAN) < turned * HEAD_DIM) {
+                    a = rstd * both.x;
+                    b = rstd * both.y;
+                }
             }
         }
     }

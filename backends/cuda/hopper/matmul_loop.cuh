@@ -12,6 +12,7 @@
 #include "backends/cuda/hopper/pipeline.cuh"
 
 constexpr int STEP_K = PANEL_COLS;
+constexpr int MAX_FP8_DEPTH = 4096; // a longer sum would lose its small terms, which cuBLASLt's kernels keep
 constexpr int B_PANEL_BYTES = 64 * PANEL_ROW_BYTES, OUT_PANEL_BYTES = 16 * PANEL_ROW_BYTES;
 
 // A warp's part of a tile: four panels of 16 rows by 64 columns. In a wide tile they lie side by side; in a tall one,
@@ -50,7 +51,7 @@ template <bool WIDE> struct Tiles {
     }
     DEVICE int col() const
     {
-        return index % p.tiles_across * COLS;
+        return (index + p.turn * (index / p.tiles_across)) % p.tiles_across * COLS;
     }
 };
 
@@ -101,11 +102,18 @@ DEVICE void multiply_stage(float (&sums)[PARTS][EACH], uint32_t stage, int group
     wgmma_commit();
 }
 
+struct Unchanged {
+    DEVICE void operator()(float (&)[128]) const
+    {
+    }
+};
+
 // `last` takes each finished tile in its `place` and `pairs`, and sends it out in PARTS calls of `store`. A tile's
 // result has 1 / NARROWING of its columns. If it READS other inputs, it is asked to request the very first of them.
 // If it COPIES, each part also leaves unchanged, by `copy`, at a step when the other warpgroup stores.
-// If it SCALES, its `scale` is called on each finished tile.
-template <bool WIDE, class Layout, class Out> DEVICE void consume(const TileGrid &p, Layout shared, int warp, Out &last)
+// If it SCALES, its `scale` is called on each finished tile. `transform` may change the sums before that.
+template <bool WIDE, class Layout, class Out, class Transform = Unchanged>
+DEVICE void consume(const TileGrid &p, Layout shared, int warp, Out &last, Transform transform = {})
 {
     constexpr int WGMMAS = WIDE ? 1 : 2, EACH = 128 / WGMMAS;
     int group = warp / 4, lane = threadIdx.x % 32;
@@ -145,6 +153,7 @@ template <bool WIDE, class Layout, class Out> DEVICE void consume(const TileGrid
             pin(each);
         release(last_stage);
         last.place = place;
+        transform(reinterpret_cast<float(&)[128]>(sums));
 #pragma unroll
         for (int i = 0; i < 128; i += 2)
             last.pairs[i / 2] = pack_bf16(sums[i / EACH][i % EACH], sums[i / EACH][i % EACH + 1]);

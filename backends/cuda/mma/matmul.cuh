@@ -28,6 +28,12 @@ template <class T, Major B, class Epi, int ACROSS> DEVICE void make_tile(const P
         UNROLLED(i, Epi::READS ? PARTS / 2 : 0) foresee_rows(p.other, place.first_row + i / SIDE * 32, place.col(i));
     });
 
+    float sums[128];
+    UNROLLED(i, 64) sums[2 * i] = unpack_bf16(pairs[i]).x, sums[2 * i + 1] = unpack_bf16(pairs[i]).y;
+    Epi::transform(p.args, shared, place, sums);
+    if constexpr (Epi::TRANSFORMS)
+        UNROLLED(i, 64) pairs[i] = pack_bf16(sums[2 * i], sums[2 * i + 1]);
+
     uint32_t panels = dynamic_shared_start() + threadIdx.x / 32 * PARTS * PANEL_BYTES;
     if (Epi::READS) {
         UNROLLED(part, PARTS) request_panel(panels + part * PANEL_BYTES, p.other, place.row(part), place.col(part));
@@ -38,7 +44,6 @@ template <class T, Major B, class Epi, int ACROSS> DEVICE void make_tile(const P
     Factors factors = shared.factors;
     UNROLLED(part, PARTS)
     {
-        Epi::transform(p.args, shared, place, pairs, part);
         UNROLLED(j, 4)
         {
             Block block = {panels + part * PANEL_BYTES, j};

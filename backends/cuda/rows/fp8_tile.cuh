@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/cuda/common/fp8.cuh"
+#include "backends/cuda/common/transpose.cuh"
 #include "backends/cuda/common/vector.cuh"
 
 constexpr int TILE_ROWS = 32; // 64 is no faster on an H100
@@ -50,24 +51,8 @@ template <Fp8Format FORMAT> struct Fp8Tile {
         int pieces = rows / 16, piece = block_thread() % pieces;
         int64_t first = int64_t{blockIdx.x} * rows + 16 * piece;
 #pragma unroll 1
-        for (int word = block_thread() / pieces; word < width / 4 && first < tokens; word += block_threads() / pieces) {
-            uint32_t turned[4][4];
-#pragma unroll
-            for (int quad = 0; quad < 4; quad++) {
-                const uint32_t *at = row_words(16 * piece) + 8 * quad * blockDim.x + word;
-                uint32_t a = at[0], b = at[2 * blockDim.x], c = at[4 * blockDim.x], d = at[6 * blockDim.x];
-#pragma unroll
-                for (int half = 0; half < 2; half++) {
-                    unsigned pick = half ? 0x7362 : 0x5140;
-                    uint32_t upper = __byte_perm(a, b, pick), lower = __byte_perm(c, d, pick);
-                    turned[2 * half][quad] = __byte_perm(upper, lower, 0x5410);
-                    turned[2 * half + 1][quad] = __byte_perm(upper, lower, 0x7632);
-                }
-            }
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                *reinterpret_cast<uint4 *>(static_cast<char *>(to.transposed) + (4 * word + i) * tokens +
-                                           first) = {turned[i][0], turned[i][1], turned[i][2], turned[i][3]};
-        }
+        for (int word = block_thread() / pieces; word < width / 4 && first < tokens; word += block_threads() / pieces)
+            store_turned(static_cast<char *>(to.transposed) + 4 * word * tokens + first, tokens,
+                         [&](int r) { return row_words(16 * piece)[2 * r * blockDim.x + word]; });
     }
 };

@@ -3,6 +3,9 @@
 // A block takes a tile of rows, and each row of threads some neighbouring ones. The copy of a gradient needs its scale
 // beforehand, so the same kernel first runs on the sampled rows alone, and stores only their greatest length.
 #include "backends/cuda/rows/fp8_tile.cuh"
+#include "backends/cuda/rows/mix.cuh"
+
+#include <algorithm>
 
 namespace
 {
@@ -17,11 +20,6 @@ struct Problem {
     int sampled_tiles;
     float *partials; // [count, tiles, blockDim.y], of the weights' gradients
 };
-
-__device__ float coefficient(const MixTerm &term)
-{
-    return term.weight ? term.scale * *term.weight : term.scale;
-}
 
 // What a block looks up before it starts.
 template <int TERMS> struct Tile {
@@ -38,10 +36,8 @@ template <int TERMS> struct Tile {
             row_scales[i][r] = a.terms[i].row_scales ? a.terms[i].row_scales[token] : 1;
         }
         if (int i = block_thread(); i < TERMS) {
-            float total = own[i] = coefficient(a.terms[i]);
-            for (int j = i + 1; j < TERMS; j++)
-                total += a.terms[j].repeats == i + 1 ? coefficient(a.terms[j]) : 0;
-            with_repeats[i] = total;
+            own[i] = coefficient(a.terms[i]);
+            with_repeats[i] = coefficient_with_repeats(a.terms, i, TERMS);
         }
     }
 
@@ -114,15 +110,6 @@ __global__ void __launch_bounds__(512, TERMS > 4 ? 1 : 2) forward_kernel(const _
 
 enum Mode { PLAIN, SAMPLING, COPYING };
 
-__device__ float warp_longest(const Problem &p)
-{
-    float most = 0;
-#pragma unroll 16
-    for (int i = threadIdx.x; i < p.sampled_tiles; i += 32)
-        most = fmaxf(most, p.longest[i]);
-    return warp_max(most);
-}
-
 template <int TERMS, Mode MODE>
 __global__ void __launch_bounds__(512, TERMS > 2 ? 1 : 2) backward_kernel(const __grid_constant__ Problem p)
 {
@@ -131,7 +118,7 @@ __global__ void __launch_bounds__(512, TERMS > 2 ? 1 : 2) backward_kernel(const 
     __shared__ float longest[8];
     const MixArgs &a = p.a;
     if (MODE == COPYING && block_thread() < 32)
-        tile.reach = warp_longest(p);
+        tile.reach = warp_greatest(p.longest, p.sampled_tiles);
     tile.fill(p);
     __syncthreads();
     int each = p.tile / blockDim.y;
@@ -194,16 +181,17 @@ __global__ void __launch_bounds__(512, TERMS > 2 ? 1 : 2) backward_kernel(const 
 }
 
 // Block i adds up term i's parts, and those of later terms with the same weight.
-__global__ void __launch_bounds__(1024) weights_kernel(const __grid_constant__ Problem p, int parts)
+__global__ void __launch_bounds__(1024)
+    weights_kernel(const __grid_constant__ MixArgs a, const float *partials, int parts)
 {
-    const MixTerm *terms = p.a.terms;
+    const MixTerm *terms = a.terms;
     float *dweight = terms[blockIdx.x].dweight, sum = 0;
-    for (int i = 0; i < p.a.count; i++) {
+    for (int i = 0; i < a.count; i++) {
         if (!dweight || (i < blockIdx.x && terms[i].dweight == dweight))
             return;
 #pragma unroll 8
         for (int part = threadIdx.x; terms[i].dweight == dweight && part < parts; part += blockDim.x)
-            sum += terms[i].scale * p.partials[int64_t{i} * parts + part];
+            sum += terms[i].scale * partials[int64_t{i} * parts + part];
     }
     sum = row_sum(sum);
     if (threadIdx.x == 0)
@@ -247,6 +235,13 @@ void launch(Cuda *cuda, Kernel kernel, const Problem &p, bool copies)
 
 } // namespace
 
+void cuda_add_mix_weights(Cuda *cuda, const MixArgs *args, const float *partials, int parts)
+{
+    if (std::any_of(args->terms, args->terms + args->count, [](const MixTerm &term) { return term.dweight; }))
+        weights_kernel<<<args->count, 1024, 0, cuda->stream>>>(*args, partials, parts);
+    CUDA_LAUNCHED(cuda);
+}
+
 void cuda_mix_forward(Backend *self, const MixArgs *args)
 {
     bool copies = args->copy.bytes;
@@ -274,7 +269,5 @@ void cuda_mix_backward(Backend *self, const MixArgs *args)
         return;
     }
     launch(cuda, kernels.backward[copies ? COPYING : PLAIN], p, copies);
-    if (p.partials)
-        weights_kernel<<<args->count, 1024, 0, cuda->stream>>>(p, parts);
-    CUDA_LAUNCHED(cuda);
+    cuda_add_mix_weights(cuda, args, p.partials, parts);
 }

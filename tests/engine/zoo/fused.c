@@ -19,6 +19,19 @@ static Tensor with_rows(Model *m, Tensor x)
 }
 ZOO_MODEL("sum of rows", with_rows)
 
+// With no weights, the backward pass reads the sum and not its terms.
+static Tensor with_plain_sum(Model *m, Tensor x)
+{
+    Term terms[6] = {{x}};
+    for (int i = 1; i < 5; i++) {
+        scope(m, "term%d", i);
+        terms[i] = (Term){project(m, "y", x, x.width), .scale = i % 2 ? 1 : -0.5};
+    }
+    terms[5] = terms[1];
+    return norm(m, mix_terms(m, terms, COUNT_OF(terms)));
+}
+ZOO_MODEL("plain sum", with_plain_sum)
+
 // More terms than one launch takes, with a weight and a tensor that come twice.
 static Tensor with_long_sum(Model *m, Tensor x)
 {
