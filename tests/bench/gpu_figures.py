@@ -15,7 +15,7 @@ held-out rows, and is nan if the run repeated its text. With no PART it takes th
     formulas      30  What four examples add to a step
     start-up      20  With an empty cache and a full one, and the check of a new card
     equal-steps  130  The preset `hyra` against Hyra's code, from the same weights
-    equal-time   300  `best` against Hyra's code
+    equal-time   210  `best` against Hyra's code
     examples     300  A step of every example
     presets      100  `best`, `hyra` and `autotrust` in equal time
     night        330  A new lab's first experiment

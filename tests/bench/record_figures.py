@@ -70,7 +70,6 @@ def equal_time(bench: Bench) -> None:
     rows = bench.export_rows(dataset, ours["tokens_per_second"] * seconds + HYRA_STEP_TOKENS)
     theirs = train_hyra(bench, rows, table_rows, BUDGET=seconds, SEED=SEEDS[0])
     timed_row("Hyra's code", theirs | {"num_params_M": theirs["num_params_M"] + sum(table_rows) * 768 / 1e6})
-    timed_row("`best`, 9 x 768", bench.train(dataset, *BEST, "--set=DEPTH=9", "--set=WIDTH=768", "--budget", seconds))
 
 
 def presets(bench: Bench) -> None:
