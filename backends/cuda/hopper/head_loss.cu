@@ -33,6 +33,7 @@ struct Problem {
     int cluster, steps, lead;
     int across, rows_at_once, rounds; // tiles in a row; the rows of a round of the whole grid
     bool resident;                    // the weights stay
+    bool twice;                       // they stream for each warpgroup on its own
     float padding;                    // columns past the vocabulary
     const Fp8Scale *x_scale, *weight_scale;
     Fp8Scale scale;
@@ -90,7 +91,7 @@ struct Block {
 template <bool FP8> DEVICE void load_weights(const Problem &p, const Block &block)
 {
     Cursor<WEIGHT_SLOTS> ring;
-    for (int round = 0; round < (p.resident ? 1 : p.rounds); round++)
+    for (int round = 0; round < (p.resident ? 1 : p.twice ? GROUPS * p.rounds : p.rounds); round++)
         for (int step = 0; step < p.steps; step++, ring.advance()) {
             uint32_t full = block.weights_full(ring.slot());
             barrier_wait(block.weights_empty(ring.slot()), ring.parity() ^ 1);
@@ -352,6 +353,8 @@ template <bool FP8> DEVICE void consume(const Problem &p, const Block &block, in
             targets[h] = row + 8 * h < int(p.loss.tokens) ? __ldg(p.loss.targets + row + 8 * h) : -1;
         if (p.resident)
             weight_ring = {};
+        else if (p.twice)
+            weight_ring = {unsigned(GROUPS * round + group) * p.steps % (2 * WEIGHT_SLOTS)};
         named_sync(1 + group, GROUPS * WARPGROUP);
 #pragma unroll 1
         for (int step = 0; step < p.steps; step++, x_ring.advance(), weight_ring.advance()) {
@@ -389,7 +392,7 @@ template <bool FP8> __global__ void __launch_bounds__(THREADS, 1) head_loss_kern
     int warp = warp_uniform(threadIdx.x / 32);
     if (threadIdx.x == 0) {
         Memory &memory = *static_cast<Memory *>(__cvta_shared_to_generic(block.base));
-        init_ring(memory.weight_ring, 1, GROUPS * WARPS * p.cluster);
+        init_ring(memory.weight_ring, 1, (p.twice ? 1 : GROUPS) * WARPS * p.cluster);
         for (auto &ring : memory.x_rings)
             init_ring(ring, 1, WARPS);
         fence_shared_for_async();
@@ -424,10 +427,11 @@ Problem lay_out(const LossArgs &args, int variant, int sms)
     const MatmulArgs &head = *args.head;
     Problem p = {.loss = args, .steps = divide_up(head.k, args.gradient ? 2 * PANEL_COLS : PANEL_COLS)};
     p.resident = p.steps <= WEIGHT_SLOTS;
-    p.lead = p.resident ? p.steps : LEAD;
+    p.twice = !p.resident && variant == 0;
+    p.lead = p.resident || p.twice ? p.steps : LEAD;
     p.across = divide_up(head.n, COLS);
     int down = min(max(sms / p.across, 1), divide_up(head.m, ROWS));
-    p.cluster = p.resident || down % 2 ? 1 : 2 - variant;
+    p.cluster = p.resident || down % 2 ? 1 : 2;
     p.rows_at_once = down * ROWS;
     p.rounds = divide_up(head.m, p.rows_at_once);
     return p;
@@ -440,13 +444,13 @@ size_t sums_bytes(const Problem &p)
 
 } // namespace
 
-// Where the first variant has clusters of two, the second has none.
+// Where the weights stream, the first variant reads them twice, so that the warpgroups can still take turns.
 int hopper_head_loss_variants(const LossArgs *args, size_t workspace_bytes, int sms)
 {
     Problem p = lay_out(*args, 0, sms);
     bool fits =
         p.across <= sms && sums_bytes(p) <= workspace_bytes && args->stride % 64 == 0 && args->head->k <= MAX_DEPTH;
-    return fits && args->softcap > 0 && args->softcap <= MAX_SOFTCAP ? p.cluster : 0;
+    return fits && args->softcap > 0 && args->softcap <= MAX_SOFTCAP ? 2 - p.resident : 0;
 }
 
 cudaError_t hopper_head_loss(const LossArgs *args, int variant, void *workspace, int sms, cudaStream_t stream)
