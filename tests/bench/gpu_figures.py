@@ -78,6 +78,7 @@ def read_options() -> argparse.Namespace:
         "--hyra-rows", type=int, nargs=2, default=[2**22, 7_000_000], help="its largest tables that fit"
     )
     parser.add_argument("--hyra-seconds", type=float, default=90, help="of equal-time, or as many as one epoch allows")
+    parser.add_argument("--hyra-seeds", type=int, nargs="+", default=[42, 43], help="of equal-steps")
     parser.add_argument("--log", type=Path, help="a file to which every run's result is added, as a line of JSON")
     options = parser.parse_args()
     for part in options.parts:

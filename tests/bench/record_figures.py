@@ -9,7 +9,6 @@ from pathlib import Path
 from tests.bench.figures import BEST, PROGRAM, SEQ, Bench, Result, header, row, scores, speed
 
 HYRA_STEP_TOKENS = 131_072
-SEEDS = (42, 43)
 EQUAL_ROWS = (2**21, 4_000_000)  # of the bigram and the trigram table
 
 
@@ -37,7 +36,7 @@ def equal_steps(bench: Bench) -> None:
     hyra = ["--preset=hyra", "--set=TABLE_PERCENT=100", "--steps", steps]
     hyra += [f"--set=BIGRAM_ROWS={EQUAL_ROWS[0]}", f"--set=TRIGRAM_ROWS={EQUAL_ROWS[1]}"]
     theirs, ours = [], []
-    for seed in SEEDS:
+    for seed in bench.options.hyra_seeds:
         ours.append(bench.train(dataset, *hyra, seed=seed))
         theirs.append(train_hyra(bench, rows, EQUAL_ROWS, STEPS=steps, SEED=seed, START=initial_weights(bench, seed)))
     header(f"{steps} steps of {dataset}", "Tokens/s", "Memory, MB", "val_bpb, by seed", "Mean")
@@ -68,7 +67,7 @@ def equal_time(bench: Bench) -> None:
     ours = bench.train(dataset, *BEST, "--budget", seconds)
     timed_row("`best`", ours)
     rows = bench.export_rows(dataset, ours["tokens_per_second"] * seconds + HYRA_STEP_TOKENS)
-    theirs = train_hyra(bench, rows, table_rows, BUDGET=seconds, SEED=SEEDS[0])
+    theirs = train_hyra(bench, rows, table_rows, BUDGET=seconds, SEED=bench.options.hyra_seeds[0])
     timed_row("Hyra's code", theirs | {"num_params_M": theirs["num_params_M"] + sum(table_rows) * 768 / 1e6})
 
 
