@@ -241,7 +241,7 @@ def test_bench_accounts_for_the_steps_arithmetic(autoresearch):
     result = autoresearch.json(
         "bench", "--seq", 32, "--set", "TOTAL_BATCH_SIZE=64", "--set", "DEVICE_BATCH_SIZE=1", "--steps", 2
     )
-    head = next(op for op in result["ops"] if op["op"] == "head")
+    head = next(op for op in result["ops"] if op["op"] == "head + loss")
     assert (head["calls"], head["flops"]) == (2, 2 * 64 * 64 * 8192)
     assert result["tokens_per_second"] == pytest.approx(64e3 / result["step_ms"])
     assert [op["ms"] for op in result["ops"]] == sorted((op["ms"] for op in result["ops"]), reverse=True)

@@ -185,9 +185,10 @@ template <bool BACKWARD, int ACROSS, int COLS, int TERMS> struct RowWarp {
                 p.rstd[rows[r].token] = rstd;
             EACH_OF(block, ACROSS) sums[r][block] = rstd * sums[r][block];
         }
-        if (a.normed)
+        if (a.normed) {
             EACH_OF(r, BATCH)
             EACH_OF(block, ACROSS) store_part(a.normed, rows[r], a.normed_channels, block, sums[r][block]);
+        }
         if (a.copy.bytes)
             EACH_OF(r, BATCH) store_copy(rows[r], sums[r]);
     }
