@@ -6,6 +6,7 @@
 #include "base/store/temporary.h"
 #include "tests/support/card.h"
 #include "tests/support/check.h"
+#include "tests/support/mock_nvml.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -38,13 +39,7 @@ static size_t own_memory(const char *library, const char *processes, bool listed
 TEST(nvml_is_believed_only_where_it_names_this_process)
 {
     Error err;
-    Process compiler;
-    char *dir = NULL, source[] = SOURCE_DIR "/tests/backends/mock/nvml.c";
-    assert_ok(dir_make_temporary(&dir, &err));
-    char *library = xformat("%s/nvml.so", dir);
-    char *argv[] = {"cc", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", source, "-o", library, NULL};
-    assert_ok(process_run(&compiler, &(ProcessOptions){.argv = argv}, &err));
-    assert_ok(process_check(&compiler, "cc", &err));
+    char *dir = NULL, *library = build_mock_nvml(&dir);
 
     assert_int_equal(own_memory(library, "0:90000", true), 1300);
     assert_int_equal(own_memory(library, "0:1400", false), 1400); // alone, under the host's id
@@ -52,7 +47,6 @@ TEST(nvml_is_believed_only_where_it_names_this_process)
     assert_int_equal(own_memory(library, "0:0", false), 1500);
     assert_int_equal(own_memory(library, "0:18446744073709551615", false), 1500);
     assert_ok(path_remove(dir, &err));
-    process_free(&compiler);
     free(library);
     free(dir);
 }

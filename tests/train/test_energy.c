@@ -2,9 +2,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/process.h"
 #include "base/store/temporary.h"
 #include "tests/support/check.h"
+#include "tests/support/mock_nvml.h"
 #include "train/energy_meter.h"
 #include "train/reporter.h"
 
@@ -17,16 +17,9 @@ static int load_mock(void **state)
 {
     (void)state;
     Error err;
-    Process compiler;
-    char *dir = NULL, source[] = SOURCE_DIR "/tests/backends/mock/nvml.c";
-    assert_ok(dir_make_temporary(&dir, &err));
-    char *library = xformat("%s/nvml.so", dir);
-    char *argv[] = {"cc", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", source, "-o", library, NULL};
-    assert_ok(process_run(&compiler, &(ProcessOptions){.argv = argv}, &err));
-    assert_ok(process_check(&compiler, "cc", &err));
+    char *dir = NULL, *library = build_mock_nvml(&dir);
     assert_non_null(dlopen(library, RTLD_LAZY));
     assert_ok(path_remove(dir, &err));
-    process_free(&compiler);
     free(library);
     free(dir);
     return 0;
