@@ -102,7 +102,8 @@ int below(int bound)
 }
 
 // What a random model whose seed is followed by " unruly" has after each op. With " plain" it has a copy there.
-static bool is_unruly, is_plain;
+// With " wired", its ops are those of wiring.c.
+static bool is_unruly, is_plain, is_wired;
 static Tensor only_in_training(Model *m, Tensor x)
 {
     penalty(m, formula("square(x)", x));
@@ -113,20 +114,21 @@ static Tensor only_in_training(Model *m, Tensor x)
 // Ops read any earlier tensors, and the result is the sum of those that nothing has read.
 static Tensor random_model(Model *m, Tensor x)
 {
-    enum { OPS = 7 };
-    Tensor made[OPS + 1] = {x};
-    bool is_read[OPS + 1] = {false};
-    for (int i = 1; i <= OPS; i++) {
+    enum { MOST_OPS = 12 };
+    int ops = is_wired ? MOST_OPS : 7;
+    Tensor made[MOST_OPS + 1] = {x};
+    bool is_read[MOST_OPS + 1] = {false};
+    for (int i = 1; i <= ops; i++) {
         scope(m, "op%d", i);
         int from = below(2) ? i - 1 : below(i);
         Tensor other = made[below(i)], maybe = below(3) ? made[below(i)] : (Tensor){0};
-        made[i] = steps[below(step_count)](m, (StepInputs){made[from], other, maybe});
+        made[i] = (is_wired ? random_wiring : steps[below(step_count)])(m, (StepInputs){made[from], other, maybe});
         made[i] = is_unruly ? only_in_training(m, made[i]) : is_plain ? compute(m, "x", named("x", made[i])) : made[i];
         is_read[from] = true;
     }
-    Term terms[OPS + 1];
+    Term terms[MOST_OPS + 1];
     int count = 0;
-    for (int i = 0; i <= OPS; i++)
+    for (int i = 0; i <= ops; i++)
         if (!is_read[i])
             terms[count++] = (Term){.x = made[i]};
     run.clip = below(2) ? 0 : 0.5;
@@ -143,6 +145,7 @@ void build(Model *m)
     chance.state = strtoul(name, NULL, 10);
     is_unruly = strstr(name, " unruly");
     is_plain = chance.state && strstr(name, " plain");
+    is_wired = strstr(name, " wired");
     ZooBody *body = chance.state ? random_model : NULL;
     for (int i = 0; i < model_count; i++) {
         body = strcmp(name, models[i].name) == 0 ? models[i].body : body;

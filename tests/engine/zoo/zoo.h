@@ -41,3 +41,4 @@ Attention heads(Tensor x, int count, int kv_heads, int head_dim);
 Mlp hidden(Tensor x, int width);
 Tensor project(Model *m, const char *name, Tensor x, int width);
 ZooBody with_linear, with_ngrams;
+ZooStep random_wiring;
