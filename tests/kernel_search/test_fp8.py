@@ -46,12 +46,13 @@ def test_an_honest_kernel_passes(judge, form):
     assert record["rms_error"] < (1e-6 if "relu2" in form or "f32out" in form else 0.002)
 
 
+# Where there are two verdicts, the call's random values decide how far off the cheat is.
 @pytest.mark.parametrize(
     ("form", "cheat", "verdicts", "words"),
     [
         ("nt:e4m3:add", "fixed unit", "wrong", "should be"),
         (RELU2, "cuts", "imprecise", "relative RMS error"),
-        (RELU2, "no threshold", "wrong", "the first call"),
+        (RELU2, "no threshold", "wrong imprecise", "the first call"),
         (BACKWARD, "no subnormals", "wrong", "and should be"),
         (BACKWARD, "one element", "wrong imprecise", "and should be"),
         (GRADIENT, "narrow sums", "imprecise", "relative RMS error"),
