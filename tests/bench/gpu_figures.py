@@ -19,6 +19,8 @@ held-out rows, and is nan if the run repeated its text. With no PART it takes th
     examples     300  A step of every example
     presets      100  `best`, `hyra` and `autotrust` in equal time
     night        330  A new lab's first experiment
+    caps              `best` with the card's memory capped at 8, 12 and 24 GiB
+    built-in          The kernel search's built-in matmul, tuned at 27 shapes, against cuBLASLt and the trainer's
 
 The peers' times are with a full TORCHINDUCTOR_CACHE_DIR. Compiling adds a minute or two to each.
 
@@ -55,7 +57,13 @@ USUAL = {
     "equal-steps": record_figures.equal_steps,
     "equal-time": record_figures.equal_time,
 }
-PARTS = USUAL | {"examples": speed_figures.examples, "presets": record_figures.presets, "night": record_figures.night}
+PARTS = USUAL | {
+    "examples": speed_figures.examples,
+    "presets": record_figures.presets,
+    "night": record_figures.night,
+    "caps": speed_figures.caps,
+    "built-in": speed_figures.built_in_kernel,
+}
 PEERS = {"recipe": "karpathy", "equal-steps": "hyra", "equal-time": "hyra"}
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from statistics import mean
 
 from tests.bench.figures import BEST, PORTABLE, PROGRAM, ROOT, Bench, Result, header, row, speed
@@ -123,6 +124,22 @@ def start_up(bench: Bench) -> None:
         first, second = (bench.run("bench", *MODELS[name][0], "--steps", 1, env=env) for _ in range(2))
         checks = re.findall(r"^Checked the card's kernels.* in ([\d.]+) s", first["stderr"], re.MULTILINE)
         row(name, f"{first['setup_seconds']:.1f}", ", ".join(checks), f"{second['setup_seconds']:.1f}")
+
+
+def caps(bench: Bench) -> None:
+    header("Cap, in GiB", "Weights", "`peak_vram_mb`")
+    for cap in 8, 12, 24:
+        got = bench.train(bench.options.dataset, *BEST, "--steps", 2, env={"AUTORESEARCH_GPU_MEMORY_GIB": str(cap)})
+        row(cap, f"{got['num_params_M']:,.0f}M", f"{got['peak_vram_mb']:,.0f}")
+        if got["peak_vram_mb"] > 1024 * cap:
+            raise RuntimeError(f"it used more than {cap} GiB")
+
+
+def built_in_kernel(bench: Bench) -> None:
+    tasks = [f"product:{m}x{n}x{k}" for m, n, k in product([64, 512, 4096], repeat=3)]
+    print(flush=True)
+    subprocess.run([PROGRAM, "kernels", "search", *tasks, "--llm=none", "--no-tools"], cwd=bench.lab(""), check=True)
+    subprocess.run([PROGRAM, "kernels", "bench", *tasks], cwd=bench.lab(""), check=True)
 
 
 def examples(bench: Bench) -> None:
