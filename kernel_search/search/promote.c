@@ -4,11 +4,9 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/statistics.h"
 #include "kernel_search/search/race.h"
 #include "kernel_search/search/search.h"
-#include "train/stepper.h"
-#include "train/verify.h"
+#include "kernel_search/search/step_check.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,25 +16,10 @@
 #define SETTLING_SECONDS 4
 #define TURN_SECONDS 1
 
-// A last bit that differs moves some FP8 values by a whole step, and each later matmul spreads that. So in FP8 a bound
-// grows by NOISE_SLACK times what the trainer's own kernels change when the weights are nudged by bf16's last bit.
-#define NUDGE 0x1p-8
-#define NOISE_SLACK 1.5
-
-typedef enum { PASS_STANDARD, PASS_NUDGED, PASS_CANDIDATE } TrialPass;
-
-// The losses of one micro-batch, or a parameter's gradient.
-typedef struct {
-    float *standard; // without the candidate
-    double error, bound;
-} Outcome;
-
 typedef struct {
     const Plan *plan;
     const Hardware *card;
-    TrialPass pass;
-    Outcome *outcomes;        // by parameter, with the losses at 0
-    Outcome losses, gradient; // the candidate's; of the gradient that comes nearest to its bound
+    StepCheck check;
     CandidateUse use;
     Race race;
 } StepRace;
@@ -51,68 +34,6 @@ static int take_steps(double *seconds, Stepper *stepper, const Plan *plan, doubl
             return -1;
     *seconds = (clock_now() - start) / steps;
     return 0;
-}
-
-static void compare(StepRace *trial, int id, const float *values, int64_t count)
-{
-    Outcome *outcome = &trial->outcomes[id], *worst = id ? &trial->gradient : &trial->losses;
-    if (trial->pass == PASS_STANDARD) {
-        outcome->standard = memcpy(xcalloc((size_t)count, sizeof *values), values, (size_t)count * sizeof *values);
-        outcome->bound = id ? CARD_GRADIENT_BOUND : CARD_TOKEN_LOSS_BOUND;
-        return;
-    }
-    outcome->error = relative_error(values, outcome->standard, NULL, (size_t)count);
-    if (trial->pass == PASS_NUDGED)
-        outcome->bound += NOISE_SLACK * fmin(outcome->error, 1);
-    else if (!worst->standard || outcome->error / outcome->bound > worst->error / worst->bound)
-        *worst = *outcome;
-}
-
-// Output projections start at zero, and would hide most of the model; so both sides take the same random offsets.
-static int spread_weights(Engine *engine, const Plan *plan, bool nudged, Error *err)
-{
-    int status = 0;
-    Random random = {1}, nudges = {2};
-    for (int id = 1; id <= plan->param_count && status == 0; id++) {
-        int64_t count = engine_tensor_size(engine, id, TENSOR_WEIGHT);
-        float *values = xcalloc((size_t)count, sizeof *values);
-        double reach = 0.5 / sqrt(fmax(plan->params[id].cols, 64));
-        status = engine_read(engine, id, TENSOR_WEIGHT, values, err);
-        for (int64_t i = 0; i < count; i++)
-            values[i] += (float)(reach * (2 * random_uniform(&random) - 1));
-        for (int64_t i = 0; nudged && i < count; i++)
-            values[i] *= (float)(1 + NUDGE * (2 * random_uniform(&nudges) - 1));
-        if (status == 0)
-            status = engine_write(engine, id, TENSOR_WEIGHT, values, err);
-        free(values);
-    }
-    return status;
-}
-
-static int check_results(StepRace *trial, const Stepper *stepper, Error *err)
-{
-    Engine *engine = stepper->engine;
-    const float *losses = NULL;
-    if (spread_weights(engine, trial->plan, trial->pass == PASS_NUDGED, err) < 0 ||
-        engine_train(engine, stepper->tokens, err) < 0 || engine_losses(engine, &losses, err) < 0)
-        return -1;
-    compare(trial, 0, losses, (int64_t)stepper->rows * stepper->seq);
-    int status = 0;
-    for (int id = 1; id <= trial->plan->param_count && status == 0; id++) {
-        if (trial->plan->params[id].rows == 1) // a scalar's gradient is a sum that cancels down to its rounding
-            continue;
-        int64_t count = engine_tensor_size(engine, id, TENSOR_GRADIENT);
-        float *values = xcalloc((size_t)count, sizeof *values);
-        status = engine_read(engine, id, TENSOR_GRADIENT, values, err);
-        compare(trial, id, values, count);
-        free(values);
-    }
-    return status < 0 ? -1 : engine_update(engine, 0, 0, err);
-}
-
-static bool is_right(const StepRace *trial)
-{
-    return trial->losses.error <= trial->losses.bound && trial->gradient.error <= trial->gradient.bound;
 }
 
 // Both sides run in one engine, so that they share their memory and their weights.
@@ -137,7 +58,7 @@ static int run_race(StepRace *trial, Stepper *stepper, Backend *backend, Error *
 }
 
 // The card may have room for only one engine at a time.
-static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
+static int try_engine(StepRace *trial, CheckPass pass, const Promoted *candidate, Error *err)
 {
     Instance instance;
     InstanceOptions options = {.engine.last_phase_only = true, .candidate = candidate};
@@ -145,8 +66,8 @@ static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
     if (status == 0) {
         Stepper stepper = stepper_new(&instance, NULL);
         stepper_draw_tokens(&stepper, trial->plan->vocab, 0);
-        status = check_results(trial, &stepper, err);
-        if (status == 0 && promotions_candidate_use(instance.backend).ran && is_right(trial))
+        status = step_check_take(&trial->check, pass, &stepper, err);
+        if (status == 0 && promotions_candidate_use(instance.backend).ran && step_check_passed(&trial->check))
             status = run_race(trial, &stepper, instance.backend, err);
         trial->use = promotions_candidate_use(instance.backend);
         stepper_free(&stepper);
@@ -157,15 +78,12 @@ static int try_engine(StepRace *trial, const Promoted *candidate, Error *err)
 
 static int run_trial(StepRace *trial, const Promoted *candidate, Error *err)
 {
-    trial->outcomes = xcalloc((size_t)trial->plan->param_count + 1, sizeof *trial->outcomes);
-    int status = 0;
-    for (trial->pass = PASS_STANDARD; status == 0 && trial->pass <= PASS_CANDIDATE; trial->pass++)
-        if (trial->pass != PASS_NUDGED || trial->plan->fp8)
-            status = try_engine(trial, trial->pass == PASS_CANDIDATE ? candidate : NULL, err);
-    for (int id = 0; id <= trial->plan->param_count; id++)
-        free(trial->outcomes[id].standard);
-    free(trial->outcomes);
-    return status;
+    trial->check = step_check_new(trial->plan);
+    bool failed = try_engine(trial, CHECK_STANDARD, NULL, err) < 0 ||
+                  (trial->plan->fp8 && try_engine(trial, CHECK_NUDGED, NULL, err) < 0) ||
+                  try_engine(trial, CHECK_CANDIDATE, candidate, err) < 0;
+    step_check_free(&trial->check);
+    return failed ? -1 : 0;
 }
 
 // Says why or why not, and fills in what the entry keeps of the trial.
@@ -175,10 +93,11 @@ static bool decide(Buffer *report, Promoted *entry, const StepRace *trial)
         buffer_puts(report, "not promoted: this model did not run it; `kernels list` shows the model's tasks");
         return false;
     }
-    if (!is_right(trial)) {
+    const StepCheck *check = &trial->check;
+    if (!step_check_passed(check)) {
         buffer_printf(report,
                       "not promoted: it changes the losses by %.2g (bound %.2g) and a gradient by %.2g (bound %.2g)",
-                      trial->losses.error, trial->losses.bound, trial->gradient.error, trial->gradient.bound);
+                      check->losses.error, check->losses.bound, check->gradient.error, check->gradient.bound);
         return false;
     }
     RaceResult race = race_result(&trial->race);
@@ -189,8 +108,8 @@ static bool decide(Buffer *report, Promoted *entry, const StepRace *trial)
                   "%s: a step takes %.4f ms with it and %.4f without, a gain of %.2f%% +- %.2f%%; losses differ by "
                   "%.2g, gradients by %.2g",
                   race.won ? "promoted" : "not promoted, as it is not surely faster", entry->after_ms, entry->before_ms,
-                  100 * (1 - race.after / race.before), 100 * race.error / race.before, trial->losses.error,
-                  trial->gradient.error);
+                  100 * (1 - race.after / race.before), 100 * race.error / race.before, check->losses.error,
+                  check->gradient.error);
     return race.won;
 }
 
