@@ -52,5 +52,7 @@ def test_long_documents_and_long_pieces(autoresearch):
 def test_every_code_point(autoresearch):
     codes = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
     # Frequent pairs tell a letter, a number, a space and punctuation apart, by whether they stay in one piece.
-    texts = ["".join(f"a{c}1{c}{c}!{c} {c}\n" for c in codes[at : at + 500]) for at in range(0, len(codes), 500)]
+    # The search for copies reads a code point's low bits alone, so without their numbers the planes would be copies.
+    lines = [f"a{c}1{c}{c}!{c} {c}\n{ord(c)}\n" for c in codes]
+    texts = ["".join(lines[at : at + 500]) for at in range(0, len(lines), 500)]
     assert_agrees(autoresearch, texts, 8192)
