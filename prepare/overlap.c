@@ -142,12 +142,13 @@ static int index_documents(Overlap *overlap, const Corpus *corpus, Documents doc
     return 0;
 }
 
-int overlap_new(Overlap **out, const Corpus *corpus, Documents documents, Error *err)
+int overlap_new(Overlap **out, const Corpus *corpus, Documents documents, size_t count, Error *err)
 {
     Overlap *overlap = xcalloc_aligned(1, sizeof *overlap);
-    size_t bytes = (size_t)documents_bytes(documents), stride = bytes / SHINGLES_WANTED;
+    size_t stride = (size_t)documents_bytes(documents) / SHINGLES_WANTED;
     overlap->stride = stride < SHORTEST_STRIDE ? SHORTEST_STRIDE : stride > LONGEST_STRIDE ? LONGEST_STRIDE : stride;
-    size_t most = bytes / overlap->stride + 2 * documents.count;
+    documents.count = count;
+    size_t most = (size_t)documents_bytes(documents) / overlap->stride + 2 * documents.count;
     overlap->capacity = most + most / 4 + 1;
     overlap->filter_words = most / 4 + 1;
     overlap->table = xcalloc_aligned(overlap->capacity, sizeof *overlap->table);

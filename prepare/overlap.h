@@ -29,8 +29,9 @@ typedef struct {
     const Shingle *table;
 } Shingles;
 
-// On success the caller releases *out with overlap_free. Indexed documents are known by their places in `documents`.
-int overlap_new(Overlap **out, const Corpus *corpus, Documents documents, Error *err);
+// Indexes the first `count` documents just as it would among them all. They are known by their places. On success the
+// caller releases *out with overlap_free.
+int overlap_new(Overlap **out, const Corpus *corpus, Documents documents, size_t count, Error *err);
 void overlap_free(Overlap *overlap);
 Shingles overlap_shingles(const Overlap *overlap, size_t indexed);
 

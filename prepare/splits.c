@@ -16,6 +16,7 @@ enum {
     MAX_CANDIDATES = 2 << 20,
     FEWEST_CANDIDATES = 64,
     CANDIDATES_PER_WANTED = 8,
+    FIRST_PER_WANTED = 3,      // of those; the others are indexed only if these do not fill the splits
     CHANGED_WORD_LETTERS = 40, // the gap that one leaves between shared shingles
     SMALL_LOT_SHARE = 64,
     FEW_HOLDERS = 8, // text with no more holders is never boilerplate, unless they are a third of the corpus
@@ -118,7 +119,8 @@ static Standing standing_of(Shingles shingles, Census census, size_t size)
 
 typedef struct {
     const Corpus *corpus;
-    Documents candidates; // the first distinct documents
+    Documents distinct, candidates; // the latter are the first of the former
+    size_t indexed;                 // how many of those the overlap has, and have a standing
     Overlap *overlap;
     Standing *standings;
     Split *split_of; // each candidate; SPLIT_TRAIN unless it is chosen
@@ -126,13 +128,40 @@ typedef struct {
     bool full; // each scored split has all the documents that were wanted, or all the bytes that it may
 } Choice;
 
-static Documents first_candidates(Documents distinct, size_t wanted)
+static Documents first_candidates(Documents distinct, size_t count)
 {
-    size_t most = MIN(MAX(FEWEST_CANDIDATES, CANDIDATES_PER_WANTED * wanted), MAX_CANDIDATES);
+    size_t most = MIN(MAX(FEWEST_CANDIDATES, count), MAX_CANDIDATES);
     Documents first = {distinct.items, 0};
     for (int64_t bytes = 0; first.count < MIN(most, distinct.count) && bytes < MAX_CANDIDATE_BYTES;)
         bytes += first.items[first.count++].size;
     return first;
+}
+
+// It reads the whole corpus. A candidate's standing does not depend on which others are indexed.
+static int index_candidates(Choice *choice, size_t count, Error *err)
+{
+    overlap_free(choice->overlap);
+    choice->overlap = NULL;
+    if (overlap_new(&choice->overlap, choice->corpus, choice->candidates, count, err) < 0 ||
+        overlap_count(choice->overlap, choice->corpus, choice->distinct, err) < 0)
+        return -1;
+    overlap_settle(choice->overlap);
+    Census census = {.documents = choice->distinct.count};
+    for (size_t i = 0; i < count; i++)
+        choice->standings[i] =
+            standing_of(overlap_shingles(choice->overlap, i), census, choice->candidates.items[i].size);
+    choice->indexed = count;
+    return 0;
+}
+
+// The first `chosen` keep their claims.
+static int index_the_rest(Choice *choice, size_t chosen, Error *err)
+{
+    if (index_candidates(choice, choice->candidates.count, err) < 0)
+        return -1;
+    for (const size_t *i = choice->chosen; i < choice->chosen + chosen; i++)
+        overlap_claim(choice->overlap, *i, is_own, &choice->standings[*i].census);
+    return 0;
 }
 
 // Fills validation and then the held-out split with candidates that are no copies of each other. A document counts for
@@ -144,6 +173,8 @@ static int choose(bool *enough, Choice *choice, Fit worst, size_t wanted, Error 
     size_t taken[SPLIT_COUNT] = {0}, bytes[SPLIT_COUNT] = {0}, count = 0;
     Split split = SPLIT_VAL;
     for (size_t i = 0; i < choice->candidates.count && split < SPLIT_COUNT; i++) {
+        if (i == choice->indexed && index_the_rest(choice, count, err) < 0)
+            return -1;
         const Standing *standing = &choice->standings[i];
         Documents one = {&choice->candidates.items[i], 1};
         bool copy = false;
@@ -169,8 +200,9 @@ static int choose(bool *enough, Choice *choice, Fit worst, size_t wanted, Error 
 
 // Sets copies[i] for each distinct document that is scored or a copy of one. Where those would be most of the corpus,
 // fewer are scored.
-static int choose_sparingly(bool *copies, Choice *choice, Documents distinct, size_t wanted, Error *err)
+static int choose_sparingly(bool *copies, Choice *choice, size_t wanted, Error *err)
 {
+    Documents distinct = choice->distinct;
     for (size_t kept = 0;; wanted /= 2, kept = 0) {
         bool enough = false;
         for (Fit worst = FIT_FREE; worst <= FIT_EMPTY && !enough; worst++)
@@ -202,8 +234,9 @@ static void note_poor_fit(const Choice *choice)
                       poor, choice->chosen_count);
 }
 
-static void arrange(Splits *out, Documents sorted, Documents distinct, const Choice *choice, const bool *copies)
+static void arrange(Splits *out, Documents sorted, const Choice *choice, const bool *copies)
 {
+    Documents distinct = choice->distinct;
     Document *next = sorted.items;
     *out = (Splits){.plain = choice->full && choice->chosen[choice->chosen_count - 1] == choice->chosen_count - 1};
     for (size_t i = 0, own = 0; i < sorted.count; i++) {
@@ -223,8 +256,9 @@ static void arrange(Splits *out, Documents sorted, Documents distinct, const Cho
 
 int splits_make(Splits *out, const Corpus *corpus, Documents sorted, size_t wanted, Error *err)
 {
-    Documents distinct = distinct_of(sorted), candidates = first_candidates(distinct, wanted);
+    Documents distinct = distinct_of(sorted), candidates = first_candidates(distinct, CANDIDATES_PER_WANTED * wanted);
     Choice choice = {.corpus = corpus,
+                     .distinct = distinct,
                      .candidates = candidates,
                      .standings = xcalloc(candidates.count, sizeof *choice.standings),
                      .split_of = xcalloc(candidates.count, sizeof *choice.split_of),
@@ -238,17 +272,12 @@ int splits_make(Splits *out, const Corpus *corpus, Documents sorted, size_t want
                   distinct.count, distinct.count == 1 ? "" : "s");
         goto done;
     }
-    if (overlap_new(&choice.overlap, corpus, candidates, err) < 0 ||
-        overlap_count(choice.overlap, corpus, distinct, err) < 0)
-        goto done;
-    overlap_settle(choice.overlap);
-    for (size_t i = 0; i < candidates.count; i++)
-        choice.standings[i] = standing_of(overlap_shingles(choice.overlap, i), (Census){.documents = distinct.count},
-                                          candidates.items[i].size);
-    if (choose_sparingly(copies, &choice, distinct, wanted, err) < 0)
+    // The index is most of prepare's memory, and a corpus with few copies needs few candidates.
+    if (index_candidates(&choice, first_candidates(distinct, FIRST_PER_WANTED * wanted).count, err) < 0 ||
+        choose_sparingly(copies, &choice, wanted, err) < 0)
         goto done;
     note_poor_fit(&choice);
-    arrange(out, sorted, distinct, &choice, copies);
+    arrange(out, sorted, &choice, copies);
     status = 0;
 done:
     overlap_free(choice.overlap);
@@ -263,7 +292,8 @@ done:
 int guard_open(Guard *out, const Corpus *corpus, Documents scored, Error *err)
 {
     *out = (Guard){.scored = scored.count, .scored_bytes = documents_bytes(scored)};
-    if (overlap_new(&out->overlap, corpus, scored, err) < 0 || overlap_count(out->overlap, corpus, scored, err) < 0)
+    if (overlap_new(&out->overlap, corpus, scored, scored.count, err) < 0 ||
+        overlap_count(out->overlap, corpus, scored, err) < 0)
         return -1;
     overlap_settle(out->overlap);
     return 0;

@@ -2,7 +2,7 @@
 
 Has those libraries save one corpus in each of their ways, and fails unless each gives the dataset of the plain text.
 Then it prepares some of the forms at the given size (default 10,000 documents) and at ten times that. It fails if
-CPU time grows over 15 times, or if memory grows by 32 MB.
+CPU time grows over 15 times, or if memory grows by 16 MB.
 """
 
 import json
@@ -111,7 +111,7 @@ def main() -> None:
     for name in SCALED:
         a, b = small[name], large[name]
         print(f"{name:16} {a.seconds:5.2f} s {a.megabytes:4.0f} MB   x10: {b.seconds:5.2f} s {b.megabytes:4.0f} MB")
-        if b.seconds > 15 * a.seconds or b.megabytes - a.megabytes > 32:
+        if b.seconds > 15 * a.seconds or b.megabytes - a.megabytes > 16:
             missed.append(name)
     if missed:
         sys.exit(f"these do not scale: {missed}")
