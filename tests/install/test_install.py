@@ -37,10 +37,13 @@ def do_the_main_job(autoresearch):
 
 
 @pytest.mark.long
-def test_installed_from_a_clone_that_is_then_deleted(autoresearch, tmp_path):
+def test_a_clone_finds_a_gain_and_is_deleted_once_installed(autoresearch, tmp_path):
     clone, prefix = tmp_path / "a clone", tmp_path / "prefix"
     run("git", "clone", ROOT.as_uri(), clone)
     run(clone / "scripts/setup", "--prefix", prefix)
+    said = run(clone / "scripts/run", env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)})
+    assert re.search(r"^held-out gain: .*\): confirmed$", said, re.MULTILINE), said
+    assert not run("git", "status", "--porcelain", cwd=clone)
     shutil.rmtree(clone)
     autoresearch.path = str(prefix / "bin/autoresearch")
     do_the_main_job(autoresearch)
