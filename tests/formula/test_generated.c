@@ -53,6 +53,7 @@ static const ProgramTrial fused[] = {
     {"gelu(x) * y * v", 608, 9000, .depth = 128, .gated = true, .from_gradient = true},
     {"norm(x, 2) * n", 256, 9000, .depth = 192, .from_gradient = true},
     {"norm(x, 4) * v", 512, 20000, .depth = 192, .from_gradient = true},
+    {"norm(x, 5) * v", 640, 20001, .depth = 640, .from_gradient = true},
     {"softmax(x / 8, 6) * 30 + amax(x, 12) / 16", 384, 200, .depth = 64, .in_place = true, .keeps_matmul = true},
     {"x * n * mask(0.2) + y + position() / 64", 320, 20000, 100, .depth = 256, .keeps_matmul = true},
 };

@@ -77,7 +77,7 @@ static int encode_all(FusedParams *p, const FormulaCard *card, const FusedLayout
 {
     const Program *program = m->formulas->program;
     int64_t k = depth_of(m), b_rows = m->b_transposed ? m->n : k, b_cols = m->b_transposed ? k : m->n;
-    int status = encode(&p->a, card, (Matrix){m->a, m->m, k, k, FUSED_TILE_ROWS});
+    int status = encode(&p->a, card, (Matrix){m->a, m->m, k, k, l->tile_rows});
     status = status ? status : encode(&p->b, card, (Matrix){m->b, b_rows, b_cols, b_cols, 64});
     for (int i = 0; i < l->input_count && !status; i++)
         status = encode(&p->inputs[i], card, slot_matrix(l, m->formulas, l->inputs[i]));
@@ -98,7 +98,7 @@ int fused_launch(FormulaCard *card, const MatmulArgs *matmul, int variant, Error
     if (modules_load(card, err) < 0)
         return -1;
     int cluster = card->hopper && variant == 0 ? 2 : 1, across = (int)howmany(matmul->n, layout.tile_cols);
-    int tiles = across * (int)howmany(matmul->m, (int64_t)FUSED_TILE_ROWS * cluster);
+    int tiles = across * (int)howmany(matmul->m, (int64_t)layout.tile_rows * cluster);
     int blocks = MIN(card->sms * layout.blocks_per_sm / cluster, tiles) * cluster;
     FusedParams p = {.grid = {cluster, (int)howmany(depth_of(matmul), 64), across, .tiles = tiles},
                      .a_unit = unit_of(matmul->a8),

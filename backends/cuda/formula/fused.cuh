@@ -1,6 +1,6 @@
-// The Hopper matmul with a generated epilogue, in tiles of 128 x 256.
+// The Hopper matmul with a generated epilogue, in tiles of 128 x 256 or 256 x 128.
 //
-// A warp sends its 16 rows of a tile out in parts of SPAN panels. A part's inputs land in shared memory while the part
+// A warp sends its share of a tile out in parts of SPAN panels. A part's inputs land in shared memory while the part
 // before is worked on, and its outputs leave from the same place.
 #pragma once
 
@@ -30,8 +30,8 @@ template <class E> struct FusedShared : Pipeline<CONSUMER_WARPS *(E::PANELS *OUT
     }
 };
 
-template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
-    using Tile = FusedTile<E, Place<true>>;
+template <class E, bool WIDE> struct FusedOutgoing : FusedTile<E, Place<WIDE>> {
+    using Tile = FusedTile<E, Place<WIDE>>;
     using Tile::PARTS, Tile::warp, Tile::lane, Tile::place, Tile::result;
     static constexpr int NARROWING = E::HALVES;
     static constexpr bool READS = E::INPUTS > 0, COPIES = E::COPIES, SCALES = E::A_FORMAT != FP8_NONE;
@@ -40,7 +40,7 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
     FusedShared<E> shared;
     E epilogue;
 
-    static DEVICE void multiply(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate)
+    static DEVICE void multiply(float (&sums)[WIDE ? 128 : 64], uint64_t a, uint64_t b, bool accumulate)
     {
         if constexpr (SCALES)
             wgmma_fp8<Fp8Format(E::A_FORMAT)>(sums, a, b, accumulate);
@@ -62,11 +62,11 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
         return shared.panel(warp, part, array, block / 4) + panel_offset(lane % 16, 2 * (block % 4) + lane / 16);
     }
 
-    DEVICE void request_other(Place<true> of, int part) const
+    DEVICE void request_other(Place<WIDE> of, int part) const
     {
         barrier_expect(shared.inputs_full(warp), E::INPUTS * E::SPAN * OUT_PANEL_BYTES);
         UNROLLED(i, E::INPUTS * E::SPAN)
-        load_panel(shared.panel(warp, part, i / E::SPAN, i % E::SPAN), &p.inputs[i / E::SPAN], of.first_row,
+        load_panel(shared.panel(warp, part, i / E::SPAN, i % E::SPAN), &p.inputs[i / E::SPAN], of.row(part * E::SPAN),
                    of.col(part * E::SPAN + i % E::SPAN), shared.inputs_full(warp));
     }
 
@@ -89,7 +89,7 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
         __syncwarp();
         if (lane == 0) {
             UNROLLED(half, E::HALVES)
-            store_panel(&p.outputs[E::OUTPUTS + half], place.first_row, place.col(part),
+            store_panel(&p.outputs[E::OUTPUTS + half], place.row(part), place.col(part),
                         shared.panel(warp, part, E::OUTPUTS + half, 0));
             stores_commit();
         }
@@ -97,7 +97,7 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
     }
 
     // `next` is the tile that follows, if has_next.
-    DEVICE void store(int part, Place<true> next, bool has_next)
+    DEVICE void store(int part, Place<WIDE> next, bool has_next)
     {
         if (READS) {
             barrier_wait(shared.inputs_full(warp), part % 2);
@@ -111,13 +111,13 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
             stores_wait_read<(E::SETS > 1 || COPIES)>();
         }
         __syncwarp();
-        if (E::WIDTH % (256 / E::HALVES) == 0 || place.col(part * E::SPAN) < E::WIDTH)
+        if (E::WIDTH % (E::TILE_COLS / E::HALVES) == 0 || place.col(part * E::SPAN) < E::WIDTH)
             epilogue.apply(p.formula, *this, part);
         fence_shared_for_async();
         __syncwarp();
         if (lane == 0) {
             UNROLLED(i, E::OUTPUTS * E::SPAN)
-            store_panel(&p.outputs[i / E::SPAN], place.first_row, place.col(part * E::SPAN + i % E::SPAN),
+            store_panel(&p.outputs[i / E::SPAN], place.row(part * E::SPAN), place.col(part * E::SPAN + i % E::SPAN),
                         shared.panel(warp, part, i / E::SPAN, i % E::SPAN));
             stores_commit();
         }
@@ -127,6 +127,7 @@ template <class E> struct FusedOutgoing : FusedTile<E, Place<true>> {
 
 template <class E> DEVICE void fused_matmul(const FusedParams &p)
 {
+    constexpr bool WIDE = E::TILE_COLS == 256;
     const FusedShared<E> shared;
     for (int warp = 0; threadIdx.x == 0 && warp < CONSUMER_WARPS; warp++)
         barrier_init(shared.inputs_full(warp), 1);
@@ -136,14 +137,14 @@ template <class E> DEVICE void fused_matmul(const FusedParams &p)
         shared.factors()[1] = __fdividef(1, *p.narrowed_unit);
     auto load_b = [&](uint32_t to, int col, int panel, int k, uint32_t full) {
         int n = col / E::HALVES + panel / E::HALVES * PANEL_COLS + panel % E::HALVES * E::WIDTH;
-        load_b_panel<FusedOutgoing<E>::B_MAJOR>(to, &p.b, n, k, full, p.grid.cluster);
+        load_b_panel<FusedOutgoing<E, WIDE>::B_MAJOR>(to, &p.b, n, k, full, p.grid.cluster);
     };
     shared.run(
-        p.grid.cluster, [&] { produce<true>(p.grid, &p.a, shared, load_b); },
+        p.grid.cluster, [&] { produce<WIDE>(p.grid, &p.a, shared, load_b); },
         [&](int warp) {
-            FusedOutgoing<E> last = {{warp, int(threadIdx.x % 32)}, p, shared};
+            FusedOutgoing<E, WIDE> last = {{warp, int(threadIdx.x % 32)}, p, shared};
             last.epilogue.start(p.formula);
-            consume<true>(p.grid, shared, warp, last);
+            consume<WIDE>(p.grid, shared, warp, last);
             last.epilogue.finish(p.formula, warp);
         });
 }

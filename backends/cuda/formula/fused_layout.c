@@ -116,6 +116,13 @@ static void fill_shared_memory(FusedLayout *l)
     l->shared_bytes = l->stages * (STAGE_BYTES + 16) + l->warps * (l->panels * PANEL_BYTES + 8) + 8 + 1024;
 }
 
+// Where a tenth or more of the wide tiles would lie past the edge, as at a width of 640.
+static bool takes_tall_tiles(const MatmulArgs *matmul)
+{
+    return !matmul->a8.format && matmul->n == matmul->formulas->program->width &&
+           10 * roundup(matmul->n, 128) <= 9 * roundup(matmul->n, 256);
+}
+
 const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul, bool hopper)
 {
     const FormulaArgs *args = matmul->formulas;
@@ -130,7 +137,8 @@ const char *fused_layout_choose(FusedLayout *out, const MatmulArgs *matmul, bool
     out->hopper = hopper;
     out->threads = hopper ? 384 : 128;
     out->warps = hopper ? 8 : 4;
-    out->tile_cols = hopper ? 256 : 128;
+    out->tile_rows = hopper && takes_tall_tiles(matmul) ? 256 : 128;
+    out->tile_cols = hopper && !takes_tall_tiles(matmul) ? 256 : 128;
     out->blocks_per_sm = hopper ? 1 : 2;
     out->b_transposed = matmul->b_transposed;
     out->a_format = matmul->a8.format;

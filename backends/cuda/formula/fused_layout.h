@@ -4,12 +4,12 @@
 #include "backends/cuda/formula/row_layout.h"
 #include "backends/kernels.h"
 
-enum { FUSED_MAX_ARRAYS = 5, FUSED_TILE_ROWS = 128 };
+enum { FUSED_MAX_ARRAYS = 5 };
 
 typedef struct {
     Placement placement;
     int hopper;
-    int threads, warps, tile_cols, blocks_per_sm; // the warps are those that hold results
+    int threads, warps, tile_rows, tile_cols, blocks_per_sm; // the warps are those that hold results
     int b_transposed, a_format;
     int halves; // 2 if the matmul's result is twice as wide as the program
     int span;   // panels of 64 channels in a part: enough for any reduction

@@ -74,9 +74,10 @@ static bool is_one_for_part(const Sweeper *e, int id)
 static void write_part_load(const Sweeper *e, int id)
 {
     Writer *w = e->w;
-    write_line(w,
-               "float t%d[2]; UNROLLED(i, 2) { const int row = tile.row(i); const unsigned col = tile.col(part, 0, 0);",
-               id);
+    write_line(
+        w,
+        "float t%d[2]; UNROLLED(i, 2) { const int row = tile.row(part, i); const unsigned col = tile.col(part, 0, 0);",
+        id);
     write_fetch(w, e->program->nodes[id].index, 0, w->by_row[id] ? "col < WIDTH && row < (int)p.rows" : "col < WIDTH");
     write_node(w, id);
     write_line(w, "t%d[i] = %s; }", id, value_name(w, id).text);
@@ -153,9 +154,9 @@ static void open_sweep(const Sweeper *e, int sweep, NodeSet wanted, const char *
     }
     write_line(w, "UNROLLED(block, 4 * SPAN) { uint32_t in[INPUTS + 1][4]; %s", for_each_block);
     write_line(w, "UNROLLED(input, INPUTS) load_matrices(in[input], tile.address(part, input, block));");
-    write_line(w, "UNROLLED(i, 4) { const int row = tile.row(i), position = (unsigned)row %% (unsigned)p.seq;\n"
+    write_line(w, "UNROLLED(i, 4) { const int row = tile.row(part, i), position = (unsigned)row %% (unsigned)p.seq;\n"
                   "const unsigned col = tile.col(part, block, i), at = 16 * block;\n"
-                  "const bool in_width = WIDTH %% (256 / HALVES) == 0 || col < WIDTH;\n"
+                  "const bool in_width = WIDTH %% (TILE_COLS / HALVES) == 0 || col < WIDTH;\n"
                   "const bool inside = in_width && row < (int)p.rows;\n"
                   "const unsigned seed = p.seeds && inside ? p.seeds[(unsigned)row / (unsigned)p.seq] : 0;");
     mark_arguments(wanted, e->program);
@@ -196,12 +197,13 @@ static void write_reductions(const Sweeper *e, int sweep)
 static void write_stored_reduction(const Sweeper *e, const ProgramStore *store)
 {
     int channels = channels_of(e, store->node);
-    write_line(e->w,
-               "UNROLLED(i, %d) { const int row = tile.row(i); const unsigned col = tile.col(part, i / 2 * %d, 0);\n"
-               "if (threadIdx.x %% 4 == 0 && col < WIDTH && row < (int)p.rows) "
-               "store_one(a%d + row * %lldLL + col / %d, t%d[i / 2][i %% 2]); }",
-               2 * 64 * e->layout->span / channels, channels / 16, store->slot,
-               (long long)e->layout->placement.strides[store->slot], channels, store->node);
+    write_line(
+        e->w,
+        "UNROLLED(i, %d) { const int row = tile.row(part, i); const unsigned col = tile.col(part, i / 2 * %d, 0);\n"
+        "if (threadIdx.x %% 4 == 0 && col < WIDTH && row < (int)p.rows) "
+        "store_one(a%d + row * %lldLL + col / %d, t%d[i / 2][i %% 2]); }",
+        2 * 64 * e->layout->span / channels, channels / 16, store->slot,
+        (long long)e->layout->placement.strides[store->slot], channels, store->node);
 }
 
 static void write_stores(const Sweeper *e)
@@ -277,10 +279,11 @@ char *fused_source(const Program *program, const FusedLayout *l)
         w,
         "static constexpr int WIDTH = %d, B_TRANSPOSED = %d, HALVES = %d, SPAN = %d, SETS = %d, PANELS = %d, "
         "STAGES = %d, SHARED_BYTES = %d, THREADS = %d, WARPS = %d, INPUTS = %d, OUTPUTS = %d, COPIES = %d, SUMS = %d, "
-        "A_FORMAT = %d, NARROWED = %d;\n"
+        "A_FORMAT = %d, NARROWED = %d, TILE_ROWS = %d, TILE_COLS = %d;\n"
         "float scalars[SUMS + 1];",
         program->width, l->b_transposed, l->halves, l->span, l->sets, l->panels, l->stages, l->shared_bytes, l->threads,
-        l->warps, l->input_count, output_count(l), l->copies, l->sums.count, l->a_format, l->narrowed_count);
+        l->warps, l->input_count, output_count(l), l->copies, l->sums.count, l->a_format, l->narrowed_count,
+        l->tile_rows, l->tile_cols);
     write_start(&e);
     write_line(w, "template <class Tile> DEVICE void apply(const FormulaParams &p, Tile &tile, int part) {");
     write_arrays(w);

@@ -11,16 +11,17 @@
 
 constexpr int V = 2;
 
-// A part is made of blocks of 16 x 16, of which a thread has four words: word i is at row(i) and col(block, i).
+// A part is made of blocks of 16 x 16, of which a thread has four words: word i is at row(part, i) and col(part, block,
+// i).
 template <class E, class Place> struct FusedTile {
     static constexpr int PARTS = 4 / (E::HALVES * E::SPAN);
     int warp, lane;
     Place place;
     uint32_t pairs[64];
 
-    DEVICE int row(int i) const
+    DEVICE int row(int part, int i) const
     {
-        return place.first_row + lane / 4 + i % 2 * 8;
+        return (E::TILE_ROWS == 256 ? place.row(part * E::SPAN) : place.first_row) + lane / 4 + i % 2 * 8;
     }
     DEVICE int col(int part, int block, int i) const
     {
@@ -75,8 +76,8 @@ template <class E, class Place> struct FusedTile {
             words[low + bit] = upper ? words[low + bit] : received;
         }
         int first = place.col(part * E::SPAN) + 16 * (block - 1 + lane % 4 / 2);
-        if (row(lane) < rows && first < E::WIDTH)
-            *(uint4 *)(to + (int64_t)row(lane) * E::NARROWED * E::WIDTH +
+        if (row(part, lane) < rows && first < E::WIDTH)
+            *(uint4 *)(to + (int64_t)row(part, lane) * E::NARROWED * E::WIDTH +
                        first) = {__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
                                  __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)};
     }
