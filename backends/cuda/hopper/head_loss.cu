@@ -8,6 +8,7 @@
 
 #include "backends/cuda/common/fp8.cuh"
 #include "backends/cuda/hopper/cluster.cuh"
+#include "backends/cuda/hopper/divide.h"
 #include "backends/cuda/hopper/fp8.cuh"
 #include "backends/cuda/hopper/ring.cuh"
 
@@ -414,11 +415,6 @@ template <bool FP8> __global__ void __launch_bounds__(THREADS, 1) head_loss_kern
     // A block stays until its partner has stopped signalling it.
     __syncwarp();
     cluster_sync();
-}
-
-int divide_up(int64_t count, int each)
-{
-    return (count + each - 1) / each;
 }
 
 // The blocks take as many whole rows of tiles at once as the card has room for.

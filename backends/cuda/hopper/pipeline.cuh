@@ -8,9 +8,9 @@
 constexpr int STAGES = 4, STAGE_BYTES = (128 + 256) * PANEL_ROW_BYTES, CONSUMER_WARPS = 8, THREADS = 3 * WARPGROUP;
 
 // Shared memory: the stages, OWN_BYTES that the kernel uses as it likes, and the stages' barriers.
-template <int OWN_BYTES, int STAGE_COUNT = STAGES> struct Pipeline {
+template <int OWN_BYTES, int STAGE_COUNT = STAGES, int EACH_BYTES = STAGE_BYTES> struct Pipeline {
     static constexpr int STAGES = STAGE_COUNT;
-    static constexpr int BYTES = STAGES * (STAGE_BYTES + 16) + OWN_BYTES + 1024;
+    static constexpr int BYTES = STAGES * (EACH_BYTES + 16) + OWN_BYTES + 1024;
     static_assert(BYTES <= MAX_SHARED_BYTES && OWN_BYTES % 8 == 0);
 
     uint32_t base;
@@ -21,7 +21,7 @@ template <int OWN_BYTES, int STAGE_COUNT = STAGES> struct Pipeline {
     }
     DEVICE uint32_t stage(int s) const
     {
-        return base + s * STAGE_BYTES;
+        return base + s * EACH_BYTES;
     }
     DEVICE uint32_t own(int offset) const
     {

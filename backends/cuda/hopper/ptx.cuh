@@ -222,6 +222,15 @@ DEVICE void load_matrices(uint32_t *pairs, uint32_t address)
                  : "memory");
 }
 
+// As load_matrices, with each matrix transposed.
+DEVICE void load_turned_matrices(uint32_t *pairs, uint32_t address)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                 : "r"(address)
+                 : "memory");
+}
+
 // ---- Warpgroup matmuls: d[64, N] = a[64, 16] b[16, N], plus d if `accumulate`, for N of 64, 128 or 256.
 //
 // A thread holds N / 2 values: d[4 c + 2 h + e] is row 16 warp + 8 h + lane / 4, column 8 c + 2 (lane % 4) + e.

@@ -72,15 +72,6 @@ DEVICE void fetch_chunk(uint32_t (&words)[4], const char *from)
                  : "memory");
 }
 
-// As load_matrices, with each matrix transposed.
-DEVICE void load_turned_matrices(uint32_t *pairs, uint32_t address)
-{
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-                 : "r"(address)
-                 : "memory");
-}
-
 // d[16, 8] += a[16, 32 bytes] b[32 bytes, 8]. d[2 h + e] is row 8 h + lane / 4, column 2 (lane % 4) + e.
 template <Operands TYPES> DEVICE void multiply(float (&d)[4], const uint32_t *a, const uint32_t *b)
 {
