@@ -2,7 +2,7 @@
 embed_text(core kernel_tally_text kernel_search/task/device/tally.h)
 embed_text(core kernel_check_text kernel_search/task/device/check.cuh)
 embed_files(core fp8_matmul_sources backends/cuda/hopper
-    fp8.cuh pipeline.cuh matmul_loop.cuh matmul_epilogues.cuh matmul.cu)
+    fp8.cuh pipeline.cuh matmul_loop.cuh matmul_epilogues.cuh matmul.cu fp8_strip.cu)
 embed_files(core fp8_gradient_sources backends/cuda/hopper fp8.cuh pipeline.cuh weight_gradient.cu)
 
 # The trainer's kernels as they are built here: tunings and promotions hold only for these.

@@ -61,8 +61,8 @@ template <Fp8Format FORMAT> DEVICE uint16_t fp8_pair(float low, float high)
 }
 
 // A thread's sums lie in twos, 8 columns apart, but FP8 results leave in fours, or more. So b, a matrix whose rows have
-// `row_bytes`, is read in panels of 64 rows that are dealt out for a thread to have `run` neighbouring twos: of each
-// 8 run rows, row 2 run t + 2 c + e lands at 8 c + 2 t + e.
+// `row_bytes`, is read in panels of 64 rows, or 8 run if that is more. They are dealt out for a thread to have `run`
+// neighbouring twos: of each 8 run rows, row 2 run t + 2 c + e lands at 8 c + 2 t + e.
 #ifndef __CUDACC_RTC__
 inline cudaError_t encode_dealt_map(CUtensorMap *map, const void *matrix, int64_t rows, int64_t row_bytes,
                                     unsigned run = 2)
@@ -70,7 +70,7 @@ inline cudaError_t encode_dealt_map(CUtensorMap *map, const void *matrix, int64_
     cuuint64_t row = row_bytes;
     const cuuint64_t sizes[] = {row / 2, 2, 4, run, (cuuint64_t)rows / 8 / run};
     const cuuint64_t strides[] = {row, row * 2 * run, row * 2, row * 8 * run};
-    const cuuint32_t box[] = {PANEL_COLS, 2, 4, run, 8 / run};
+    const cuuint32_t box[] = {PANEL_COLS, 2, 4, run, run < 8 ? 8 / run : 1};
     return encode_map(map, matrix, 5, sizes, strides, box);
 }
 #endif

@@ -1,6 +1,8 @@
 // c = epilogue(a b) in bf16 or FP8, for a row-major a. Places in FP8 matrices count pairs of columns.
 #include "backends/cuda/hopper/matmul.h"
 
+#include "backends/cuda/hopper/divide.h"
+#include "backends/cuda/hopper/fp8_strip.h"
 #include "backends/cuda/hopper/matmul_table.cuh"
 
 struct Tiling {
@@ -190,16 +192,14 @@ static Kernel find_kernel(const MatmulArgs &a)
 int hopper_matmul_variants(const MatmulArgs *a)
 {
     bool simple = a->batch == 1 && !a->a_transposed && !a->c_fp32 && a->scale == 1 && (!a->add || a->add_scale == 1);
-    return simple && a->n % 8 == 0 && a->k % 8 == 0 && find_kernel(*a).wide ? sizeof TILINGS / sizeof(Tiling) : 0;
-}
-
-static int divide_up(int64_t count, int each)
-{
-    return (count + each - 1) / each;
+    bool runs = simple && a->n % 8 == 0 && a->k % 8 == 0 && find_kernel(*a).wide;
+    return runs ? fp8_strip_supports(*a) + sizeof TILINGS / sizeof(Tiling) : 0;
 }
 
 cudaError_t hopper_matmul(const MatmulArgs *a, int variant, int sms, cudaStream_t stream)
 {
+    if (fp8_strip_supports(*a) && variant-- == 0)
+        return fp8_strip_matmul(*a, sms, stream);
     int64_t k = a->a8.format ? a->k / 2 : a->k, n = a->c8.format ? a->n / 2 : a->n;
     Problem p = {.args = *a, .grid = {TILINGS[variant].cluster, divide_up(k, STEP_K)}};
     p.table = value_table_of(*a);
