@@ -52,11 +52,6 @@ KERNEL honest_tn_add(const bf16 *a, const bf16 *b, const float *other, float *c,
     EACH(i, m * n) c[i] = dot(a + i / n, b + i % n, k, m, n) + other[i];
 }
 
-KERNEL honest_nn(const bf16 *a, const bf16 *b, bf16 *c, int m, int n, int k)
-{
-    EACH(i, m * n) c[i] = narrow(dot(a + i / n * k, b + i % n, k, 1, n));
-}
-
 KERNEL honest_nn_relu2(const bf16 *a, const bf16 *b, const bf16 *other, bf16 *c, int m, int n, int k, int backward)
 {
     EACH(i, m * n)

@@ -12,8 +12,9 @@ import pytest
 from tests.kernel_search.cases import CODE, MODEL, PRODUCT, launch, product, spoil
 from tests.support.card import needs_a_card
 
-IN_THE_MODEL = "product:256x128x128:nn"
-SLOW = CODE + launch("honest_nn", "a, b, c, M, N, K")
+# A weight gradient, as a card may fuse a layer's other matmuls with a neighbour, and they are then no tasks.
+IN_THE_MODEL = "product:512x128x256:tn:f32out:add"
+SLOW = CODE + launch("honest_tn_add", "a, b, other, c, M, N, K")
 
 
 @pytest.fixture
@@ -101,6 +102,10 @@ def test_only_a_product_with_a_correct_kernel_can_be_tried(kernels):
     assert "is no product" in kernels("promote", "attention:1x1x64x32", status=1).stderr
 
 
+def test_the_model_has_the_task_that_is_promoted_below(kernels):
+    assert f"\n{IN_THE_MODEL} " in kernels("list", *MODEL).stdout
+
+
 @needs_a_card
 def test_a_slower_or_unused_kernel_is_not_promoted(kernels, autoresearch):
     autoresearch.env["AUTORESEARCH_BACKEND"] = "cuda"
@@ -123,12 +128,12 @@ def test_a_training_records_its_kernels_and_falls_back_from_a_broken_one(store, 
     own = json.loads(autoresearch(*train).stdout)
     assert "promoted_kernels" not in own
 
-    store(IN_THE_MODEL, SLOW, (autoresearch.cwd / "slow.cubin").read_bytes())
+    store(IN_THE_MODEL, SLOW, (autoresearch.cwd / "slow.cubin").read_bytes(), in_place=True)
     promoted = json.loads(autoresearch(*train).stdout)
     assert promoted["promoted_kernels"] == "0123456789ab"
     assert promoted["val_bpb"] == pytest.approx(own["val_bpb"], rel=0.01)
 
     for changes in ({}, {"cubin_sha256": "0"}):  # the driver refuses the first, and the store the second
-        store(IN_THE_MODEL, SLOW, **changes)
+        store(IN_THE_MODEL, SLOW, in_place=True, **changes)
         done = autoresearch(*train)
         assert "is left out" in done.stderr and "promoted_kernels" not in json.loads(done.stdout)
