@@ -6,21 +6,21 @@ The program is AUTORESEARCH_BIN, or build/autoresearch. Nothing else should be u
 held-out rows, and is nan if the run repeated its text. With no PART it takes the first ten.
 
     Part         Seconds on an H100, about
-    steps         20  Where a step goes, and the ops on a slow path
-    rates        280  Sustained speed, energy and memory; with --karpathy, the ratios to karpathy/autoresearch
+    steps         40  Where a step goes, and the ops on a slow path
+    rates        230  Sustained speed, energy and memory; with --karpathy, the ratios to karpathy/autoresearch
     fp8          170  `best` in FP8 and bf16 in equal time, over three seeds; one run more without `rates`
     recipe       100  The exported recipe of `best` against our trainer, with COMPILE=0 unless that is set
     portable      25  Hopper's kernels against the portable ones, from the same weights; free with `recipe`
     epilogues      5  tests/bench_epilogues, which must have been built beside the program
-    formulas      30  What four examples add to a step
-    start-up      20  With an empty cache and a full one, and the check of a new card
-    equal-steps  130  The preset `hyra` against Hyra's code, from the same weights
+    formulas      35  What four examples add to a step
+    start-up      25  With an empty cache and a full one, and the check of a new card
+    equal-steps  140  The preset `hyra` against Hyra's code, from the same weights
     equal-time   200  `best` against Hyra's code
     examples     300  A step of every example
     presets      100  `best`, `hyra` and `autotrust` in equal time
     night        330  A new lab's first experiment
-    caps              `best` with the card's memory capped at 8, 12 and 24 GiB
-    built-in          The kernel search's built-in matmul, tuned at 27 shapes, against cuBLASLt and the trainer's
+    caps          10  `best` with the card's memory capped at 8, 12 and 24 GiB
+    built-in      40  The kernel search's built-in matmul, tuned at 27 shapes, against cuBLASLt and the trainer's
 
 The peers' times are with a full TORCHINDUCTOR_CACHE_DIR. Compiling adds a minute or two to each.
 
